@@ -1,0 +1,344 @@
+//! A bounded queue in which one compare-and-swap is a whole push or pop.
+//!
+//! Values sit in *cells*, and each *entry* of the ring owns one cell. A push writes its value to a
+//! spare cell and then trades that for the tail entry's empty one. A pop trades a spare for the
+//! head entry's full one and then reads it. No entry is ever half done, so nobody waits for a
+//! thread that has stopped. `docs/ring.md` has the argument.
+
+mod cells;
+mod layout;
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
+use crossbeam_utils::CachePadded;
+
+use crate::sync::{Acquire, AtomicU64, Backoff, Release, SeqCst};
+use cells::Cells;
+use layout::{Entry, Layout, Phase, Position};
+
+/// The largest capacity of a [`Ring`].
+const MAX_CAPACITY: usize = 1 << 30;
+
+/// A bounded, lock-free, first-in first-out queue for many producers and many consumers.
+///
+/// It is lock-free in the strict sense: a thread that stops at any instruction holds up no other.
+/// [`push`](Self::push), [`pop`](Self::pop), [`close`](Self::close) and
+/// [`is_empty`](Self::is_empty) are linearizable, so "full" and "empty" were true at some instant
+/// during the call. Values are stored inline. The ring allocates again only when more threads are
+/// in the middle of a call than ever before, from 17 up.
+///
+/// ```
+/// use ringpool::{PushError, Ring};
+///
+/// let ring = Ring::new(2);
+/// ring.push('a')?;
+/// ring.push('b')?;
+/// assert_eq!(ring.push('c'), Err(PushError::Full('c')));
+///
+/// ring.close();
+/// assert_eq!(ring.pop(), Some('a'));
+/// assert_eq!(ring.push('d'), Err(PushError::Closed('d')));
+/// # Ok::<(), PushError<char>>(())
+/// ```
+///
+/// Only a ring of `Send` values can be shared:
+///
+/// ```compile_fail,E0277
+/// let ring = ringpool::Ring::<std::rc::Rc<u8>>::new(1);
+/// std::thread::scope(|s| drop(s.spawn(|| drop(ring.pop()))));
+/// ```
+#[doc(alias = "ArrayBlockingQueue")]
+pub struct Ring<T> {
+    /// Hints: at or before the next position to pop, and to push. The entries are the truth.
+    head: CachePadded<AtomicU64>,
+    tail: CachePadded<AtomicU64>,
+    entries: Box<[AtomicU64]>,
+    layout: Layout,
+    cells: Cells<T>,
+}
+
+/// Why [`Ring::push`] handed a value back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PushError<T> {
+    /// The ring held as many values as its capacity.
+    Full(T),
+    /// The ring has been closed.
+    Closed(T),
+}
+
+/// Why a pop gave nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Nothing {
+    /// The ring is empty, or the caller declined its oldest value.
+    Yet,
+    /// The ring is empty and closed.
+    Ever,
+}
+
+/// An end of the ring, and its entry at the instant it was found.
+#[derive(Clone, Copy)]
+struct End {
+    position: Position,
+    entry: Entry,
+    phase: Phase,
+}
+
+impl<T> Ring<T> {
+    /// A ring that holds exactly `capacity` values.
+    ///
+    /// # Panics
+    /// If `capacity` is 0 or above 2<sup>30</sup>.
+    pub fn new(capacity: usize) -> Self {
+        Self::starting_at_lap(capacity, 0)
+    }
+
+    /// A ring as it would be, empty, after `lap` laps.
+    pub(crate) fn starting_at_lap(capacity: usize, lap: u64) -> Self {
+        assert!(
+            (1..=MAX_CAPACITY).contains(&capacity),
+            "a ring's capacity must be from 1 to {MAX_CAPACITY}, not {capacity}"
+        );
+        let layout = Layout::new(capacity);
+        let start = layout.start_of(lap).0;
+        Self {
+            head: AtomicU64::new(start).into(),
+            tail: AtomicU64::new(start).into(),
+            entries: (0..capacity).map(|cell| AtomicU64::new(start + cell as u64)).collect(),
+            layout,
+            cells: Cells::new(capacity),
+        }
+    }
+
+    /// Adds `value` at the back, or hands it back if the ring is full or closed.
+    #[inline]
+    pub fn push(&self, value: T) -> Result<(), PushError<T>> {
+        let mut tail = self.find_tail();
+        if !self.has_room(tail) {
+            return Err(self.refusal(tail, value));
+        }
+        let mut spare = self.cells.borrow();
+        spare.write(value);
+        let backoff = Backoff::new();
+        while !self.replace(tail, self.layout.traded(tail.entry, spare.number())) {
+            backoff.spin();
+            tail = self.find_tail();
+            if !self.has_room(tail) {
+                // SAFETY: the value written above is still there, since no trade took place.
+                return Err(self.refusal(tail, unsafe { spare.read() }));
+            }
+        }
+        // SAFETY: the exchange gave our cell to the entry, and the entry's to us.
+        unsafe { spare.trade_for(self.layout.cell(tail.entry)) };
+        Self::set_hint(&self.tail, self.layout.next(tail.position));
+        Ok(())
+    }
+
+    /// Removes the oldest value. A closed ring still gives up the values that it holds.
+    #[inline]
+    pub fn pop(&self) -> Option<T> {
+        self.pop_if(|| true).ok()
+    }
+
+    /// Pops, if `wanted` says so at a time when the value to be popped is already in the ring.
+    #[inline]
+    pub(crate) fn pop_if(&self, wanted: impl Fn() -> bool) -> Result<T, Nothing> {
+        let find = || {
+            let head = self.find_head();
+            self.holds_value(head)?;
+            if wanted() { Ok(head) } else { Err(Nothing::Yet) }
+        };
+        let mut head = find()?;
+        let mut spare = self.cells.borrow();
+        let backoff = Backoff::new();
+        while !self.replace(head, self.layout.traded(head.entry, spare.number())) {
+            backoff.spin();
+            head = find()?;
+        }
+        Self::set_hint(&self.head, self.layout.next(head.position));
+        // SAFETY: the exchange gave our cell to the entry, and the entry's to us. That entry was
+        // full, so its cell holds a value.
+        unsafe {
+            spare.trade_for(self.layout.cell(head.entry));
+            Ok(spare.read())
+        }
+    }
+
+    /// Makes every later push fail. Closing twice does no harm.
+    pub fn close(&self) {
+        loop {
+            let tail = self.find_tail();
+            let closed = self.layout.closed(tail.entry);
+            if self.layout.is_closed(tail.entry) || self.replace(tail, closed) {
+                return;
+            }
+        }
+    }
+
+    /// Whether [`close`](Self::close) has been called.
+    pub fn is_closed(&self) -> bool {
+        self.layout.is_closed(self.find_tail().entry)
+    }
+
+    /// How many values the ring holds. While other threads push and pop, this is an estimate
+    /// between 0 and the capacity.
+    pub fn len(&self) -> usize {
+        let head = self.find_head();
+        self.layout.distance(head.position, self.find_tail().position)
+    }
+
+    /// Whether the ring holds no value.
+    pub fn is_empty(&self) -> bool {
+        self.peek().is_err()
+    }
+
+    /// How many values the ring can hold.
+    pub fn capacity(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// What a pop would find, without taking it.
+    #[inline]
+    pub(crate) fn peek(&self) -> Result<(), Nothing> {
+        self.holds_value(self.find_head())
+    }
+
+    #[inline]
+    fn holds_value(&self, head: End) -> Result<(), Nothing> {
+        match head.phase {
+            Phase::Full => Ok(()),
+            _ if self.layout.is_closed(head.entry) => Err(Nothing::Ever),
+            _ => Err(Nothing::Yet),
+        }
+    }
+
+    #[inline]
+    fn has_room(&self, tail: End) -> bool {
+        tail.phase == Phase::Empty && !self.layout.is_closed(tail.entry)
+    }
+
+    fn refusal(&self, tail: End, value: T) -> PushError<T> {
+        if self.layout.is_closed(tail.entry) {
+            PushError::Closed(value)
+        } else {
+            PushError::Full(value)
+        }
+    }
+
+    /// The first position that has not been pushed.
+    #[inline]
+    fn find_tail(&self) -> End {
+        let pushed = |phase| matches!(phase, Phase::Full | Phase::Ahead);
+        self.find(&self.tail, pushed, Layout::after_push)
+    }
+
+    /// The first position that has not been popped.
+    #[inline]
+    fn find_head(&self) -> End {
+        self.find(&self.head, |phase| phase == Phase::Ahead, Layout::after_pop)
+    }
+
+    /// Walks from a hint past the positions that are `done`, skipping whole laps at once.
+    #[inline]
+    fn find(
+        &self,
+        hint: &AtomicU64,
+        done: impl Fn(Phase) -> bool,
+        after: impl Fn(Layout, Entry, usize) -> Position,
+    ) -> End {
+        // ORDERING: pairs with `set_hint`. Without it we could read an entry from before the
+        // hint's lap, and take the ring for full or empty.
+        let mut end = self.read(Position(hint.load(Acquire)));
+        if done(end.phase) {
+            while done(end.phase) {
+                end = self.read(after(self.layout, end.entry, self.layout.slot(end.position)));
+            }
+            // A thread that was held up can leave a very old hint. Mend it, or every call that
+            // finds the ring full or empty would repeat the walk.
+            Self::set_hint(hint, end.position);
+        }
+        end
+    }
+
+    #[inline]
+    fn set_hint(hint: &AtomicU64, position: Position) {
+        // ORDERING: pairs with the load in `find`.
+        hint.store(position.0, Release);
+    }
+
+    #[inline]
+    fn read(&self, position: Position) -> End {
+        // ORDERING: acquires from `replace`. Being `SeqCst`, all entries change in one order that
+        // every thread agrees on, which makes "full" and "empty" linearizable.
+        let entry = Entry(self.entries[self.layout.slot(position)].load(SeqCst));
+        End { position, entry, phase: self.layout.phase(entry, position) }
+    }
+
+    /// The instant of a push, pop or close. False if the entry has changed since it was found.
+    #[inline]
+    fn replace(&self, end: End, new: Entry) -> bool {
+        let entry = &self.entries[self.layout.slot(end.position)];
+        // ORDERING: pairs with itself and `read`. It releases the cell that we give, and acquires
+        // the one that we get.
+        entry.compare_exchange(end.entry.0, new.0, SeqCst, SeqCst).is_ok()
+    }
+}
+
+impl<T> Drop for Ring<T> {
+    fn drop(&mut self) {
+        /// Drops the remaining values even if one's destructor panics.
+        struct Rest<'a, T>(&'a Ring<T>);
+
+        impl<T> Drop for Rest<'_, T> {
+            fn drop(&mut self) {
+                while self.0.pop().is_some() {}
+            }
+        }
+
+        if std::mem::needs_drop::<T>() {
+            let rest = Rest(self);
+            while rest.0.pop().is_some() {}
+        }
+    }
+}
+
+impl<T> UnwindSafe for Ring<T> {}
+impl<T> RefUnwindSafe for Ring<T> {}
+
+impl<T> fmt::Debug for Ring<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ring")
+            .field("len", &self.len())
+            .field("capacity", &self.capacity())
+            .field("closed", &self.is_closed())
+            .finish()
+    }
+}
+
+impl<T> PushError<T> {
+    /// The value that was not pushed.
+    pub fn into_inner(self) -> T {
+        let (Self::Full(value) | Self::Closed(value)) = self;
+        value
+    }
+}
+
+impl<T> fmt::Debug for PushError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Full(_) => "Full(..)",
+            Self::Closed(_) => "Closed(..)",
+        })
+    }
+}
+
+impl<T> fmt::Display for PushError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Full(_) => "the ring is full",
+            Self::Closed(_) => "the ring is closed",
+        })
+    }
+}
+
+impl<T> std::error::Error for PushError<T> {}

@@ -1,0 +1,47 @@
+//! The only place that names atomics, cells, locks, threads and the clock.
+//!
+//! A release build gets the standard library's. The loom build swaps in modelled ones, and the
+//! ordinary test build swaps in atomics at which a test can freeze a thread.
+
+pub(crate) mod handoff;
+mod native;
+mod pointers;
+
+pub(crate) use native::*;
+pub(crate) use pointers::{Link, Slot};
+pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+pub(crate) use std::sync::{Arc, Weak};
+
+use std::time::{Duration, Instant};
+
+/// When a wait gives up. `None` is never.
+pub(crate) type Deadline = Option<Instant>;
+
+/// The moment `timeout` from now, or never if the clock cannot express it.
+pub(crate) fn deadline_after(timeout: Duration) -> Deadline {
+    now().checked_add(timeout)
+}
+
+/// A figure that is only reported. No protocol depends on it, so no model needs to see it.
+#[derive(Default)]
+pub(crate) struct Tally(std::sync::atomic::AtomicU64);
+
+impl Tally {
+    pub(crate) const fn new() -> Self {
+        Self(std::sync::atomic::AtomicU64::new(0))
+    }
+
+    /// Adds one, and returns the new figure.
+    pub(crate) fn bump(&self) -> u64 {
+        self.0.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Raises the figure to at least `value`, and returns the old one.
+    pub(crate) fn raise_to(&self, value: u64) -> u64 {
+        self.0.fetch_max(value, Relaxed)
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
