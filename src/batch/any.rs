@@ -1,0 +1,212 @@
+//! The first success among several tasks.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+use std::{error, fmt};
+
+use crate::error::{Cause, Error};
+use crate::pool::{Executor, Place, Pool, Terms, Turn};
+use crate::sync::{self, Arc, Mutex, Thread};
+use crate::task::{CancelHandle, JoinHandle, Standing, Timing};
+
+/// How long a worker that called `invoke_any` trusts an idle worker to take its task.
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
+
+impl Executor {
+    /// Runs `tasks` until one returns `Ok`, and returns that value. The rest are cancelled: queued
+    /// ones never run, and running ones are asked to stop, but not waited for.
+    ///
+    /// It waits for room, and no policy applies. It submits tasks only as fast as the pool takes
+    /// them, so after a success the rest of `tasks` is never read.
+    ///
+    /// ```
+    /// # let pool = ringpool::Builder::fixed(2).build()?;
+    /// let attempts = ["eleven", "11", "XI"].map(|text| move || text.parse::<u32>());
+    /// assert_eq!(pool.invoke_any(attempts)?, 11);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias = "invokeAny")]
+    pub fn invoke_any<F, T, E>(&self, tasks: impl IntoIterator<Item = F>) -> Result<T, NoSuccess<E>>
+    where
+        F: FnOnce() -> Result<T, E> + Send + 'static,
+        T: Send + 'static,
+        E: Send + 'static,
+    {
+        let mut tasks = tasks.into_iter().peekable();
+        let mut race = Race::new(&self.pool);
+        loop {
+            if let Some(value) = race.collect() {
+                return Ok(value);
+            }
+            if tasks.peek().is_none() && race.running.is_empty() {
+                return Err(NoSuccess { failures: race.failures });
+            }
+            let place = if tasks.peek().is_some() { race.poll_place() } else { Poll::Pending };
+            match place {
+                Poll::Ready(place) => {
+                    race.enter(place, tasks.next().expect("it has been peeked at"))
+                }
+                Poll::Pending => race.help_or_park(),
+            }
+        }
+    }
+}
+
+/// One call's tasks.
+struct Race<'a, T, E> {
+    pool: &'a Arc<Pool>,
+    helps: bool,
+    waker: Waker,
+    turn: Option<Turn>,
+    running: Vec<JoinHandle<Result<T, E>>>,
+    /// If the caller helps: a task that it is running, for the winner to stop.
+    helped: Arc<Mutex<Helped>>,
+    failures: Vec<Failure<E>>,
+}
+
+#[derive(Default)]
+struct Helped {
+    task: Option<CancelHandle>,
+    is_won: bool,
+}
+
+impl Helped {
+    fn win(helped: &Mutex<Self>) {
+        let won = Self { task: None, is_won: true };
+        let before = std::mem::replace(&mut *helped.lock(), won);
+        before.task.inspect(|task| _ = task.cancel());
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
+    fn new(pool: &'a Arc<Pool>) -> Self {
+        Self {
+            pool,
+            helps: pool.depends_on_caller(),
+            waker: Arc::new(Unpark(sync::current_thread())).into(),
+            turn: None,
+            running: Vec::new(),
+            helped: Arc::default(),
+            failures: Vec::new(),
+        }
+    }
+
+    /// Takes in the tasks that have ended, until one is a success.
+    fn collect(&mut self) -> Option<T> {
+        let mut success = None;
+        self.running.retain_mut(|handle| {
+            if success.is_some() {
+                return true;
+            }
+            match Pin::new(handle).poll(&mut Context::from_waker(&self.waker)) {
+                Poll::Pending => return true,
+                Poll::Ready(Ok(Ok(value))) => success = Some(value),
+                Poll::Ready(Ok(Err(error))) => self.failures.push(Failure::Returned(error)),
+                Poll::Ready(Err(error)) => self.failures.push(Failure::Pool(error.into())),
+            }
+            false
+        });
+        // Newest first: a running task that stops would free its worker for one not yet cancelled.
+        while success.is_some() && self.running.pop().is_some() {}
+        success
+    }
+
+    /// `None` in place of a place means that the caller must run the task.
+    fn poll_place(&mut self) -> Poll<Result<Option<Place>, Cause>> {
+        // More than this could only queue, unless queueing is how the pool grows.
+        let limits = self.pool.limits();
+        if limits.core == limits.max && self.running.len() > limits.max {
+            return Poll::Pending;
+        }
+        if !self.helps {
+            return self.pool.poll_place(&mut self.turn, &self.waker).map_ok(Some);
+        }
+        match self.pool.try_place() {
+            Err(Cause::ShutDown) => Poll::Ready(Err(Cause::ShutDown)),
+            Err(_) if !self.running.is_empty() => Poll::Pending,
+            place => Poll::Ready(Ok(place.ok())),
+        }
+    }
+
+    fn enter(
+        &mut self,
+        place: Result<Option<Place>, Cause>,
+        task: impl FnOnce() -> Result<T, E> + Send + 'static,
+    ) {
+        let (pool, helped, _turn) = (self.pool, Arc::clone(&self.helped), self.turn.take());
+        let task = move || task().inspect(|_| Helped::win(&helped));
+        let handle = match place {
+            Ok(Some(place)) => pool.fill(place, Terms::PATIENT, |timing| {
+                pool.joinable_job(task, timing, Standing::Placed)
+            }),
+            Ok(None) => {
+                let (job, handle) = pool.joinable_job(task, Timing::NONE, Standing::Unplaced);
+                pool.run_on_caller(job);
+                handle
+            }
+            Err(cause) => return self.failures.push(Failure::Pool(pool.refuse(cause).into())),
+        };
+        self.running.push(handle.cancel_on_drop());
+    }
+
+    fn help_or_park(&self) {
+        let is_queued =
+            |handle: &&JoinHandle<_>| handle.task().is_some_and(|task| !task.is_claimed());
+        let Some(queued) = self.running.iter().find(is_queued).filter(|_| self.helps) else {
+            sync::park(None);
+            return;
+        };
+        let stats = self.pool.stats();
+        let mut helped = self.helped.lock();
+        if helped.is_won || stats.active + stats.queued <= stats.threads {
+            // Running a loser would delay the answer, so leave the task to the idle worker that is
+            // on its way. Only a lowered maximum can take that worker away.
+            drop(helped);
+            sync::park(sync::deadline_after(LOOK_AGAIN));
+            return;
+        }
+        let _earlier = helped.task.replace(queued.cancel_handle());
+        drop(helped);
+        queued.run_if_queued();
+    }
+}
+
+/// Why one of the tasks given to [`Executor::invoke_any`] was not a success.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Failure<E> {
+    /// It returned this error.
+    Returned(E),
+    /// It panicked, or did not get to run.
+    Pool(Error),
+}
+
+/// None of the tasks given to [`Executor::invoke_any`] succeeded.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct NoSuccess<E> {
+    /// One for each task, in the order in which they were seen to fail.
+    pub failures: Vec<Failure<E>>,
+}
+
+impl<E: fmt::Display> fmt::Display for NoSuccess<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let last: &dyn fmt::Display = match self.failures.last() {
+            None => return f.write_str("there was no task to run"),
+            Some(Failure::Returned(error)) => error,
+            Some(Failure::Pool(error)) => error,
+        };
+        write!(f, "none of {} tasks succeeded; the last failure: {last}", self.failures.len())
+    }
+}
+
+impl<E: fmt::Debug + fmt::Display> error::Error for NoSuccess<E> {}

@@ -1,0 +1,43 @@
+//! Many tasks at a time: `map`, `scope` and `invoke_any`.
+//!
+//! No item of a batch is lost to a policy or to `max_queue_wait`. From outside the pool a batch
+//! waits for room. On one of the pool's workers, waiting could be for ever, so it does the work
+//! itself instead: it runs a task that finds no room, and one that it needs and finds still queued.
+
+mod any;
+mod map;
+mod scope;
+
+use std::time::Duration;
+
+pub use any::{Failure, NoSuccess};
+pub use map::Map;
+pub use scope::{Scope, ScopedJoinHandle};
+
+use crate::error::{Cause, Rejected};
+use crate::pool::{Pool, Terms};
+use crate::sync::Arc;
+use crate::task::{Job, JoinError, JoinHandle, Standing, Timing};
+
+/// Submits one task of a batch. `erase` is called if it is accepted.
+fn submit<T>(
+    pool: &Arc<Pool>,
+    erase: impl FnOnce(Timing, Standing) -> (Job, JoinHandle<T>),
+) -> Result<JoinHandle<T>, Rejected<()>> {
+    let helps = pool.depends_on_caller();
+    let mut turn = None;
+    match if helps { pool.try_place() } else { pool.wait_for_place(&mut turn, Duration::MAX) } {
+        Ok(place) => Ok(pool.fill(place, Terms::PATIENT, |timing| erase(timing, Standing::Placed))),
+        Err(Cause::Full { .. } | Cause::SpawnFailed(_)) if helps => {
+            let (job, handle) = erase(Timing::NONE, Standing::Unplaced);
+            pool.run_on_caller(job);
+            Ok(handle)
+        }
+        Err(cause) => Err(pool.refuse(cause)),
+    }
+}
+
+/// Waits for one task of a batch.
+fn join<T>(pool: &Pool, handle: JoinHandle<T>) -> Result<T, JoinError> {
+    if pool.depends_on_caller() { handle.join_or_run() } else { handle.join() }
+}

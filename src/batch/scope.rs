@@ -1,0 +1,190 @@
+//! Tasks that borrow from their caller.
+//!
+//! Each task holds the scope's [`Latch`] open until its closure is gone, whether it ran or not, and
+//! `scope` does not return before the latch is shut. No user code ever owns such a task, so
+//! forgetting a handle or a [`Task`](crate::Task) changes nothing.
+
+use std::marker::PhantomData;
+use std::{fmt, mem};
+
+use crate::latch::Latch;
+use crate::panic::catch;
+use crate::pool::{Executor, Pool};
+use crate::queue::Queue;
+use crate::sync::{self, Arc, AtomicUsize, Mutex, Relaxed};
+use crate::task::{JoinError, JoinHandle, Owner, TaskRef, Tick};
+
+/// How many tasks that have started a scope may go on listing, beyond twice those that are open.
+const SLACK: usize = 16;
+
+type Work<'a> = Box<dyn FnOnce() + Send + 'a>;
+
+impl Executor {
+    /// Runs tasks that borrow from the caller, and returns when all of them have ended. It is
+    /// shaped like [`std::thread::scope`].
+    ///
+    /// [`Scope::spawn`] waits for room, and no policy applies.
+    ///
+    /// ```
+    /// # let pool = ringpool::Builder::fixed(2).build()?;
+    /// let mut numbers = [1, 2, 3, 4];
+    /// pool.scope(|s| {
+    ///     for half in numbers.chunks_mut(2) {
+    ///         s.spawn(|| half.reverse());
+    ///     }
+    /// });
+    /// assert_eq!(numbers, [2, 1, 4, 3]);
+    /// # Ok::<(), ringpool::BuildError>(())
+    /// ```
+    ///
+    /// # Panics
+    /// Once all tasks have ended: if `f` panicked, or if a task that was not joined panicked or
+    /// never ran because the pool was shut down. Join a task to handle its failure yourself.
+    ///
+    /// # Borrows
+    /// A task cannot borrow what ends before the scope does:
+    ///
+    /// ```compile_fail,E0373
+    /// # let pool = ringpool::Builder::fixed(2).build().unwrap();
+    /// pool.scope(|s| {
+    ///     let local = 1;
+    ///     s.spawn(|| println!("{local}"));
+    /// });
+    /// ```
+    ///
+    /// Nor can a handle leave it:
+    ///
+    /// ```compile_fail
+    /// # let pool = ringpool::Builder::fixed(2).build().unwrap();
+    /// let handle = pool.scope(|s| s.spawn(|| 1));
+    /// ```
+    pub fn scope<'env, F, T>(&self, f: F) -> T
+    where
+        F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
+    {
+        let scope = Scope {
+            pool: Arc::clone(&self.pool),
+            latch: Arc::new(Latch::new()),
+            failed: AtomicUsize::new(0),
+            to_help: self.pool.depends_on_caller().then(|| Queue::new(SLACK)),
+            lifetimes: PhantomData,
+        };
+        let result = catch(|| f(&scope));
+        scope.wait();
+        match (result, scope.failed.load(Relaxed)) {
+            (Err(panic), _) => panic.resume(),
+            (Ok(value), 0) => value,
+            (Ok(_), failed) => {
+                panic!("{failed} scoped task(s) of pool {:?} panicked or never ran", self.name())
+            }
+        }
+    }
+}
+
+/// Spawns tasks that may borrow anything that outlives it. See [`Executor::scope`].
+pub struct Scope<'scope, 'env: 'scope> {
+    pool: Arc<Pool>,
+    latch: Arc<Latch>,
+    /// Tasks that have neither completed nor had their failure joined.
+    failed: AtomicUsize,
+    /// If the scope's owner is a worker: the tasks that it may have to run itself.
+    to_help: Option<Queue<TaskRef>>,
+    /// Both are invariant, so that neither can shrink to fit a shorter borrow.
+    lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+impl<'scope> Scope<'scope, '_> {
+    /// Runs `task` on the pool, waiting for room if it is full.
+    ///
+    /// If the pool refuses it, being shut down or unable to start any thread, the handle gives
+    /// [`JoinError::Cancelled`].
+    pub fn spawn<F, T>(&'scope self, task: F) -> ScopedJoinHandle<'scope, T>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        // The value has a place of its own, so that the task's cell holds nothing that borrows once
+        // `work` is gone. If the handle has been dropped, `work` drops the value.
+        let value = Arc::new(Mutex::new(None));
+        let its_place = Arc::clone(&value);
+        self.failed.fetch_add(1, Relaxed);
+        let work: Work<'scope> = Box::new(move || {
+            let result = task();
+            *its_place.lock() = Some(result);
+            drop(its_place);
+            self.failed.fetch_sub(1, Relaxed);
+        });
+        let handle = super::submit(&self.pool, |timing, standing| {
+            // SAFETY: the task holds the latch open until `work` has been consumed or dropped, and
+            // 'scope does not end before `Scope::wait` has seen the latch shut.
+            let work = unsafe { mem::transmute::<Work<'scope>, Work<'static>>(work) };
+            let (job, handle) = self.pool.joinable_job(work, timing, standing);
+            job.task().expect("the job has a handle").hold_open(Arc::clone(&self.latch));
+            (job, handle)
+        });
+        let handle = handle.ok().inspect(|handle| self.offer_to_owner(handle));
+        ScopedJoinHandle { handle, value, pool: &self.pool, failed: &self.failed }
+    }
+
+    fn offer_to_owner(&self, handle: &JoinHandle<()>) {
+        let (Some(tasks), Some(task)) = (&self.to_help, handle.task()) else { return };
+        tasks.push(task, || 0);
+        // Look at two old entries for each new one, so that the list keeps to the open tasks.
+        if tasks.len() > 2 * self.latch.count() + SLACK {
+            let old = (0..2).map_while(|_| tasks.pop());
+            old.filter(|task| !task.is_claimed()).for_each(|task| tasks.push(task, || 0));
+        }
+        self.latch.wake_owner();
+    }
+
+    /// It cannot unwind: every task that it runs has its panic caught.
+    fn wait(&self) {
+        while self.latch.count() > 0 {
+            match self.to_help.as_ref().and_then(Queue::pop) {
+                Some(task) => Arc::clone(&self.pool).run_here(&task, Tick::NEVER),
+                None => _ = sync::park(None),
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").field("open", &self.latch.count()).finish_non_exhaustive()
+    }
+}
+
+/// A scoped task's result. Dropping it lets the task run.
+pub struct ScopedJoinHandle<'scope, T> {
+    /// `None` if the task was refused.
+    handle: Option<JoinHandle<()>>,
+    value: Arc<Mutex<Option<T>>>,
+    pool: &'scope Pool,
+    failed: &'scope AtomicUsize,
+}
+
+impl<T> ScopedJoinHandle<'_, T> {
+    /// Waits for the task. A failure that is returned here does not make the scope panic.
+    pub fn join(self) -> Result<T, JoinError> {
+        let ended =
+            self.handle.map_or(Err(JoinError::Cancelled), |handle| super::join(self.pool, handle));
+        let value = self.value.lock().take();
+        if value.is_none() {
+            self.failed.fetch_sub(1, Relaxed);
+        }
+        ended.map(|()| value.expect("a task that completed has left its value"))
+    }
+
+    /// Whether [`join`](Self::join) would return at once.
+    pub fn is_finished(&self) -> bool {
+        self.handle.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+}
+
+impl<T> fmt::Debug for ScopedJoinHandle<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScopedJoinHandle")
+            .field("finished", &self.is_finished())
+            .finish_non_exhaustive()
+    }
+}

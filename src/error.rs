@@ -1,0 +1,287 @@
+//! What can go wrong in building a pool, offering it a task or waiting for it.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{error, fmt, io};
+
+use crate::ctl::{Limits, RunState};
+use crate::stats::Stats;
+use crate::task::JoinError;
+
+/// Why a pool refused a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// Every place was taken.
+    Full,
+    /// The pool has been shut down.
+    ShutDown,
+    /// The task needed a new thread, which did not start.
+    SpawnFailed,
+}
+
+/// A [`Reason`], and the facts behind it.
+#[derive(Debug)]
+pub(crate) enum Cause {
+    Full {
+        threads: usize,
+        capacity: usize,
+    },
+    Report(Box<Report>),
+    /// Some other bound was reached: what it counts, and its value.
+    Limit(&'static str, usize),
+    ShutDown,
+    SpawnFailed(io::Error),
+}
+
+impl Cause {
+    pub(crate) fn full(limits: Limits) -> Self {
+        Self::Full { threads: limits.max, capacity: limits.capacity }
+    }
+
+    pub(crate) fn reason(&self) -> Reason {
+        match self {
+            Self::Full { .. } | Self::Report(_) | Self::Limit(..) => Reason::Full,
+            Self::ShutDown => Reason::ShutDown,
+            Self::SpawnFailed(_) => Reason::SpawnFailed,
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Full { threads, capacity } => {
+                write!(f, "is full (max_threads {threads}, queue_capacity {capacity})")
+            }
+            Self::Report(report) => write!(f, "is full ({report})"),
+            Self::Limit(what, limit) => write!(f, "is full (at its limit of {limit} {what})"),
+            Self::ShutDown => f.write_str("is shut down"),
+            Self::SpawnFailed(_) => f.write_str("could not start a thread"),
+        }
+    }
+}
+
+/// The figures that [`Policy::AbortWithReport`](crate::Policy::AbortWithReport) gives.
+#[derive(Debug)]
+pub(crate) struct Report {
+    pub(crate) state: RunState,
+    pub(crate) stats: Stats,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Stats { threads, active, core_threads, max_threads, largest_threads, .. } = self.stats;
+        let Stats { queued, queue_capacity, accepted, completed, rejected, .. } = self.stats;
+        write!(
+            f,
+            "state {}; threads {threads}: active {active}, core {core_threads}, max {max_threads}, \
+             largest {largest_threads}; queued {queued}, capacity {queue_capacity}; \
+             accepted {accepted}, completed {completed}, rejected {rejected}",
+            self.state
+        )
+    }
+}
+
+/// A task that was refused, with its closure.
+///
+/// ```
+/// use ringpool::{Builder, Reason};
+///
+/// let pool = Builder::single().name("mail").build()?;
+/// pool.shutdown();
+///
+/// let refused = pool.submit(|| "sent").unwrap_err();
+/// assert_eq!(refused.reason(), Reason::ShutDown);
+/// assert_eq!(refused.to_string(), r#"pool "mail" is shut down"#);
+/// assert_eq!(refused.into_inner()(), "sent");
+/// # Ok::<(), ringpool::BuildError>(())
+/// ```
+#[doc(alias = "RejectedExecutionException")]
+pub struct Rejected<F> {
+    /// Never locked: the mutex only makes a closure that is not `Sync` safe to share.
+    closure: Mutex<F>,
+    pool: Arc<str>,
+    cause: Cause,
+}
+
+impl Rejected<()> {
+    pub(crate) fn new(pool: Arc<str>, cause: Cause) -> Self {
+        Self { closure: Mutex::new(()), pool, cause }
+    }
+}
+
+impl<F> Rejected<F> {
+    /// The same refusal, for another closure.
+    pub(crate) fn with<G>(self, closure: G) -> Rejected<G> {
+        Rejected { closure: Mutex::new(closure), pool: self.pool, cause: self.cause }
+    }
+
+    /// Why the task was refused.
+    pub fn reason(&self) -> Reason {
+        self.cause.reason()
+    }
+
+    /// The pool's figures, if its policy is [`AbortWithReport`](crate::Policy::AbortWithReport).
+    pub fn report(&self) -> Option<&Stats> {
+        match &self.cause {
+            Cause::Report(report) => Some(&report.stats),
+            _ => None,
+        }
+    }
+
+    /// The closure, which has not run.
+    pub fn into_inner(self) -> F {
+        self.closure.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<F> fmt::Debug for Rejected<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rejected").field("pool", &self.pool).field("cause", &self.cause).finish()
+    }
+}
+
+impl<F> fmt::Display for Rejected<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Quoted and escaped, so that no name can forge a line in a log.
+        write!(f, "pool {:?} {}", self.pool, self.cause)
+    }
+}
+
+impl<F> error::Error for Rejected<F> {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        match &self.cause {
+            Cause::SpawnFailed(source) => Some(source),
+            _ => None,
+        }
+    }
+}
+
+/// Why a task gave no result: it was refused, or it was accepted and did not complete.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// The pool refused the task, whose closure has been dropped.
+    Rejected(Rejected<()>),
+    /// The pool accepted the task.
+    Join(JoinError),
+}
+
+impl Error {
+    /// Why the task was refused, if it was.
+    pub fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::Rejected(rejected) => Some(rejected.reason()),
+            Self::Join(_) => None,
+        }
+    }
+}
+
+impl<F> From<Rejected<F>> for Error {
+    fn from(rejected: Rejected<F>) -> Self {
+        Self::Rejected(rejected.with(()))
+    }
+}
+
+impl From<JoinError> for Error {
+    fn from(error: JoinError) -> Self {
+        Self::Join(error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rejected(rejected) => rejected.fmt(f),
+            Self::Join(error) => error.fmt(f),
+        }
+    }
+}
+
+impl error::Error for Error {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        match self {
+            Self::Rejected(rejected) => rejected.source(),
+            Self::Join(error) => error.source(),
+        }
+    }
+}
+
+/// Why a wait for the pool ended early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WaitError {
+    /// The time ran out.
+    TimedOut,
+    /// The caller is one of the pool's own threads, and would wait for itself.
+    OwnThread,
+}
+
+impl fmt::Display for WaitError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TimedOut => "timed out waiting for the pool",
+            Self::OwnThread => "a pool's own thread cannot wait for the pool",
+        })
+    }
+}
+
+impl error::Error for WaitError {}
+
+/// Why settings were refused, or why a pool could not start its threads.
+#[derive(Debug)]
+#[non_exhaustive]
+#[doc(alias = "IllegalArgumentException")]
+pub enum BuildError {
+    /// A setting is out of range.
+    #[non_exhaustive]
+    Invalid {
+        /// The name of the builder's method.
+        setting: &'static str,
+        /// What it was given.
+        value: String,
+        /// What it takes.
+        allowed: String,
+    },
+    /// A thread asked for by [`prestart`](crate::Builder::prestart) did not start.
+    Prestart(io::Error),
+}
+
+impl BuildError {
+    pub(crate) fn invalid(setting: &'static str, value: impl fmt::Debug, allowed: String) -> Self {
+        Self::Invalid { setting, value: format!("{value:?}"), allowed }
+    }
+
+    /// Passes a `value` from `least` to `most`.
+    pub(crate) fn check(
+        setting: &'static str,
+        value: usize,
+        least: usize,
+        most: usize,
+    ) -> Result<(), Self> {
+        if (least..=most).contains(&value) {
+            return Ok(());
+        }
+        Err(Self::invalid(setting, value, format!("from {least} to {most}")))
+    }
+}
+
+impl fmt::Display for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invalid { setting, value, allowed } => {
+                write!(f, "{setting} is {value}, but must be {allowed}")
+            }
+            Self::Prestart(_) => f.write_str("prestart could not start a core thread"),
+        }
+    }
+}
+
+impl error::Error for BuildError {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        match self {
+            Self::Invalid { .. } => None,
+            Self::Prestart(source) => Some(source),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Who spins, who sleeps, and who is woken.
+//!
+//! A worker with nothing to do *enlists*, as the one spinner or as a sleeper. Whoever adds a task
+//! *claims* one enlisted worker by striking it from the set. A worker leaves the set before it
+//! looks for a task, so each claim is followed by a pop of its own. `docs/waking.md` has the
+//! argument.
+
+use std::iter::successors;
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+use crate::sync::{self, Acquire, Arc, AtomicU64, AtomicUsize, Deadline, Link, Relaxed, Release};
+use crate::sync::{SeqCst, Slot, Thread, fence};
+
+const PAGE: usize = u64::BITS as usize;
+const NOBODY: usize = usize::MAX;
+
+/// How a worker with nothing to do waits for the next task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Idle {
+    /// One worker spins for up to 50 µs before it sleeps, but only while spinning has been paying
+    /// off. A pool with no work uses no CPU.
+    #[default]
+    Adaptive,
+    /// Never spins, and neither does `join`.
+    Park,
+    /// One worker with nothing to do spins until it has. That takes a whole CPU, and starts tasks
+    /// soonest.
+    Spin,
+}
+
+/// How a wait in the idle set ended.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Woken {
+    /// The worker was claimed, or saw work. It must pop, or else pass the wake-up on.
+    ForWork,
+    TimedOut,
+}
+
+pub(crate) struct IdleSet {
+    summary: CachePadded<Summary>,
+    first: Page,
+}
+
+/// All that a submitter reads while every worker is busy.
+struct Summary {
+    /// The number of the spinner's seat.
+    spinner: AtomicUsize,
+    /// At least the number of bits set in the pages.
+    sleepers: AtomicUsize,
+}
+
+/// Sixty-four seats, and the chain of later ones.
+struct Page {
+    asleep: AtomicU64,
+    threads: [Slot<Thread>; PAGE],
+    next: Link<Page>,
+}
+
+impl Page {
+    fn new() -> Self {
+        let threads = std::array::from_fn(|_| Slot::default());
+        Self { asleep: AtomicU64::new(0), threads, next: Link::default() }
+    }
+}
+
+impl IdleSet {
+    pub(crate) fn new() -> Self {
+        let summary = Summary { spinner: AtomicUsize::new(NOBODY), sleepers: AtomicUsize::new(0) };
+        Self { summary: summary.into(), first: Page::new() }
+    }
+
+    /// The calling thread's place in the set. No two threads may use one number at a time.
+    pub(crate) fn seat(&self, number: usize) -> Seat<'_> {
+        let page = (0..number / PAGE).fold(&self.first, |page, _| page.next.get_or_init(Page::new));
+        Seat { set: self, page, number, thread: Arc::new(sync::current_thread()) }
+    }
+
+    /// Claims one worker, if any is idle, for work that has just been made visible. The spinner
+    /// goes first, as that takes no system call; then the lowest sleeper, so that the highest can
+    /// reach their keep-alive.
+    #[inline]
+    pub(crate) fn wake_one(&self) {
+        // ORDERING: pairs with the fence in `Seat::sees_work`. Either we see the worker enlisted,
+        // or it sees our work.
+        fence(SeqCst);
+        if !self.claim_spinner() && self.summary.sleepers.load(Relaxed) > 0 {
+            self.wake_sleeper();
+        }
+    }
+
+    /// Claims every idle worker.
+    pub(crate) fn wake_all(&self) {
+        // ORDERING: as in `wake_one`.
+        fence(SeqCst);
+        self.claim_spinner();
+        for page in self.pages() {
+            let mut asleep = page.asleep.load(Relaxed);
+            while asleep != 0 {
+                self.wake(page, asleep.trailing_zeros() as usize);
+                asleep &= asleep - 1;
+            }
+        }
+    }
+
+    #[inline]
+    fn claim_spinner(&self) -> bool {
+        let spinner = &self.summary.spinner;
+        // ORDERING: pairs with the fence in `Seat::woken`, so that the worker finds our work.
+        spinner.load(Relaxed) != NOBODY && spinner.swap(NOBODY, Release) != NOBODY
+    }
+
+    fn wake_sleeper(&self) {
+        for page in self.pages() {
+            loop {
+                let asleep = page.asleep.load(Relaxed);
+                if asleep == 0 {
+                    break;
+                }
+                if self.wake(page, asleep.trailing_zeros() as usize) {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// False if the sleeper had already left, or been claimed.
+    fn wake(&self, page: &Page, index: usize) -> bool {
+        let claimed = self.strike(page, index);
+        if claimed {
+            // An empty slot means that the sleeper is awake, or that an earlier waker has it.
+            page.threads[index].replace(None).inspect(|thread| thread.unpark());
+        }
+        claimed
+    }
+
+    /// Takes a sleeper out of the set. True for the one caller that does so.
+    fn strike(&self, page: &Page, index: usize) -> bool {
+        // ORDERING: pairs with the fence in `Seat::woken`, so that the worker finds our work.
+        let struck = page.asleep.fetch_and(!(1 << index), Release) & (1 << index) != 0;
+        if struck {
+            self.summary.sleepers.fetch_sub(1, Relaxed);
+        }
+        struck
+    }
+
+    fn pages(&self) -> impl Iterator<Item = &Page> {
+        successors(Some(&self.first), |page| page.next.get())
+    }
+}
+
+/// One worker's way into the idle set. It is in the set only during `spin` and `sleep`.
+pub(crate) struct Seat<'a> {
+    set: &'a IdleSet,
+    page: &'a Page,
+    number: usize,
+    thread: Arc<Thread>,
+}
+
+impl Seat<'_> {
+    /// Spins until claimed, for at most `limit`. `None` if another worker is the spinner.
+    pub(crate) fn spin(&self, limit: Duration, has_work: impl Fn() -> bool) -> Option<Woken> {
+        let spinner = &self.set.summary.spinner;
+        spinner.compare_exchange(NOBODY, self.number, Relaxed, Relaxed).ok()?;
+        let saw_work = Self::sees_work(has_work);
+        let claimed = (!saw_work && sync::spin(limit, || spinner.load(Relaxed) != self.number))
+            || spinner.compare_exchange(self.number, NOBODY, Relaxed, Relaxed).is_err();
+        Some(Self::woken(saw_work || claimed))
+    }
+
+    /// Sleeps until claimed, or until the deadline.
+    pub(crate) fn sleep(&self, until: Deadline, has_work: impl Fn() -> bool) -> Woken {
+        let (page, index) = (self.page, self.number % PAGE);
+        self.set.summary.sleepers.fetch_add(1, Relaxed);
+        page.asleep.fetch_add(1 << index, Relaxed);
+        let saw_work = Self::sees_work(has_work);
+        // Tasks may park and unpark this thread themselves, so only the bit is a signal.
+        let is_enlisted = || page.asleep.load(Relaxed) & (1 << index) != 0;
+        while !saw_work && is_enlisted() {
+            page.threads[index].replace(Some(Arc::clone(&self.thread)));
+            if !is_enlisted() || !sync::park(until) {
+                break;
+            }
+        }
+        let claimed = !self.set.strike(page, index);
+        Self::woken(saw_work || claimed)
+    }
+
+    fn sees_work(has_work: impl Fn() -> bool) -> bool {
+        // ORDERING: pairs with the fences in `wake_one` and `wake_all`.
+        fence(SeqCst);
+        has_work()
+    }
+
+    fn woken(for_work: bool) -> Woken {
+        // ORDERING: pairs with the claims in `claim_spinner` and `strike`.
+        fence(Acquire);
+        if for_work { Woken::ForWork } else { Woken::TimedOut }
+    }
+}

@@ -1,0 +1,74 @@
+//! Caught panics.
+
+use std::any::Any;
+use std::fmt;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Mutex, PoisonError};
+
+type Payload = Box<dyn Any + Send>;
+
+/// A panic that the pool caught.
+pub struct Panic(Box<Caught>);
+
+struct Caught {
+    message: String,
+    /// Never locked: the mutex only makes a payload that is not `Sync` safe to share.
+    payload: Mutex<Payload>,
+}
+
+impl Panic {
+    #[cold]
+    fn new(payload: Payload) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+        let message = text.unwrap_or("a panic with no message").to_owned();
+        Self(Box::new(Caught { message, payload: Mutex::new(payload) }))
+    }
+
+    /// The text given to `panic!`, or a stand-in if the payload is not text.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The value that the code panicked with.
+    pub fn into_payload(self) -> Box<dyn Any + Send> {
+        self.0.payload.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Carries on with the panic in the calling thread.
+    pub fn resume(self) -> ! {
+        panic::resume_unwind(self.into_payload())
+    }
+
+    /// Drops the payload, whose destructor may panic in turn, and so may that panic's. A chain
+    /// that does not end soon is leaked.
+    pub(crate) fn dispose(mut self) {
+        for _ in 0..4 {
+            match catch(|| drop(self)) {
+                Ok(()) => return,
+                Err(next) => self = next,
+            }
+        }
+        std::mem::forget(self);
+    }
+}
+
+/// Runs user code. The pool's own state is never half changed around such a call.
+#[inline]
+pub(crate) fn catch<R>(code: impl FnOnce() -> R) -> Result<R, Panic> {
+    panic::catch_unwind(AssertUnwindSafe(code)).map_err(Panic::new)
+}
+
+impl fmt::Debug for Panic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Panic").field(&self.message()).finish()
+    }
+}
+
+impl fmt::Display for Panic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message())
+    }
+}
+
+impl std::error::Error for Panic {}

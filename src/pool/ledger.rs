@@ -1,0 +1,219 @@
+//! The pool's counts: how many places have been given up, and what became of each task.
+//!
+//! A task has *finished* when it gives up its place. That count is spread over cache lines, one
+//! for each worker, and only summed when a cached sum no longer shows room.
+
+use crossbeam_utils::CachePadded;
+
+use super::Pool;
+use crate::stats::Stats;
+use crate::sync::{self, Acquire, AtomicU64, AtomicUsize, Relaxed, Release, Tally};
+use crate::task::{Outcome, Tombstone};
+
+const STRIPES: usize = 2 * sync::STRIPES;
+
+/// The one outcome that counts an accepted task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    Completed,
+    Panicked,
+    Discarded,
+    Cancelled,
+    Expired,
+    Returned,
+    RanOutside,
+}
+
+impl From<Outcome> for Fate {
+    #[inline]
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Completed => Self::Completed,
+            Outcome::Panicked => Self::Panicked,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Stripe {
+    /// One addition both counts the usual outcome and frees its place.
+    completed: AtomicU64,
+    /// Tasks that may have been counted, but whose handles may not have been told.
+    settling: AtomicUsize,
+}
+
+impl Stripe {
+    #[inline]
+    pub(super) fn complete(&self) {
+        // ORDERING: pairs with `Ledger::finished`. Whoever sees the place free sees the task's work.
+        self.completed.fetch_add(1, Release);
+    }
+
+    /// Keeps the pool from seeming idle until `end_settling`. Call it before freeing the place.
+    #[inline]
+    pub(super) fn begin_settling(&self) {
+        self.settling.fetch_add(1, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn end_settling(&self) {
+        // ORDERING: pairs with `Ledger::is_settled`. Whoever sees the pool idle sees the handle
+        // resolved.
+        self.settling.fetch_sub(1, Release);
+    }
+}
+
+pub(super) struct Ledger {
+    stripes: [CachePadded<Stripe>; STRIPES],
+    /// A past value of `finished`. Since that never falls, this is always safe to admit on.
+    cached: CachePadded<AtomicU64>,
+    rest: CachePadded<Rest>,
+}
+
+#[derive(Default)]
+struct Rest {
+    /// Places given up other than by completing.
+    released: AtomicU64,
+    /// Cancelled tasks that the queue still lists: those with no place, and those with one.
+    freed: AtomicUsize,
+    lingering: AtomicUsize,
+    /// Tasks accepted without a ticket of their own.
+    unticketed: Tally,
+    rejected: Tally,
+    spawn_failed: Tally,
+    largest_threads: Tally,
+    /// By `Fate`. The stripes count `Completed`.
+    fates: [Tally; Fate::RanOutside as usize + 1],
+}
+
+impl Ledger {
+    pub(super) fn new() -> Self {
+        let stripes = std::array::from_fn(|_| CachePadded::default());
+        Self { stripes, cached: CachePadded::default(), rest: CachePadded::default() }
+    }
+
+    #[inline]
+    pub(super) fn stripe(&self, number: usize) -> &Stripe {
+        &self.stripes[number % STRIPES]
+    }
+
+    fn completed(&self) -> u64 {
+        // ORDERING: see `finished`.
+        self.stripes.iter().map(|stripe| stripe.completed.load(Acquire)).sum()
+    }
+
+    /// How many places have ever been given up.
+    pub(super) fn finished(&self) -> u64 {
+        // ORDERING: pairs with `Stripe::complete` and `release`. Each task counted here took its
+        // ticket before, so a later reading of `ctl` includes it.
+        self.completed() + self.rest.released.load(Acquire)
+    }
+
+    #[inline]
+    pub(super) fn finished_cached(&self) -> u64 {
+        self.cached.load(Relaxed)
+    }
+
+    /// Reads `finished`, and caches it.
+    pub(super) fn refresh(&self) -> u64 {
+        let finished = self.finished();
+        if finished > self.finished_cached() {
+            self.cached.fetch_max(finished, Relaxed);
+        }
+        finished
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        // ORDERING: pairs with `Stripe::end_settling`.
+        self.stripes.iter().all(|stripe| stripe.settling.load(Acquire) == 0)
+    }
+
+    /// Gives up a place, other than by completing.
+    pub(super) fn release(&self) {
+        // ORDERING: pairs with `finished`.
+        self.rest.released.fetch_add(1, Release);
+    }
+
+    /// Books a tombstone that the caller is about to leave. At most `allowance` of them give up
+    /// their places, which bounds the queue's length however many tasks are cancelled.
+    pub(super) fn add_tombstone(&self, allowance: usize) -> Tombstone {
+        let one_more = |freed| (freed < allowance).then_some(freed + 1);
+        if self.rest.freed.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+            return Tombstone::Freed;
+        }
+        self.rest.lingering.fetch_add(1, Relaxed);
+        Tombstone::Lingering
+    }
+
+    pub(super) fn remove_tombstone(&self, tombstone: Tombstone) {
+        match tombstone {
+            Tombstone::Freed => self.rest.freed.fetch_sub(1, Relaxed),
+            Tombstone::Lingering => self.rest.lingering.fetch_sub(1, Relaxed),
+        };
+    }
+}
+
+impl Pool {
+    /// Counts a task's outcome. A worker counts `Completed` on its stripe instead.
+    pub(super) fn count(&self, fate: Fate) {
+        self.ledger.rest.fates[fate as usize].bump();
+        self.meter.ended(fate);
+    }
+
+    /// Counts a task that is accepted without taking a ticket, and so has its fate at once.
+    pub(super) fn count_unplaced(&self, fate: Fate) {
+        self.count_unticketed();
+        self.meter.accepted();
+        self.count(fate);
+    }
+
+    pub(super) fn count_unticketed(&self) {
+        self.ledger.rest.unticketed.bump();
+    }
+
+    pub(super) fn count_rejection(&self) {
+        self.ledger.rest.rejected.bump();
+        self.meter.rejected();
+    }
+
+    pub(super) fn count_failed_start(&self) {
+        self.ledger.rest.spawn_failed.bump();
+        self.meter.spawn_failed();
+    }
+
+    pub(super) fn count_start(&self, threads: usize) {
+        let largest = self.ledger.rest.largest_threads.raise_to(threads as u64);
+        self.meter.thread_started(threads.saturating_sub(largest as usize));
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let rest = &self.ledger.rest;
+        let [_, panicked, discarded, cancelled, expired, returned, ran_outside] =
+            rest.fates.each_ref().map(Tally::get);
+        let completed = self.ledger.completed();
+        let finished = self.ledger.finished();
+        let ctl = self.ctl.load();
+        let held = ctl.held(finished);
+        let placed_in_queue = self.queue.len().saturating_sub(rest.freed.load(Relaxed)).min(held);
+        let limits = self.limits();
+        Stats {
+            threads: ctl.started(),
+            active: (held - placed_in_queue).min(ctl.started()),
+            queued: placed_in_queue.saturating_sub(rest.lingering.load(Relaxed)),
+            largest_threads: (rest.largest_threads.get() as usize).max(ctl.started()),
+            core_threads: limits.core,
+            max_threads: limits.max,
+            queue_capacity: limits.capacity,
+            accepted: ctl.tickets(finished) + rest.unticketed.get(),
+            rejected: rest.rejected.get(),
+            spawn_failed: rest.spawn_failed.get(),
+            completed,
+            panicked,
+            discarded,
+            cancelled,
+            expired,
+            returned,
+            ran_outside,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The pool itself: the state that its threads and handles share, and a file for each thing done
+//! with it.
+
+mod admission;
+mod config;
+mod hooks;
+mod launch;
+mod ledger;
+mod lifecycle;
+mod meter;
+mod notices;
+mod overload;
+mod policy;
+mod role;
+mod roster;
+mod settings;
+mod settle;
+mod waiting;
+mod worker;
+
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+pub(crate) use admission::{Place, Terms};
+pub use config::Config;
+pub(crate) use config::cpus;
+pub(crate) use hooks::{Context, Hooks};
+pub use hooks::{TaskInfo, ThreadInfo};
+pub use launch::WorkerThread;
+pub use overload::Offer;
+pub use policy::{Policy, RejectionHandler};
+pub(crate) use role::current_pool;
+pub(crate) use settings::Settings;
+pub(crate) use waiting::{Event, Turn};
+
+use crate::ctl::{Ctl, Growth, RunState, Snapshot};
+use crate::idle::{Idle, IdleSet};
+use crate::queue::Queue;
+use crate::sync::{self, Arc, AtomicUsize, Tally};
+use crate::task::Job;
+
+/// A handle to a pool: cheap to clone, and usable from any thread.
+///
+/// It does not keep the pool running. Once the [`ThreadPool`](crate::ThreadPool) is dropped, every
+/// task is refused with [`Reason::ShutDown`](crate::Reason::ShutDown).
+///
+/// ```
+/// let pool = ringpool::Builder::fixed(2).build()?;
+/// let executor = pool.executor().clone();
+/// let handle = std::thread::spawn(move || executor.submit(|| 6 * 7)).join().unwrap()?;
+/// assert_eq!(handle.join()?, 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+#[doc(alias = "ExecutorService")]
+pub struct Executor {
+    pub(crate) pool: Arc<Pool>,
+}
+
+/// The settings that are fixed for a pool's life.
+#[derive(Debug)]
+pub(crate) struct Options {
+    pub(crate) name: Arc<str>,
+    pub(crate) growth: Growth,
+    pub(crate) idle: Idle,
+    pub(crate) force_limit: usize,
+    pub(crate) max_queue_wait: Option<Duration>,
+    pub(crate) stack_size: Option<usize>,
+}
+
+pub(crate) struct Pool {
+    pub(crate) options: Options,
+    pub(crate) hooks: Hooks,
+    settings: settings::Live,
+
+    ctl: CachePadded<Ctl>,
+    ledger: ledger::Ledger,
+    queue: Queue<Job>,
+    idle: IdleSet,
+    notices: notices::Notices,
+    lines: waiting::Lines,
+    roster: Arc<roster::Roster>,
+
+    /// Counts that only the slow paths write, kept off the lines that the fast path reads.
+    rare: CachePadded<Rare>,
+    meter: meter::Meter,
+}
+
+#[derive(Default)]
+struct Rare {
+    /// Forced tasks in the queue, or about to be.
+    forced: AtomicUsize,
+    /// Overflow threads with a task to finish.
+    overflow: AtomicUsize,
+    /// Threads being started with no first task.
+    bare_starts: AtomicUsize,
+    /// Workers waiting for room in this pool.
+    blocked_workers: AtomicUsize,
+    /// Calls to `shutdown_now`.
+    stops: Tally,
+    /// Threads ever named.
+    births: Tally,
+    /// When the next warning may be logged, in nanoseconds of `Tick`.
+    next_warning: std::sync::atomic::AtomicU64,
+}
+
+impl Pool {
+    pub(crate) fn new(options: Options, hooks: Hooks, settings: Settings) -> Self {
+        // Fix the clock's zero now, so that no submitter ever waits for another to do it.
+        sync::epoch();
+        Self {
+            ctl: Ctl::new(Snapshot::running(0)).into(),
+            ledger: ledger::Ledger::new(),
+            queue: Queue::new(settings.limits.max + settings.limits.capacity),
+            idle: IdleSet::new(),
+            notices: notices::Notices::new(),
+            lines: waiting::Lines::new(),
+            roster: Arc::default(),
+            rare: CachePadded::default(),
+            meter: meter::Meter::new(&options.name, settings.limits),
+            settings: settings::Live::new(settings),
+            options,
+            hooks,
+        }
+    }
+
+    pub(crate) fn state(&self) -> RunState {
+        self.ctl.load().state()
+    }
+}

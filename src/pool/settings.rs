@@ -1,0 +1,166 @@
+//! The live settings: read without a lock, and replaced as a whole.
+//!
+//! The sizes are also packed into one word, so that neither the fast path nor a plain refusal
+//! has to pin an epoch.
+
+use std::time::Duration;
+
+use crossbeam_epoch::{self as epoch, Atomic, Owned};
+
+use super::{Config, Event, Policy, Pool, RejectionHandler};
+use crate::ctl::{Growth, Limits, MAX_THREADS};
+use crate::error::BuildError;
+use crate::sync::{AcqRel, Acquire, Arc, AtomicU64, Mutex, Relaxed, Weak};
+
+const MAX_SHIFT: u32 = 16;
+const CAPACITY_SHIFT: u32 = 32;
+/// Set in the packed word while the policy is `Abort`.
+const ABORTS: u64 = 1 << 63;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings<P = Policy> {
+    pub(crate) limits: Limits,
+    pub(crate) keep_alive: Duration,
+    pub(crate) core_timeout: bool,
+    pub(crate) policy: P,
+}
+
+impl<P> Settings<P> {
+    fn with<Q>(&self, policy: Q) -> Settings<Q> {
+        let Self { limits, keep_alive, core_timeout, .. } = *self;
+        Settings { limits, keep_alive, core_timeout, policy }
+    }
+}
+
+/// A policy that owns no user code. The epoch drops what has been replaced at a time, and on a
+/// thread, of its own choosing; a handler must not be dropped like that.
+enum WeakPolicy {
+    Stock(Policy),
+    Custom(Weak<dyn RejectionHandler>),
+}
+
+pub(super) struct Live {
+    packed: AtomicU64,
+    published: Atomic<Settings<WeakPolicy>>,
+    /// Owns the handler, and makes changes take turns. No reader locks it.
+    master: Mutex<Settings>,
+}
+
+impl Live {
+    pub(super) fn new(settings: Settings) -> Self {
+        Self {
+            packed: AtomicU64::new(pack(&settings)),
+            published: Atomic::new(weaken(&settings)),
+            master: Mutex::new(settings),
+        }
+    }
+
+    #[inline]
+    pub(super) fn limits(&self) -> Limits {
+        unpack(self.packed.load(Relaxed))
+    }
+
+    /// The limits and the policy that belong together.
+    pub(super) fn rules(&self) -> (Limits, Policy) {
+        let packed = self.packed.load(Relaxed);
+        if packed & ABORTS != 0 {
+            return (unpack(packed), Policy::Abort);
+        }
+        loop {
+            let rules = self.read(|settings| match &settings.policy {
+                WeakPolicy::Stock(policy) => Some((settings.limits, policy.clone())),
+                WeakPolicy::Custom(handler) => {
+                    Some((settings.limits, Policy::Custom(handler.upgrade()?)))
+                }
+            });
+            // A handler is dropped only after its successor has been published.
+            if let Some(rules) = rules {
+                return rules;
+            }
+        }
+    }
+
+    /// All but the policy.
+    pub(super) fn for_workers(&self) -> Settings<()> {
+        self.read(|settings| settings.with(()))
+    }
+
+    fn read<R>(&self, look: impl FnOnce(&Settings<WeakPolicy>) -> R) -> R {
+        let guard = epoch::pin();
+        // ORDERING: pairs with the swap in `replace`, so that the settings are seen whole.
+        let settings = self.published.load(Acquire, &guard);
+        // SAFETY: it is never null, and is not destroyed while a guard that could see it lives.
+        look(unsafe { settings.deref() })
+    }
+
+    /// Returns the old settings, to be dropped outside the lock, and the new limits.
+    fn replace(&self, change: &Config) -> Result<(Settings, Limits), BuildError> {
+        let guard = epoch::pin();
+        let mut master = self.master.lock();
+        let new = change.clone().over(&master)?;
+        // ORDERING: releases the new settings to `read`, and acquires the old ones to drop them.
+        let old = self.published.swap(Owned::new(weaken(&new)), AcqRel, &guard);
+        self.packed.store(pack(&new), Relaxed);
+        let limits = new.limits;
+        let replaced = std::mem::replace(&mut *master, new);
+        drop(master);
+        // SAFETY: the swap unlinked it, so no later guard can reach it, and it is `Send`.
+        unsafe { guard.defer_destroy(old) };
+        guard.flush();
+        Ok((replaced, limits))
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        let published = std::mem::replace(&mut self.published, Atomic::null());
+        // SAFETY: it is never null, and every reader borrowed `self`.
+        drop(unsafe { published.into_owned() });
+    }
+}
+
+fn weaken(settings: &Settings) -> Settings<WeakPolicy> {
+    settings.with(match &settings.policy {
+        Policy::Custom(handler) => WeakPolicy::Custom(Arc::downgrade(handler)),
+        stock => WeakPolicy::Stock(stock.clone()),
+    })
+}
+
+fn pack(settings: &Settings) -> u64 {
+    let Limits { core, max, capacity } = settings.limits;
+    let aborts = if matches!(settings.policy, Policy::Abort) { ABORTS } else { 0 };
+    core as u64 + ((max as u64) << MAX_SHIFT) + ((capacity as u64) << CAPACITY_SHIFT) + aborts
+}
+
+#[inline]
+fn unpack(packed: u64) -> Limits {
+    Limits {
+        core: packed as usize & MAX_THREADS,
+        max: (packed >> MAX_SHIFT) as usize & MAX_THREADS,
+        capacity: ((packed & !ABORTS) >> CAPACITY_SHIFT) as usize,
+    }
+}
+
+impl Pool {
+    pub(crate) fn limits(&self) -> Limits {
+        self.settings.limits()
+    }
+
+    /// Changes the live settings, all or none, and brings threads and waiters into line.
+    pub(crate) fn reconfigure(self: &Arc<Self>, change: Config) -> Result<(), BuildError> {
+        let (old, limits) = self.settings.replace(&change)?;
+        self.meter.limits_changed(old.limits, limits);
+        self.notify_all_workers();
+        let wanted = match self.options.growth {
+            Growth::QueueFirst => limits.core,
+            Growth::ThreadsFirst => limits.max,
+        };
+        if limits != old.limits {
+            // A failed start is counted, and the backlog still has the threads it had.
+            let _ = self.start_bare_workers(self.stats().queued, wanted);
+        }
+        self.serve(Event::Room);
+        self.guard(|| drop(old));
+        Ok(())
+    }
+}

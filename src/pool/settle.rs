@@ -1,0 +1,111 @@
+//! The end of a task that had a place: counting it, freeing the place and telling its handle, in
+//! that order. Also the two ways in which a handle takes its task out of the queue.
+
+use super::Pool;
+use super::ledger::{Fate, Stripe};
+use super::role::Role;
+use crate::idle::Idle;
+use crate::panic::Panic;
+use crate::sync::{self, Arc};
+use crate::task::{Claimed, Ended, JoinError, Owner, Standing, TaskRef, Tick, Tombstone};
+
+impl Pool {
+    /// Ends a task that a worker has taken.
+    #[inline]
+    pub(super) fn settle(&self, mut ended: Ended, fate: Fate, stripe: &Stripe) {
+        ended.tidy(self);
+        let has_handle = ended.has_handle();
+        if has_handle {
+            stripe.begin_settling();
+        }
+        if fate == Fate::Completed {
+            self.meter.ended(fate);
+            stripe.complete();
+        } else {
+            self.count(fate);
+            self.ledger.release();
+        }
+        if has_handle {
+            ended.publish(self);
+            stripe.end_settling();
+        }
+        self.after_finishing();
+    }
+
+    /// Disposes of a tombstone that has left the queue.
+    pub(super) fn bury(&self, tombstone: Tombstone) {
+        self.ledger.remove_tombstone(tombstone);
+        if tombstone == Tombstone::Lingering {
+            self.release_place();
+        }
+    }
+
+    /// Frees a place that no worker is about to free.
+    pub(super) fn release_place(&self) {
+        self.ledger.release();
+        self.after_finishing();
+        // The fence in `after_finishing` orders this against a worker that found itself needed.
+        if !self.ctl.load().is_running() {
+            self.notify_one_worker();
+        }
+    }
+
+    /// Takes a task from under the queue, counts it as `fate` and has `finish` end it. False if
+    /// somebody else has claimed it.
+    fn withdraw(&self, task: &TaskRef, fate: Fate, finish: impl FnOnce(Claimed) -> Ended) -> bool {
+        if task.is_claimed() {
+            return false;
+        }
+        let tombstone = self.ledger.add_tombstone(self.limits().capacity);
+        let stripe = self.ledger.stripe(sync::thread_number());
+        stripe.begin_settling();
+        let withdrawn = Claimed::withdraw(task, tombstone);
+        if let Some((_, Standing::Placed)) = withdrawn {
+            self.meter.dequeued();
+            self.count(fate);
+            if tombstone == Tombstone::Freed {
+                self.release_place();
+            }
+        } else {
+            // No queue lists it, and if the pool ever had it, it has been counted.
+            self.ledger.remove_tombstone(tombstone);
+        }
+        let claimed = withdrawn.map(|(task, _)| finish(task).publish(self)).is_some();
+        stripe.end_settling();
+        self.after_finishing();
+        claimed
+    }
+}
+
+impl Owner for Pool {
+    #[cold]
+    fn report(&self, panic: Panic) {
+        self.call_on_panic(panic);
+    }
+
+    fn cancel(self: Arc<Self>, task: &TaskRef) -> bool {
+        let cancelled =
+            self.withdraw(task, Fate::Cancelled, |task| task.abandon(JoinError::Cancelled, &*self));
+        if !cancelled {
+            task.request_stop();
+        }
+        cancelled
+    }
+
+    fn run_here(self: Arc<Self>, task: &TaskRef, expires: Tick) {
+        if !task.is_placed() {
+            return;
+        }
+        if expires.has_passed() {
+            self.withdraw(task, Fate::Expired, |task| task.abandon(JoinError::Expired, &*self));
+        } else {
+            self.withdraw(task, Fate::RanOutside, |task| {
+                self.act_as(Role::Outside, || task.run()).0
+            });
+        }
+    }
+
+    fn allows_spinning(&self) -> bool {
+        self.options.idle != Idle::Park
+    }
+}

@@ -1,0 +1,54 @@
+//! A pool's figures.
+
+/// Gauges, and counters that never fall. See [`Executor::stats`](crate::Executor::stats).
+///
+/// The figures are read one by one, so under load they are not one instant's snapshot. At rest,
+/// `accepted` is the sum of `active`, `queued` and the seven outcomes from `completed` on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Stats {
+    /// Workers, busy or idle. Overflow threads are not among them.
+    #[doc(alias = "getPoolSize")]
+    pub threads: usize,
+    /// Tasks that a worker has taken and not finished.
+    #[doc(alias = "getActiveCount")]
+    pub active: usize,
+    /// Tasks in the queue.
+    pub queued: usize,
+    /// The most workers there have been at once.
+    #[doc(alias = "getLargestPoolSize")]
+    pub largest_threads: usize,
+    /// The current setting.
+    #[doc(alias = "getCorePoolSize")]
+    pub core_threads: usize,
+    /// The current setting.
+    #[doc(alias = "getMaximumPoolSize")]
+    pub max_threads: usize,
+    /// The current setting.
+    pub queue_capacity: usize,
+
+    /// Calls that returned `Ok`.
+    #[doc(alias = "getTaskCount")]
+    pub accepted: u64,
+    /// Calls that handed the closure back.
+    pub rejected: u64,
+    /// Threads that did not start.
+    pub spawn_failed: u64,
+
+    /// Tasks that returned on a worker.
+    #[doc(alias = "getCompletedTaskCount")]
+    pub completed: u64,
+    /// Tasks that panicked on a worker.
+    pub panicked: u64,
+    /// Tasks that a policy dropped.
+    pub discarded: u64,
+    /// Tasks cancelled before they started.
+    pub cancelled: u64,
+    /// Tasks that did not start in time.
+    pub expired: u64,
+    /// Tasks given up to `shutdown_now` or to a rejection handler.
+    pub returned: u64,
+    /// Tasks started on the caller or on an overflow thread, however they ended.
+    pub ran_outside: u64,
+}

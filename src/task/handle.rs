@@ -1,0 +1,213 @@
+//! Waiting for a task, and cancelling it.
+
+use std::cell::Cell;
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::cell::Output;
+use super::{Owner, TaskRef, Tick};
+use crate::panic::Panic;
+use crate::spin::{self, Habit};
+use crate::sync::{self, Arc, Deadline};
+
+/// Why a task gave no result.
+#[derive(Debug)]
+#[non_exhaustive]
+#[doc(alias("ExecutionException", "CancellationException"))]
+pub enum JoinError {
+    /// It panicked.
+    Panicked(Panic),
+    /// It was cancelled before it started, or given up by its pool and then dropped.
+    Cancelled,
+    /// A rejection policy dropped it.
+    Discarded,
+    /// It did not start in time.
+    Expired,
+}
+
+impl fmt::Display for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Panicked(panic) => write!(f, "the task panicked: {panic}"),
+            Self::Cancelled => f.write_str("the task was cancelled before it started"),
+            Self::Discarded => f.write_str("the task was discarded because its pool was full"),
+            Self::Expired => f.write_str("the task expired before it could start"),
+        }
+    }
+}
+
+impl std::error::Error for JoinError {}
+
+/// A task's result, to be waited for from a thread or awaited on any runtime.
+///
+/// A handle always resolves, whatever becomes of its task. Dropping it lets the task run.
+///
+/// ```
+/// # let pool = ringpool::Builder::fixed(2).build()?;
+/// let handle = pool.submit(|| 6 * 7)?;
+/// assert_eq!(handle.join()?, 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[doc(alias = "Future")]
+pub struct JoinHandle<T> {
+    /// `None` once the result has been taken.
+    output: Option<Output<T>>,
+    owner: Arc<dyn Owner>,
+    expires: Tick,
+    cancel_on_drop: bool,
+}
+
+impl<T> JoinHandle<T> {
+    pub(super) fn new(output: Output<T>, owner: Arc<dyn Owner>, expires: Tick) -> Self {
+        Self { output: Some(output), owner, expires, cancel_on_drop: false }
+    }
+
+    /// Blocks until the task has ended. By then its place is free, and `stats` counts it.
+    ///
+    /// From a task of the same pool, use [`join_or_run`](Self::join_or_run).
+    #[doc(alias = "get")]
+    pub fn join(mut self) -> Result<T, JoinError> {
+        self.wait(None);
+        self.take()
+    }
+
+    /// Like [`join`](Self::join), but gives the handle back if `timeout` passes first.
+    pub fn join_timeout(mut self, timeout: Duration) -> Result<Result<T, JoinError>, Self> {
+        if self.wait(sync::deadline_after(timeout)) { Ok(self.take()) } else { Err(self) }
+    }
+
+    /// Runs the task on this thread if it is still queued, and otherwise waits for it.
+    ///
+    /// A task that waits this way for another in its own pool cannot deadlock it. The task counts
+    /// as `ran_outside`, and the task hooks do not see it.
+    pub fn join_or_run(self) -> Result<T, JoinError> {
+        self.run_if_queued();
+        self.join()
+    }
+
+    /// Whether [`join`](Self::join) would return at once.
+    #[doc(alias = "isDone")]
+    pub fn is_finished(&self) -> bool {
+        self.output.as_ref().is_none_or(|output| output.done().is_fired())
+    }
+
+    /// Cancels the task. True if this call ensured that it never runs.
+    ///
+    /// The closure is dropped at once. The task's place is freed at once too, unless the queue
+    /// already lists as many cancelled tasks as its capacity. A task that is running is asked to
+    /// stop, which it can read from [`current::stop_requested`](crate::current::stop_requested).
+    pub fn cancel(&self) -> bool {
+        self.task().is_some_and(|task| Arc::clone(&self.owner).cancel(&task))
+    }
+
+    /// Makes dropping this handle [`cancel`](Self::cancel) the task.
+    #[must_use = "dropping the handle now cancels the task"]
+    pub fn cancel_on_drop(mut self) -> Self {
+        self.cancel_on_drop = true;
+        self
+    }
+
+    /// A way to cancel the task from elsewhere, while this handle waits for it.
+    pub fn cancel_handle(&self) -> CancelHandle {
+        CancelHandle { task: self.task(), owner: Arc::clone(&self.owner) }
+    }
+
+    pub(crate) fn task(&self) -> Option<TaskRef> {
+        self.output.as_ref().map(Output::task)
+    }
+
+    pub(crate) fn run_if_queued(&self) {
+        if let Some(task) = self.task() {
+            Arc::clone(&self.owner).run_here(&task, self.expires);
+        }
+    }
+
+    fn output(&self) -> &Output<T> {
+        self.output.as_ref().expect("this `JoinHandle` has already given its result")
+    }
+
+    fn wait(&self, until: Deadline) -> bool {
+        let done = self.output().done();
+        done.is_fired() || self.spin(until, || done.is_fired()) || done.wait(until)
+    }
+
+    fn spin(&self, until: Deadline, is_done: impl Fn() -> bool) -> bool {
+        sync::thread_local!(static HABIT: Cell<Habit> = const { Cell::new(Habit::HOPEFUL) });
+        let too_soon =
+            |until: std::time::Instant| until.saturating_duration_since(sync::now()) < spin::LIMIT;
+        if !self.owner.allows_spinning() || until.is_some_and(too_soon) {
+            return false;
+        }
+        let mut habit = HABIT.with(Cell::get);
+        let done = habit.should_spin() && {
+            let done = sync::spin(spin::LIMIT, is_done);
+            habit.record(done);
+            done
+        };
+        HABIT.with(|saved| saved.set(habit));
+        done
+    }
+
+    fn take(&mut self) -> Result<T, JoinError> {
+        let result = self.output.take().and_then(|mut output| output.take());
+        result.expect("a finished task has a result")
+    }
+}
+
+impl<T> Future for JoinHandle<T> {
+    type Output = Result<T, JoinError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.output().done().poll(cx.waker()) { Poll::Ready(self.take()) } else { Poll::Pending }
+    }
+}
+
+impl<T> Drop for JoinHandle<T> {
+    fn drop(&mut self) {
+        if self.cancel_on_drop && !self.is_finished() {
+            self.cancel();
+        }
+        if let Some(output) = self.output.take() {
+            output.release(&*self.owner);
+        }
+    }
+}
+
+impl<T> UnwindSafe for JoinHandle<T> {}
+impl<T> RefUnwindSafe for JoinHandle<T> {}
+
+impl<T> fmt::Debug for JoinHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinHandle").field("finished", &self.is_finished()).finish_non_exhaustive()
+    }
+}
+
+/// Cancels one task. See [`JoinHandle::cancel_handle`].
+#[derive(Clone)]
+pub struct CancelHandle {
+    task: Option<TaskRef>,
+    owner: Arc<dyn Owner>,
+}
+
+impl CancelHandle {
+    /// The same as [`JoinHandle::cancel`].
+    pub fn cancel(&self) -> bool {
+        self.task.as_ref().is_some_and(|task| Arc::clone(&self.owner).cancel(task))
+    }
+
+    /// Whether the task has ended, in any way.
+    pub fn is_finished(&self) -> bool {
+        self.task.as_ref().is_none_or(TaskRef::is_finished)
+    }
+}
+
+impl fmt::Debug for CancelHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CancelHandle")
+            .field("finished", &self.is_finished())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,255 @@
+//! Tasks, from the erased closure to the handle. Nothing here knows what a pool is.
+//!
+//! A [`Job`] is what a queue holds. It is [`Claimed`] by whoever gets to decide its fate, has
+//! [`Ended`] once it has run or been dropped, and is then published to its handle.
+
+mod cell;
+mod handle;
+mod thunk;
+mod timing;
+
+use std::fmt;
+
+pub(crate) use cell::{Header, Standing, TaskRef, Tombstone, with_running};
+pub use handle::{CancelHandle, JoinError, JoinHandle};
+pub(crate) use timing::{Tick, Timing};
+
+use crate::panic::{Panic, catch};
+use crate::sync::Arc;
+use thunk::Thunk;
+
+/// What tasks and their handles need from the pool that accepted them.
+pub(crate) trait Owner: Send + Sync {
+    /// Takes a panic that no `join` will see.
+    fn report(&self, panic: Panic);
+
+    /// Ensures that the task never runs, or else asks it to stop and returns false.
+    fn cancel(self: Arc<Self>, task: &TaskRef) -> bool;
+
+    /// Runs the task on this thread, if it is still queued.
+    fn run_here(self: Arc<Self>, task: &TaskRef, expires: Tick);
+
+    /// Whether `join` may spin before it sleeps.
+    fn allows_spinning(&self) -> bool;
+
+    /// Reports the panic, if there was one.
+    #[inline]
+    fn absorb(&self, result: Result<(), Panic>) {
+        if let Err(panic) = result {
+            self.report(panic);
+        }
+    }
+}
+
+/// How a task that ran came to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It returned.
+    Completed,
+    /// It panicked.
+    Panicked,
+}
+
+impl Outcome {
+    #[inline]
+    fn of<T, E>(result: &Result<T, E>) -> Self {
+        if result.is_ok() { Self::Completed } else { Self::Panicked }
+    }
+}
+
+/// An accepted task. It is exactly one cache line.
+#[repr(align(64))]
+pub(crate) struct Job {
+    body: Body,
+    pub(crate) timing: Timing,
+}
+
+enum Body {
+    Plain(Thunk),
+    Joinable(TaskRef),
+}
+
+impl Job {
+    /// A task with no handle.
+    #[inline]
+    pub(crate) fn plain(closure: impl FnOnce() + Send + 'static, timing: Timing) -> Self {
+        Self { body: Body::Plain(Thunk::new(closure)), timing }
+    }
+
+    /// A task and its handle.
+    #[inline]
+    pub(crate) fn joinable<T: Send + 'static>(
+        closure: impl FnOnce() -> T + Send + 'static,
+        timing: Timing,
+        standing: Standing,
+        owner: Arc<dyn Owner>,
+    ) -> (Self, JoinHandle<T>) {
+        let (task, output) = cell::new(closure, standing);
+        (
+            Self { body: Body::Joinable(task), timing },
+            JoinHandle::new(output, owner, timing.expires),
+        )
+    }
+
+    /// The shared part of a task that has a handle.
+    pub(crate) fn task(&self) -> Option<&TaskRef> {
+        match &self.body {
+            Body::Plain(_) => None,
+            Body::Joinable(task) => Some(task),
+        }
+    }
+
+    /// Records that the task has gained or lost its place. Fails if its handle has claimed it.
+    pub(crate) fn set_standing(&self, standing: Standing) -> Result<(), Tombstone> {
+        self.task().map_or(Ok(()), |task| task.set_standing(standing))
+    }
+
+    #[inline]
+    pub(crate) fn claim(self) -> Result<Claimed, Tombstone> {
+        Ok(Claimed(match self.body {
+            Body::Plain(thunk) => ClaimedBody::Plain(thunk),
+            Body::Joinable(task) => ClaimedBody::Joinable(task.claim()?),
+        }))
+    }
+
+    /// Drops a task that holds no place, and resolves its handle with `why`.
+    pub(crate) fn abandon(self, why: JoinError, owner: &dyn Owner) {
+        if let Ok(task) = self.claim() {
+            task.abandon(why, owner).publish(owner);
+        }
+    }
+}
+
+/// A task whose fate is the holder's to decide.
+#[must_use]
+pub(crate) struct Claimed(ClaimedBody);
+
+enum ClaimedBody {
+    Plain(Thunk),
+    Joinable(cell::Claim),
+}
+
+impl Claimed {
+    /// Claims a task through its handle, leaving `tombstone` in the queue if it is placed.
+    pub(crate) fn withdraw(task: &TaskRef, tombstone: Tombstone) -> Option<(Self, Standing)> {
+        let (claim, standing) = task.withdraw(tombstone)?;
+        Some((Self(ClaimedBody::Joinable(claim)), standing))
+    }
+
+    #[inline]
+    pub(crate) fn run(self) -> (Ended, Outcome) {
+        match self.0 {
+            ClaimedBody::Plain(thunk) => {
+                let result = cell::running_as(None, || catch(|| thunk.call()));
+                let outcome = Outcome::of(&result);
+                (Ended { settled: None, unseen: result.err() }, outcome)
+            }
+            ClaimedBody::Joinable(claim) => {
+                let (settled, outcome) = claim.run();
+                (Ended { settled: Some(settled), unseen: None }, outcome)
+            }
+        }
+    }
+
+    pub(crate) fn abandon(self, why: JoinError, owner: &dyn Owner) -> Ended {
+        match self.0 {
+            ClaimedBody::Plain(thunk) => {
+                Ended { settled: None, unseen: catch(|| drop(thunk)).err() }
+            }
+            ClaimedBody::Joinable(claim) => {
+                Ended { settled: Some(claim.abandon(why, owner)), unseen: None }
+            }
+        }
+    }
+}
+
+/// A task whose closure is gone, and whose handle does not know yet.
+#[must_use]
+pub(crate) struct Ended {
+    settled: Option<cell::Settled>,
+    unseen: Option<Panic>,
+}
+
+impl Ended {
+    #[inline]
+    pub(crate) fn has_handle(&self) -> bool {
+        self.settled.is_some()
+    }
+
+    /// Runs the user code that is left: drops a result that nobody wants, reports a panic.
+    #[inline]
+    pub(crate) fn tidy(&mut self, owner: &dyn Owner) {
+        if let Some(panic) = self.unseen.take() {
+            owner.report(panic);
+        }
+        if let Some(settled) = &mut self.settled {
+            settled.dispose_if_unwanted(owner);
+        }
+    }
+
+    /// Resolves the handle.
+    #[inline]
+    pub(crate) fn publish(self, owner: &dyn Owner) {
+        if let Some(panic) = self.unseen {
+            owner.report(panic);
+        }
+        if let Some(settled) = self.settled {
+            settled.publish(owner);
+        }
+    }
+}
+
+/// An accepted task that has not run, and that its pool has given up.
+///
+/// [`Executor::shutdown_now`](crate::Executor::shutdown_now) returns these, and a
+/// [`RejectionHandler`](crate::RejectionHandler) can take one. Dropping it resolves its handle as
+/// [`JoinError::Cancelled`].
+#[doc(alias = "Runnable")]
+pub struct Task {
+    job: Option<Job>,
+    owner: Arc<dyn Owner>,
+}
+
+impl Task {
+    /// The job must hold no place. One of a scope is cancelled here, since its scope cannot end
+    /// while it exists.
+    pub(crate) fn new(job: Job, owner: Arc<dyn Owner>) -> Self {
+        if job.task().is_some_and(TaskRef::holds_a_latch) {
+            job.abandon(JoinError::Cancelled, &*owner);
+            return Self { job: None, owner };
+        }
+        Self { job: Some(job), owner }
+    }
+
+    /// Runs the task on this thread, unless it has been cancelled, and resolves its handle.
+    ///
+    /// A panic is caught as on a worker: it goes to the handle, or else to the pool's `on_panic`.
+    pub fn run(mut self) {
+        if let Some(Ok(task)) = self.job.take().map(Job::claim) {
+            task.run().0.publish(&*self.owner);
+        }
+    }
+
+    /// Like `run`, but a task that is past its `start_by` expires.
+    pub(crate) fn run_unless_late(mut self) {
+        match self.job.take_if(|job| job.timing.expires.has_passed()) {
+            Some(late) => late.abandon(JoinError::Expired, &*self.owner),
+            None => self.run(),
+        }
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        if let Some(job) = self.job.take() {
+            job.abandon(JoinError::Cancelled, &*self.owner);
+        }
+    }
+}
+
+impl fmt::Debug for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Task").finish_non_exhaustive()
+    }
+}
