@@ -32,6 +32,9 @@ mod reconfigure;
 mod thread_pool;
 
 #[cfg(all(test, not(ringpool_loom)))]
+#[path = "../proptests/mod.rs"]
+mod proptests;
+#[cfg(all(test, not(ringpool_loom)))]
 mod testing;
 
 pub use batch::{Failure, Map, NoSuccess, Scope, ScopedJoinHandle};

@@ -129,3 +129,6 @@ impl Pool {
         self.ctl.load().state()
     }
 }
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests;

@@ -1,0 +1,3 @@
+//! The pool's behaviour, through its public calls.
+
+mod admission;
