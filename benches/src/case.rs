@@ -1,0 +1,129 @@
+//! Cases, the contenders entered in them, and their results.
+
+use std::time::Duration;
+
+use crate::metric::{Figure, Metric, Readings};
+use crate::target::Target;
+
+/// Cases that share a method.
+pub struct Section {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub method: &'static str,
+    pub cases: Vec<Case>,
+}
+
+pub struct Case {
+    pub name: String,
+    pub title: String,
+    /// About how long one trial measures.
+    pub span: Duration,
+    pub metrics: &'static [Metric],
+    pub entries: Vec<Entry>,
+    pub targets: Vec<Target>,
+}
+
+/// One contender in one case.
+pub struct Entry {
+    pub name: &'static str,
+    pub role: Role,
+    pub job: Job,
+    /// From all rounds so far.
+    pub readings: Readings,
+    pub failures: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// ringpool as the targets have it.
+    Subject,
+    /// ringpool with a setting changed.
+    Variant,
+    /// Another Rust library.
+    Peer,
+    /// Shown beside the others, but never "the best peer".
+    Reference,
+}
+
+pub enum Job {
+    Rust(Box<dyn Fn(Trial) -> Readings>),
+    JavaFlood { submitters: usize, workers: usize },
+}
+
+/// What all contenders are given alike, in one round of one case.
+#[derive(Clone, Copy)]
+pub struct Trial {
+    pub span: Duration,
+    pub seed: u64,
+    /// How many steps of a task's computation this machine does in a microsecond.
+    pub steps_per_micro: u64,
+}
+
+/// One metric of one case: a column of a table, or a panel of a plot.
+#[derive(Clone, Copy)]
+pub struct Column<'a> {
+    pub case: &'a Case,
+    pub metric: &'a Metric,
+}
+
+pub fn all(sections: &[Section]) -> impl Iterator<Item = &Case> {
+    sections.iter().flat_map(|section| &section.cases)
+}
+
+pub fn entries(sections: &[Section]) -> impl Iterator<Item = &Entry> {
+    all(sections).flat_map(|case| &case.entries)
+}
+
+impl Section {
+    /// The cases side by side where they fit, or else a table each.
+    pub fn tables(&self) -> Vec<Vec<Column<'_>>> {
+        let apart: Vec<Vec<_>> = self.cases.iter().map(|case| case.columns().collect()).collect();
+        let together = apart.concat();
+        if together.len() <= 6 { vec![together] } else { apart }
+    }
+}
+
+impl Case {
+    pub fn entry(&self, name: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.name == name)
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = Column<'_>> {
+        self.metrics.iter().map(|metric| Column { case: self, metric })
+    }
+}
+
+impl Entry {
+    pub fn new(name: &'static str, role: Role, job: Job) -> Self {
+        Self { name, role, job, readings: Readings::default(), failures: 0 }
+    }
+
+    pub fn rust(name: &'static str, role: Role, run: impl Fn(Trial) -> Readings + 'static) -> Self {
+        Self::new(name, role, Job::Rust(Box::new(run)))
+    }
+}
+
+impl Role {
+    pub fn is_ringpool(self) -> bool {
+        matches!(self, Self::Subject | Self::Variant)
+    }
+}
+
+impl<'a> Column<'a> {
+    pub fn figure(self, contender: &str) -> Option<Figure> {
+        self.case.entry(contender)?.readings.figure(self.metric)
+    }
+
+    /// The contenders that have a figure, best first.
+    pub fn ranking(self) -> Vec<(&'a Entry, Figure)> {
+        let figure = |entry: &'a Entry| Some((entry, entry.readings.figure(self.metric)?));
+        let mut ranking: Vec<_> = self.case.entries.iter().filter_map(figure).collect();
+        ranking.sort_by(|(_, a), (_, b)| self.metric.best_first(a.value, b.value));
+        ranking
+    }
+
+    pub fn best_peer(self) -> Option<(&'static str, Figure)> {
+        let (entry, figure) = self.ranking().into_iter().find(|(e, _)| e.role == Role::Peer)?;
+        Some((entry.name, figure))
+    }
+}

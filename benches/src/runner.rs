@@ -1,0 +1,72 @@
+//! Runs the rounds, each trial in a process of its own.
+
+use std::io::{self, Write};
+use std::process::{self, Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::alarm;
+
+use crate::case::{self, Job, Section, Trial};
+use crate::java::Jvm;
+use crate::metric::Readings;
+use crate::options::Options;
+use crate::workloads::flood;
+
+pub fn run(sections: &mut [Section], options: &Options) -> Result<()> {
+    let started = Instant::now();
+    let steps_per_micro = flood::steps_per_micro();
+    let wants_java = case::entries(sections).any(|e| matches!(e.job, Job::JavaFlood { .. }));
+    let mut jvm = if wants_java { Jvm::start(options.scale)? } else { None };
+
+    for round in 0..options.rounds {
+        for case in sections.iter_mut().flat_map(|section| &mut section.cases) {
+            let seconds = started.elapsed().as_secs_f64();
+            eprintln!("{seconds:6.1} s  round {} of {}  {}", round + 1, options.rounds, case.name);
+
+            let span = case.span.mul_f64(options.scale);
+            let trial = Trial { span, seed: round as u64, steps_per_micro };
+            let count = case.entries.len();
+            for turn in 0..count {
+                let entry = &mut case.entries[(round + turn) % count];
+                let reply = match (&entry.job, &mut jvm) {
+                    (Job::Rust(_), _) => start_trial(&case.name, entry.name, trial),
+                    (&Job::JavaFlood { submitters, workers }, Some(jvm)) => jvm
+                        .flood(submitters, workers, span)
+                        .map(|rate| Readings::of([(flood::RATE, rate)]).to_string()),
+                    (Job::JavaFlood { .. }, None) => continue,
+                };
+                if let Err(error) = reply.and_then(|text| entry.readings.extend_from_text(&text)) {
+                    eprintln!("{} failed at {}: {error:#}", entry.name, case.name);
+                    entry.failures += 1;
+                }
+            }
+        }
+    }
+    eprintln!("{:6.1} s  done", started.elapsed().as_secs_f64());
+    Ok(())
+}
+
+/// Has a copy of this program call [`be_trial`], and returns what it prints.
+fn start_trial(case: &str, contender: &str, trial: Trial) -> Result<String> {
+    let numbers = [trial.span.as_nanos() as u64, trial.seed, trial.steps_per_micro];
+    // Unlike its path, this names the running program even if it is rebuilt meanwhile.
+    let output = Command::new("/proc/self/exe")
+        .args(["--trial", case, contender])
+        .args(numbers.map(|number| number.to_string()))
+        .stderr(Stdio::inherit())
+        .output()?;
+    ensure!(output.status.success(), "{} (SIGALRM means that it hung)", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+pub fn be_trial(sections: &[Section], case: &str, contender: &str, trial: Trial) -> Result<()> {
+    let case = case::all(sections).find(|c| c.name == case).context("no such case")?;
+    let Job::Rust(run) = &case.entry(contender).context("no such contender")?.job else {
+        bail!("{contender} does not run in this process");
+    };
+    alarm::set(10 + (trial.span * 10).as_secs() as u32);
+    io::stdout().write_all(run(trial).to_string().as_bytes())?;
+    // Pools are never shut down: their threads end here.
+    process::exit(0)
+}

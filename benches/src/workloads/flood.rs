@@ -1,0 +1,80 @@
+//! Throughput: submitters hand over tasks as fast as the pool takes them.
+
+use std::hint::black_box;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_utils::CachePadded;
+
+use super::{Workload, leak, of_24_bytes, rate, started, timed, together};
+use crate::case::Trial;
+use crate::metric::{Metric, Readings, Unit};
+use crate::os;
+use crate::pools::Pool;
+
+pub const RATE: Metric = Metric::median("tasks per second", Unit::PerSecond);
+
+#[derive(Clone, Copy)]
+pub struct Flood {
+    pub submitters: usize,
+    pub workers: usize,
+    /// How long each task computes.
+    pub micros: u64,
+}
+
+impl Workload for Flood {
+    fn run<P: Pool>(self, trial: Trial) -> Readings {
+        let (pool, _) = started::<P>(self.workers);
+        let steps = self.micros * trial.steps_per_micro;
+        let per_submitter = rate(trial.span, |each| {
+            let goal = finished() + each * self.submitters as u64;
+            let start = together(self.submitters, |submitter| {
+                for index in 0..each {
+                    pool.execute(of_24_bytes(move || {
+                        black_box(compute(index + submitter as u64, steps));
+                        count_finished();
+                    }));
+                }
+            });
+            os::sleep_until(|| finished() >= goal);
+            let took = start.elapsed();
+            assert_eq!(finished(), goal, "a task ran twice");
+            took
+        });
+        Readings::of([(RATE, per_submitter * self.submitters as f64)])
+    }
+}
+
+/// Each worker counts on a cache line of its own, which nobody reads until the submitters are done.
+static COUNTERS: Mutex<Vec<&AtomicU64>> = Mutex::new(Vec::new());
+
+#[inline]
+fn count_finished() {
+    thread_local! {
+        static MINE: &'static AtomicU64 = {
+            let counter = leak(CachePadded::new(AtomicU64::new(0)));
+            COUNTERS.lock().unwrap().push(counter);
+            counter
+        };
+    }
+    MINE.with(|counter| counter.store(counter.load(Relaxed) + 1, Relaxed));
+}
+
+fn finished() -> u64 {
+    COUNTERS.lock().unwrap().iter().map(|counter| counter.load(Relaxed)).sum()
+}
+
+/// A fixed amount of work. Watching the clock instead would count time spent preempted as work.
+/// Not inlined, so that every pool runs the same machine code.
+#[inline(never)]
+fn compute(seed: u64, steps: u64) -> u64 {
+    (0..steps).fold(seed, |x, _| (x ^ (x >> 29)).wrapping_mul(0x9E37_79B9_7F4A_7C15))
+}
+
+pub fn steps_per_micro() -> u64 {
+    const STEPS: u64 = 200_000;
+    let once = |seed| timed(|| _ = black_box(compute(black_box(seed), black_box(STEPS))));
+    let fastest = (0..20).map(once).min().expect("there are twenty");
+    STEPS * 1000 / super::nanos(fastest)
+}
