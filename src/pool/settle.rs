@@ -83,9 +83,9 @@ impl Owner for Pool {
         self.call_on_panic(panic);
     }
 
-    fn cancel(self: Arc<Self>, task: &TaskRef) -> bool {
+    fn cancel(&self, task: &TaskRef) -> bool {
         let cancelled =
-            self.withdraw(task, Fate::Cancelled, |task| task.abandon(JoinError::Cancelled, &*self));
+            self.withdraw(task, Fate::Cancelled, |task| task.abandon(JoinError::Cancelled, self));
         if !cancelled {
             task.request_stop();
         }

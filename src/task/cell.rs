@@ -239,7 +239,7 @@ impl TaskRef {
     }
 
     /// Records that the task has gained or lost its place. Fails if it has been claimed.
-    pub(super) fn set_standing(&self, standing: Standing) -> Result<(), Tombstone> {
+    pub(crate) fn set_standing(&self, standing: Standing) -> Result<(), Tombstone> {
         let placed = flag(PLACED, standing == Standing::Placed);
         self.0.header().update(|state| (state & !PLACED) | placed).map(drop)
     }

@@ -100,7 +100,7 @@ impl<T> JoinHandle<T> {
     /// already lists as many cancelled tasks as its capacity. A task that is running is asked to
     /// stop, which it can read from [`current::stop_requested`](crate::current::stop_requested).
     pub fn cancel(&self) -> bool {
-        self.task().is_some_and(|task| Arc::clone(&self.owner).cancel(&task))
+        self.task().is_some_and(|task| self.owner.cancel(&task))
     }
 
     /// Makes dropping this handle [`cancel`](Self::cancel) the task.
@@ -195,7 +195,7 @@ pub struct CancelHandle {
 impl CancelHandle {
     /// The same as [`JoinHandle::cancel`].
     pub fn cancel(&self) -> bool {
-        self.task.as_ref().is_some_and(|task| Arc::clone(&self.owner).cancel(task))
+        self.task.as_ref().is_some_and(|task| self.owner.cancel(task))
     }
 
     /// Whether the task has ended, in any way.

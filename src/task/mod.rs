@@ -24,7 +24,7 @@ pub(crate) trait Owner: Send + Sync {
     fn report(&self, panic: Panic);
 
     /// Ensures that the task never runs, or else asks it to stop and returns false.
-    fn cancel(self: Arc<Self>, task: &TaskRef) -> bool;
+    fn cancel(&self, task: &TaskRef) -> bool;
 
     /// Runs the task on this thread, if it is still queued.
     fn run_here(self: Arc<Self>, task: &TaskRef, expires: Tick);
@@ -90,6 +90,20 @@ impl Job {
             Self { body: Body::Joinable(task), timing },
             JoinHandle::new(output, owner, timing.expires),
         )
+    }
+
+    /// The job of a task that was made earlier, and kept as [`into_task`](Self::into_task) left it.
+    pub(crate) fn of(task: TaskRef, timing: Timing) -> Self {
+        Self { body: Body::Joinable(task), timing }
+    }
+
+    /// All that must be kept of a task that has a handle, in a quarter of the space.
+    #[inline]
+    pub(crate) fn into_task(self) -> Option<TaskRef> {
+        match self.body {
+            Body::Plain(_) => None,
+            Body::Joinable(task) => Some(task),
+        }
     }
 
     /// The shared part of a task that has a handle.
