@@ -17,6 +17,8 @@ pub enum Reason {
     ShutDown,
     /// The task needed a new thread, which did not start.
     SpawnFailed,
+    /// A [`Scheduler`](crate::Scheduler) was asked to repeat the task with a period of zero.
+    ZeroPeriod,
 }
 
 /// A [`Reason`], and the facts behind it.
@@ -31,6 +33,7 @@ pub(crate) enum Cause {
     Limit(&'static str, usize),
     ShutDown,
     SpawnFailed(io::Error),
+    ZeroPeriod,
 }
 
 impl Cause {
@@ -43,6 +46,7 @@ impl Cause {
             Self::Full { .. } | Self::Report(_) | Self::Limit(..) => Reason::Full,
             Self::ShutDown => Reason::ShutDown,
             Self::SpawnFailed(_) => Reason::SpawnFailed,
+            Self::ZeroPeriod => Reason::ZeroPeriod,
         }
     }
 }
@@ -57,6 +61,7 @@ impl fmt::Display for Cause {
             Self::Limit(what, limit) => write!(f, "is full (at its limit of {limit} {what})"),
             Self::ShutDown => f.write_str("is shut down"),
             Self::SpawnFailed(_) => f.write_str("could not start a thread"),
+            Self::ZeroPeriod => f.write_str("cannot repeat a task with a period of zero"),
         }
     }
 }

@@ -29,6 +29,7 @@ pub mod current;
 mod executor;
 mod future;
 mod reconfigure;
+mod scheduler;
 mod thread_pool;
 
 #[cfg(all(test, not(ringpool_loom)))]
@@ -50,6 +51,7 @@ pub use pool::{Config, Executor, Offer, Policy, RejectionHandler};
 pub use pool::{TaskInfo, ThreadInfo, WorkerThread};
 pub use reconfigure::Reconfigure;
 pub use ring::{PushError, Ring};
+pub use scheduler::{MissedTicks, Periodic, Scheduler};
 pub use stats::Stats;
 pub use task::{CancelHandle, JoinError, JoinHandle, Outcome, Task};
 pub use thread_pool::{ShutdownReport, ThreadPool};

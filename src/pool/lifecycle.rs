@@ -49,6 +49,7 @@ impl Pool {
         self.serve(Event::Room);
         self.roster.notify();
         self.try_terminate();
+        self.serve(Event::Shutdown);
     }
 
     /// Whether `shutdown_now` has taken effect.

@@ -2,6 +2,7 @@
 //! with it.
 
 mod admission;
+mod adopt;
 mod config;
 mod hooks;
 mod launch;

@@ -20,6 +20,8 @@ pub(crate) enum Event {
     Room,
     /// The pool holds no task.
     Idle,
+    /// The pool has been shut down, in either way.
+    Shutdown,
     Stopped,
     Terminated,
 }
@@ -27,13 +29,20 @@ pub(crate) enum Event {
 pub(super) struct Lines {
     pub(super) room: Line,
     idle: Line,
+    shutdown: Line,
     stopped: Line,
     terminated: Line,
 }
 
 impl Lines {
     pub(super) fn new() -> Self {
-        Self { room: Line::new(), idle: Line::new(), stopped: Line::new(), terminated: Line::new() }
+        Self {
+            room: Line::new(),
+            idle: Line::new(),
+            shutdown: Line::new(),
+            stopped: Line::new(),
+            terminated: Line::new(),
+        }
     }
 
     #[inline]
@@ -41,6 +50,7 @@ impl Lines {
         match event {
             Event::Room => &self.room,
             Event::Idle => &self.idle,
+            Event::Shutdown => &self.shutdown,
             Event::Stopped => &self.stopped,
             Event::Terminated => &self.terminated,
         }
@@ -125,6 +135,7 @@ impl Pool {
                 let finished = self.ledger.finished();
                 self.ctl.load().held(finished) == 0 && self.ledger.is_settled()
             }
+            Event::Shutdown => self.state() >= RunState::Shutdown,
             Event::Stopped => self.was_stopped(),
             Event::Terminated => self.state() == RunState::Terminated,
         };

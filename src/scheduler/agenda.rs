@@ -1,0 +1,190 @@
+//! The pending timers of one scheduler, as its callers, its handles and its thread share them.
+//!
+//! 1. A pending timer is a task with a handle and no place. The pool knows nothing of it.
+//! 2. It stays listed until the timer thread has a place for it.
+//! 3. It is cancelled, or marked as placed, only under the lock. So the count of pending timers is
+//!    exact, and a cancel knows whether the task is the agenda's or the pool's.
+//! 4. No user code runs under the lock. Even a cancelled task is dropped outside it, since it may
+//!    still hold a waker.
+
+use std::task::Wake;
+
+use super::timers::{Timer, Timers};
+use crate::ctl::RunState;
+use crate::error::Cause;
+use crate::panic::Panic;
+use crate::pool::{Context, Pool};
+use crate::sync::{self, Arc, Mutex, Thread};
+use crate::task::{Claimed, Job, JoinError, JoinHandle, Owner, Standing, TaskRef};
+use crate::task::{Tick, Timing, Tombstone};
+
+pub(super) struct Agenda {
+    pub(super) pool: Arc<Pool>,
+    /// `None` once it is closed.
+    state: Mutex<Option<State>>,
+}
+
+struct State {
+    timers: Timers<TaskRef>,
+    /// The timer thread, unless it has been woken since it last looked.
+    watcher: Option<Watcher>,
+}
+
+struct Watcher {
+    thread: Thread,
+    /// The due time that it saw. An earlier one wakes it.
+    next_due: Tick,
+    /// That time has come, so it may be in line for room. A cancel wakes it.
+    is_overdue: bool,
+}
+
+impl Timer for TaskRef {
+    fn is_cancelled(&self) -> bool {
+        self.is_claimed()
+    }
+}
+
+impl Agenda {
+    pub(super) fn new(pool: Arc<Pool>) -> Self {
+        Self { pool, state: Mutex::new(Some(State { timers: Timers::new(), watcher: None })) }
+    }
+
+    /// Runs `change` under the lock. `None` if the agenda is closed, or is about to be because
+    /// its pool is shut down.
+    #[inline]
+    fn with_state<R>(&self, change: impl FnOnce(&mut State) -> R) -> Option<R> {
+        let mut guard = self.state.lock();
+        let state = guard.as_mut().filter(|_| self.pool.state() == RunState::Running)?;
+        let result = change(state);
+        let swept = state.timers.take_swept();
+        drop(guard);
+        if !swept.is_empty() {
+            self.pool.guard(|| drop(swept));
+        }
+        Some(result)
+    }
+
+    pub(super) fn pending(&self) -> usize {
+        self.with_state(|state| state.timers.pending()).unwrap_or(0)
+    }
+
+    /// Adds a timer that will call `run(payload)` in the caller's context, unless `limit` are
+    /// pending. `then` gets its handle under the lock, before it can start.
+    #[inline]
+    pub(super) fn add<P, T, R>(
+        self: &Arc<Self>,
+        due: Tick,
+        limit: usize,
+        payload: P,
+        run: impl FnOnce(P) -> T + Send + 'static,
+        then: impl FnOnce(JoinHandle<T>) -> R,
+    ) -> Result<R, (Cause, P)>
+    where
+        P: Send + 'static,
+        T: Send + 'static,
+    {
+        let mut offered = Some((payload, self.pool.capture()));
+        let added = self.with_state(|state| {
+            let (payload, context) = offered.take_if(|_| state.timers.pending() < limit)?;
+            let (task, handle) = self.task(move || run(payload), context);
+            state.timers.push(due, task);
+            Some((then(handle), state.watcher.take_if(|watcher| due < watcher.next_due)))
+        });
+        let cause = match added {
+            Some(Some((receipt, watcher))) => {
+                wake(watcher);
+                return Ok(receipt);
+            }
+            Some(None) => Cause::Limit("pending timers", limit),
+            None => Cause::ShutDown,
+        };
+        Err((cause, offered.expect("a refused task has not been erased").0))
+    }
+
+    #[inline]
+    fn task<T: Send + 'static>(
+        self: &Arc<Self>,
+        closure: impl FnOnce() -> T + Send + 'static,
+        context: Option<Context>,
+    ) -> (TaskRef, JoinHandle<T>) {
+        let (timing, standing, owner) = (Timing::NONE, Standing::Unplaced, Arc::clone(self));
+        let (job, handle) = match context {
+            None => Job::joinable(closure, timing, standing, owner),
+            Some(context) => Job::joinable(|| context.around(closure), timing, standing, owner),
+        };
+        (job.into_task().expect("the task has a handle"), handle)
+    }
+
+    /// When the first timer is due, or `None` if closed. The calling thread is unparked when it
+    /// should look again.
+    pub(super) fn watch(&self, now: Tick) -> Option<Tick> {
+        self.with_state(|state| {
+            let (thread, next_due) = (sync::current_thread(), state.timers.next_due());
+            state.watcher = Some(Watcher { thread, next_due, is_overdue: next_due <= now });
+            next_due
+        })
+    }
+
+    /// Takes the first timer that is due at `now`, and marks it as placed.
+    pub(super) fn place_due(&self, now: Tick) -> Option<TaskRef> {
+        self.with_state(|state| {
+            let task = state.timers.pop_due(now)?;
+            task.set_standing(Standing::Placed).expect("a pending timer is not claimed");
+            Some(task)
+        })?
+    }
+
+    /// Cancels every pending timer, refuses new ones and ends the timer thread.
+    pub(super) fn close(&self) {
+        let Some(State { timers, watcher }) = self.state.lock().take() else { return };
+        wake(watcher);
+        for task in timers.into_all() {
+            self.pool.guard(|| Job::of(task, Timing::NONE).abandon(JoinError::Cancelled, self));
+        }
+    }
+}
+
+#[inline]
+fn wake(watcher: Option<Watcher>) {
+    if let Some(watcher) = watcher {
+        watcher.thread.unpark();
+    }
+}
+
+/// An agenda waits for its pool's shutdown as a future would.
+impl Wake for Agenda {
+    fn wake(self: Arc<Self>) {
+        self.close();
+    }
+}
+
+impl Owner for Agenda {
+    fn report(&self, panic: Panic) {
+        self.pool.report(panic);
+    }
+
+    fn cancel(&self, task: &TaskRef) -> bool {
+        let withdrawn = self.with_state(|state| {
+            if task.is_placed() {
+                return None;
+            }
+            let (claimed, _) = Claimed::withdraw(task, Tombstone::Freed)?;
+            state.timers.count_cancelled();
+            Some((claimed, state.watcher.take_if(|watcher| watcher.is_overdue)))
+        });
+        let Some((claimed, watcher)) = withdrawn.flatten() else {
+            return self.pool.cancel(task);
+        };
+        wake(watcher);
+        claimed.abandon(JoinError::Cancelled, self).publish(self);
+        true
+    }
+
+    fn run_here(self: Arc<Self>, task: &TaskRef, expires: Tick) {
+        Arc::clone(&self.pool).run_here(task, expires);
+    }
+
+    fn allows_spinning(&self) -> bool {
+        self.pool.allows_spinning()
+    }
+}

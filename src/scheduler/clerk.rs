@@ -1,0 +1,98 @@
+//! The timer thread: it sleeps until a timer is due, finds it a place, and runs no task itself.
+
+use std::io;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::agenda::Agenda;
+use crate::error::Cause;
+use crate::pool::Turn;
+use crate::sync;
+use crate::task::{Owner, Tick};
+
+/// How long before a due time a sleep is set to end. Linux lets one overrun by 50 µs, to merge
+/// wake-ups, and then takes a moment to run the thread. What is left is spun away.
+const HEAD_START: Duration = Duration::from_micros(80);
+
+/// The pause after a thread did not start doubles from the first of these to the second. Nothing
+/// announces that threads can start again.
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+struct Clerk<'a> {
+    agenda: &'a Agenda,
+    /// Held only while a due timer waits for room.
+    turn: Option<Turn>,
+    /// Zero, unless the last try for a place needed a thread that did not start.
+    pause: Duration,
+    paused_until: Tick,
+}
+
+/// Hands timers to the pool as they fall due, until the agenda is closed.
+pub(super) fn work(agenda: &Agenda) {
+    let mut clerk = Clerk { agenda, turn: None, pause: Duration::ZERO, paused_until: Tick::START };
+    loop {
+        let now = Tick::now();
+        let Some(due) = agenda.watch(now) else { return };
+        let due = due.max(clerk.paused_until);
+        if due <= now {
+            clerk.hand_over(now);
+        } else {
+            clerk.turn = None;
+            clerk.wait(now, due);
+        }
+    }
+}
+
+impl Clerk<'_> {
+    /// Waits until `due`, or less.
+    fn wait(&self, now: Tick, due: Tick) {
+        let head_start = if self.agenda.allows_spinning() { HEAD_START } else { Duration::ZERO };
+        let left = due.since(now);
+        if due == Tick::NEVER {
+            sync::park(None);
+        } else if left > head_start {
+            sync::park(sync::epoch().checked_add(due.since(Tick::START) - head_start));
+        } else {
+            sync::spin(left, || due.has_passed());
+        }
+    }
+
+    /// Gives the pool one timer, or waits until that is worth trying again.
+    fn hand_over(&mut self, now: Tick) {
+        let pool = &self.agenda.pool;
+        let Poll::Ready(place) = pool.poll_place(&mut self.turn, Waker::noop()) else {
+            // Starting a thread can park this one, and so use up an unpark. Hence a second look.
+            let is_wanted = self.agenda.watch(now).is_some_and(|due| due <= now);
+            if is_wanted && self.turn.as_ref().is_some_and(|turn| !turn.signal().subscribe()) {
+                sync::park(None);
+            }
+            return;
+        };
+        match place {
+            Ok(place) => {
+                self.pause = Duration::ZERO;
+                match self.agenda.place_due(now) {
+                    Some(task) => pool.adopt(place, task),
+                    None => pool.forfeit(place),
+                }
+            }
+            Err(Cause::SpawnFailed(error)) => self.back_off(&error),
+            // The pool is shut down, which closes the agenda.
+            Err(_) => {}
+        }
+        self.turn = None;
+    }
+
+    #[cold]
+    fn back_off(&mut self, error: &io::Error) {
+        if self.pause.is_zero() {
+            let (pool, name) = (&self.agenda.pool, &self.agenda.pool.options.name);
+            pool.guard(|| {
+                log::warn!("pool {name:?} could not start a thread, so its timers wait: {error}");
+            });
+        }
+        self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.paused_until = Tick::now().after(self.pause);
+    }
+}
