@@ -79,15 +79,16 @@ impl IdleSet {
         Seat { set: self, page, number, thread: Arc::new(sync::current_thread()) }
     }
 
-    /// Claims one worker, if any is idle, for work that has just been made visible. The spinner
-    /// goes first, as that takes no system call; then the lowest sleeper, so that the highest can
-    /// reach their keep-alive.
+    /// Claims one worker, if any is idle, for work that a `SeqCst` write has just made visible.
+    /// The spinner goes first, as that takes no system call; then the lowest sleeper, so that the
+    /// highest can reach their keep-alive.
     #[inline]
     pub(crate) fn wake_one(&self) {
         // ORDERING: pairs with the fence in `Seat::sees_work`. Either we see the worker enlisted,
         // or it sees our work.
-        fence(SeqCst);
-        if !self.claim_spinner() && self.summary.sleepers.load(Relaxed) > 0 {
+        sync::implied_fence();
+        // ORDERING: `SeqCst` is what implies that fence.
+        if !self.claim_spinner() && self.summary.sleepers.load(SeqCst) > 0 {
             self.wake_sleeper();
         }
     }
@@ -110,10 +111,13 @@ impl IdleSet {
     fn claim_spinner(&self) -> bool {
         let spinner = &self.summary.spinner;
         // ORDERING: pairs with the fence in `Seat::woken`, so that the worker finds our work.
-        spinner.load(Relaxed) != NOBODY && spinner.swap(NOBODY, Release) != NOBODY
+        // The load is `SeqCst` for the implied fence in `wake_one`.
+        spinner.load(SeqCst) != NOBODY && spinner.swap(NOBODY, Release) != NOBODY
     }
 
     fn wake_sleeper(&self) {
+        // ORDERING: as in `wake_one`, for the loads below.
+        fence(SeqCst);
         for page in self.pages() {
             loop {
                 let asleep = page.asleep.load(Relaxed);

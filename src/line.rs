@@ -47,7 +47,8 @@ impl Line {
     /// Whether serving could achieve anything.
     #[inline]
     pub(crate) fn has_uncalled(&self) -> bool {
-        let counts = self.counts.load(Relaxed);
+        // ORDERING: `SeqCst`, so that a `SeqCst` write before it needs no fence.
+        let counts = self.counts.load(SeqCst);
         present(counts) > called(counts)
     }
 

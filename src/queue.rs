@@ -33,7 +33,7 @@ impl<T> Queue<T> {
     }
 
     /// Adds `value`. If the queue must grow, `bound` says how long it is now expected to get.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&self, value: T, bound: impl Fn() -> usize) {
         let index = Self::hint(&self.tail);
         if let Err(refused) = self.ring(index).push(value) {

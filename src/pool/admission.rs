@@ -172,7 +172,7 @@ impl Pool {
     }
 
     /// Puts the job that `make` returns in its place.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fill<R>(
         &self,
         place: Place,
@@ -193,6 +193,7 @@ impl Pool {
         self.fill(place, terms, |timing| (accept(timing, Standing::Placed), ()));
     }
 
+    #[inline(always)]
     fn enqueue(&self, job: Job) {
         if job.timing.is_forced() {
             // ORDERING: the push publishes this to `Pool::evict_oldest`.

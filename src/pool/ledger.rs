@@ -7,7 +7,7 @@ use crossbeam_utils::CachePadded;
 
 use super::Pool;
 use crate::stats::Stats;
-use crate::sync::{self, Acquire, AtomicU64, AtomicUsize, Relaxed, Release, Tally};
+use crate::sync::{self, Acquire, AtomicU64, AtomicUsize, Relaxed, SeqCst, Tally};
 use crate::task::{Outcome, Tombstone};
 
 const STRIPES: usize = 2 * sync::STRIPES;
@@ -46,7 +46,8 @@ impl Stripe {
     #[inline]
     pub(super) fn complete(&self) {
         // ORDERING: pairs with `Ledger::finished`. Whoever sees the place free sees the task's work.
-        self.completed.fetch_add(1, Release);
+        // It is `SeqCst` for the implied fence in `Pool::after_finishing`.
+        self.completed.fetch_add(1, SeqCst);
     }
 
     /// Keeps the pool from seeming idle until `end_settling`. Call it before freeing the place.
@@ -59,7 +60,8 @@ impl Stripe {
     pub(super) fn end_settling(&self) {
         // ORDERING: pairs with `Ledger::is_settled`. Whoever sees the pool idle sees the handle
         // resolved.
-        self.settling.fetch_sub(1, Release);
+        // It is `SeqCst` for the implied fence in `Pool::after_finishing`.
+        self.settling.fetch_sub(1, SeqCst);
     }
 }
 
@@ -131,7 +133,8 @@ impl Ledger {
     /// Gives up a place, other than by completing.
     pub(super) fn release(&self) {
         // ORDERING: pairs with `finished`.
-        self.rest.released.fetch_add(1, Release);
+        // It is `SeqCst` for the implied fence in `Pool::after_finishing`.
+        self.rest.released.fetch_add(1, SeqCst);
     }
 
     /// Books a tombstone that the caller is about to leave. At most `allowance` of them give up
@@ -184,6 +187,12 @@ impl Pool {
     pub(super) fn count_start(&self, threads: usize) {
         let largest = self.ledger.rest.largest_threads.raise_to(threads as u64);
         self.meter.thread_started(threads.saturating_sub(largest as usize));
+    }
+
+    /// Tickets ever given out.
+    pub(super) fn tickets(&self) -> u64 {
+        let finished = self.ledger.finished_cached();
+        self.ctl.load().tickets(finished)
     }
 
     pub(crate) fn stats(&self) -> Stats {

@@ -4,6 +4,7 @@
 mod admission;
 mod adopt;
 mod config;
+mod flood;
 mod hooks;
 mod launch;
 mod ledger;
@@ -98,6 +99,8 @@ struct Rare {
     bare_starts: AtomicUsize,
     /// Workers waiting for room in this pool.
     blocked_workers: AtomicUsize,
+    /// Workers that are napping through a flood.
+    nappers: AtomicUsize,
     /// Calls to `shutdown_now`.
     stops: Tally,
     /// Threads ever named.

@@ -3,7 +3,7 @@
 //! A worker reads one word before each task. If that has changed, it looks at the rest.
 
 use super::Pool;
-use crate::sync::{Acquire, AtomicU64, Release};
+use crate::sync::{Acquire, AtomicU64, SeqCst};
 
 /// The low half counts drains in progress, and the high half notices ever posted.
 const ONE_NOTICE: u64 = 1 << 32;
@@ -42,8 +42,8 @@ impl Notices {
     }
 
     fn add(&self, amount: u64) {
-        // ORDERING: pairs with `read`.
-        self.0.fetch_add(amount, Release);
+        // ORDERING: pairs with `read`. It is `SeqCst` for the implied fence in `IdleSet::wake_one`.
+        self.0.fetch_add(amount, SeqCst);
     }
 }
 

@@ -87,29 +87,24 @@ impl Pool {
     }
 
     /// Calls those whose wait is over. It must follow anything that can bring `event` about.
+    #[inline(never)]
     pub(super) fn serve(&self, event: Event) {
         // ORDERING: pairs with itself, and with `after_finishing`. Either we see the waiter, or
         // the waiter, serving the line after it has joined, sees what we did.
         fence(SeqCst);
-        self.serve_fenced(event);
+        self.lines.of(event).serve(|| self.vacancies(event), |waiter| self.guard(|| waiter.wake()));
     }
 
-    /// Calls those who wait for a task to finish.
+    /// Calls those who wait for a task to finish. It follows the ledger's `SeqCst` writes.
     #[inline]
     pub(super) fn after_finishing(&self) {
-        // ORDERING: pairs with `serve`, and with itself: of two workers that finish the last two
-        // tasks, one sees the pool idle.
-        fence(SeqCst);
+        // ORDERING: pairs with the fence in `serve`, as that does with itself.
+        sync::implied_fence();
         for event in [Event::Room, Event::Idle] {
             if self.lines.of(event).has_uncalled() {
-                self.serve_fenced(event);
+                self.serve(event);
             }
         }
-    }
-
-    #[inline(never)]
-    fn serve_fenced(&self, event: Event) {
-        self.lines.of(event).serve(|| self.vacancies(event), |waiter| self.guard(|| waiter.wake()));
     }
 
     /// Has every submitter that waits for room try again.
@@ -189,6 +184,9 @@ impl Pool {
         timeout: Duration,
     ) -> Result<Place, Cause> {
         let mut deadline = None;
+        if self.options.idle != crate::Idle::Park && !timeout.is_zero() {
+            sync::spin(Duration::from_micros(3), || false);
+        }
         loop {
             if let Poll::Ready(decided) = self.take_turn(turn) {
                 return decided;

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use super::flood::{NAP, Traffic};
 use super::ledger::{Fate, Stripe};
 use super::notices::Seen;
 use super::{Pool, Settings, TaskInfo};
 use crate::ctl::{Leave, Stay};
 use crate::idle::{Idle, Seat, Woken};
 use crate::spin::{self, Habit};
-use crate::sync::{self, Deadline};
+use crate::sync::{self, Deadline, Relaxed, SeqCst, fence};
 use crate::task::{Claimed, Ended, Job, JoinError, Outcome, Tick};
 
 /// The least time before a worker that was needed asks to leave again. It is only needed while a
@@ -20,6 +21,7 @@ struct Worker<'a> {
     seat: Seat<'a>,
     stripe: &'a Stripe,
     habit: Habit,
+    traffic: Traffic,
     /// The notices that `settings` and `is_running` take into account.
     seen: Seen,
     settings: Settings<()>,
@@ -47,6 +49,7 @@ impl Pool {
             seat: self.idle.seat(index),
             stripe,
             habit: Habit::HOPEFUL,
+            traffic: Traffic::new(sync::now(), self.tickets()),
             seen,
             settings: self.settings.for_workers(),
             is_running: self.ctl.load().is_running(),
@@ -78,6 +81,7 @@ impl Worker<'_> {
             }
             if let Some(job) = self.next_job() {
                 self.run(job);
+                self.traffic.ran_a_task();
                 self.keep_alive = KeepAlive::NotStarted;
             } else if self.leave_or_wait() {
                 return;
@@ -160,8 +164,12 @@ impl Worker<'_> {
 
     /// With the queue empty: true if this worker has retired, false if it should look again.
     fn leave_or_wait(&mut self) -> bool {
-        if !self.is_running && self.retire(Leave::Idle { keep: 0 }).is_ok() {
-            return true;
+        if !self.is_running {
+            // ORDERING: pairs with `Pool::release_place`.
+            fence(SeqCst);
+            if self.retire(Leave::Idle { keep: 0 }).is_ok() {
+                return true;
+            }
         }
         if self.wait() == Woken::ForWork {
             return false;
@@ -180,6 +188,10 @@ impl Worker<'_> {
         let (pool, seen) = (self.pool, self.seen);
         let has_work =
             || pool.notices.read() != seen || (!seen.is_draining() && !pool.queue.is_empty());
+        if let Some(pause) = self.traffic.ran_dry().filter(|_| pool.options.idle != Idle::Park) {
+            sync::spin(pause, || false);
+            return Woken::ForWork;
+        }
         match pool.options.idle {
             Idle::Park => {}
             Idle::Adaptive if !self.habit.should_spin() => {}
@@ -199,8 +211,27 @@ impl Worker<'_> {
                 }
             }
         }
-        let until = self.deadline();
-        self.seat.sleep(until, has_work)
+        let woken = if self.nap() {
+            Woken::ForWork
+        } else {
+            let until = self.deadline();
+            self.seat.sleep(until, has_work)
+        };
+        self.traffic.woke(sync::now());
+        woken
+    }
+
+    /// Naps if there is a flood, and another worker stays awake or can be woken.
+    fn nap(&mut self) -> bool {
+        let (pool, now) = (self.pool, sync::now());
+        let not_last = |nappers| (nappers + 1 < pool.ctl.load().started()).then_some(nappers + 1);
+        let naps = self.traffic.is_flood(now, || pool.tickets())
+            && pool.rare.nappers.fetch_update(Relaxed, Relaxed, not_last).is_ok();
+        if naps {
+            sync::park(Some(now + NAP));
+            pool.rare.nappers.fetch_sub(1, Relaxed);
+        }
+        naps
     }
 
     /// When this worker will ask to leave. Being woken in vain does not put that off.

@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use crossbeam_utils::CachePadded;
 
 use super::layout::MAX_SPARES;
-use crate::sync::{self, Acquire, AtomicUsize, Link, Release, UnsafeCell};
+use crate::sync::{self, Acquire, AtomicUsize, Intent, Link, Release, UnsafeCell};
 
 /// What a seat holds while its cell is out on loan.
 const BARE: usize = usize::MAX;
@@ -61,6 +61,11 @@ impl<T> Cells<T> {
         successors(self.next.get(), |block| block.next.get())
             .find_map(|block| block.cells.get(number - block.base))
             .expect("a cell's block is linked before its number is used")
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, number: usize, intent: Intent) {
+        sync::prefetch(self.cells.as_ptr().wrapping_add(number), intent);
     }
 
     /// Borrows a cell that holds no value.

@@ -13,12 +13,15 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{Acquire, AtomicU64, Backoff, Release, SeqCst};
+use crate::sync::{self, Acquire, AtomicU64, Backoff, Intent, Relaxed, Release, SeqCst};
 use cells::Cells;
 use layout::{Entry, Layout, Phase, Position};
 
 /// The largest capacity of a [`Ring`].
 const MAX_CAPACITY: usize = 1 << 30;
+
+/// One cache line of entries.
+const LOOK_AHEAD: usize = 8;
 
 /// A bounded, lock-free, first-in first-out queue for many producers and many consumers.
 ///
@@ -111,7 +114,7 @@ impl<T> Ring<T> {
     }
 
     /// Adds `value` at the back, or hands it back if the ring is full or closed.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, value: T) -> Result<(), PushError<T>> {
         let mut tail = self.find_tail();
         if !self.has_room(tail) {
@@ -131,6 +134,8 @@ impl<T> Ring<T> {
         // SAFETY: the exchange gave our cell to the entry, and the entry's to us.
         unsafe { spare.trade_for(self.layout.cell(tail.entry)) };
         Self::set_hint(&self.tail, self.layout.next(tail.position));
+        self.cells.prefetch(spare.number(), Intent::Write);
+        self.look_ahead(tail.position, Phase::Empty, Intent::Write);
         Ok(())
     }
 
@@ -141,7 +146,7 @@ impl<T> Ring<T> {
     }
 
     /// Pops, if `wanted` says so at a time when the value to be popped is already in the ring.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop_if(&self, wanted: impl Fn() -> bool) -> Result<T, Nothing> {
         let find = || {
             let head = self.find_head();
@@ -156,6 +161,7 @@ impl<T> Ring<T> {
             head = find()?;
         }
         Self::set_hint(&self.head, self.layout.next(head.position));
+        self.look_ahead(head.position, Phase::Full, Intent::Read);
         // SAFETY: the exchange gave our cell to the entry, and the entry's to us. That entry was
         // full, so its cell holds a value.
         unsafe {
@@ -225,6 +231,22 @@ impl<T> Ring<T> {
         }
     }
 
+    /// Asks for the cell and the entries that a run of calls will soon need. Each was last used by
+    /// the other side, and fetching it only then would cost more than the rest of the call.
+    #[inline]
+    fn look_ahead(&self, position: Position, phase: Phase, intent: Intent) {
+        let slot = self.layout.slot(position);
+        let Some(entry) = self.entries.get(slot + LOOK_AHEAD) else { return };
+        let entry = Entry(entry.load(Relaxed));
+        if self.layout.phase(entry, position) == phase {
+            self.cells.prefetch(self.layout.cell(entry), intent);
+            sync::prefetch(
+                self.entries.as_ptr().wrapping_add(slot + 3 * LOOK_AHEAD),
+                Intent::Write,
+            );
+        }
+    }
+
     /// The first position that has not been pushed.
     #[inline]
     fn find_tail(&self) -> End {
@@ -239,7 +261,7 @@ impl<T> Ring<T> {
     }
 
     /// Walks from a hint past the positions that are `done`, skipping whole laps at once.
-    #[inline]
+    #[inline(always)]
     fn find(
         &self,
         hint: &AtomicU64,

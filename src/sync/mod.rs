@@ -6,9 +6,11 @@
 pub(crate) mod handoff;
 mod native;
 mod pointers;
+mod prefetch;
 
 pub(crate) use native::*;
 pub(crate) use pointers::{Link, Slot};
+pub(crate) use prefetch::{Intent, prefetch};
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub(crate) use std::sync::{Arc, Weak};
 
@@ -20,6 +22,16 @@ pub(crate) type Deadline = Option<Instant>;
 /// The moment `timeout` from now, or never if the clock cannot express it.
 pub(crate) fn deadline_after(timeout: Duration) -> Deadline {
     now().checked_add(timeout)
+}
+
+/// Stands between a `SeqCst` write and a later `SeqCst` load. The language keeps those two in
+/// order as a fence would, at no further cost. Loom does not, so there this is a fence.
+#[inline]
+#[cfg_attr(ringpool_loom, track_caller)]
+pub(crate) fn implied_fence() {
+    if cfg!(ringpool_loom) {
+        fence(SeqCst);
+    }
 }
 
 /// A figure that is only reported. No protocol depends on it, so no model needs to see it.

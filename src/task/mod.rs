@@ -151,7 +151,7 @@ impl Claimed {
         Some((Self(ClaimedBody::Joinable(claim)), standing))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run(self) -> (Ended, Outcome) {
         match self.0 {
             ClaimedBody::Plain(thunk) => {
