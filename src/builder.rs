@@ -34,6 +34,7 @@ use crate::thread_pool::ThreadPool;
 ///
 /// A hook that is not set costs nothing. A hook may call back into the pool, and if it panics,
 /// [`on_panic`](Self::on_panic) is told and the pool carries on. Setting a hook again replaces it.
+/// A hook that holds its own pool's [`Executor`] keeps the pool's memory for good, as any `Arc` cycle does.
 #[must_use = "a builder does nothing until `build`"]
 #[doc(alias = "Executors")]
 pub struct Builder {
@@ -216,6 +217,10 @@ impl Builder {
 impl Builder {
     /// Starts the pool's threads. It must call [`WorkerThread::run`] on a new thread, and return
     /// that thread's handle. An error, a panic or dropping the worker unrun is a failed start.
+    ///
+    /// The call that needs the thread waits until `run` begins, so the new thread must not use the
+    /// pool before that. Prefer [`on_thread_start`](Self::on_thread_start) for setting a thread up:
+    /// no time-out covers the destructor of a thread-local that was first used before `run`.
     ///
     /// ```
     /// let pool = ringpool::Builder::new()

@@ -73,6 +73,8 @@ impl Executor {
     }
 
     /// Like [`execute`](Self::execute), but a full pool refuses, whatever its policy.
+    ///
+    /// It never waits for room. Like every call, it may wait for a thread to start.
     #[inline]
     pub fn try_execute<F>(&self, task: F) -> Result<(), Rejected<F>>
     where

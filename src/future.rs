@@ -17,6 +17,9 @@ impl Executor {
     /// The future does nothing until it is polled. It never applies the pool's policy, and never
     /// blocks except to start a thread. Dropping it [cancels](JoinHandle::cancel) the task.
     ///
+    /// When its turn comes, a place is kept for the future until it is polled or dropped, as with any
+    /// fair queue. So do not leave one unpolled while awaiting another.
+    ///
     /// Each waiting future holds its closure, so the wait is only as bounded as its callers are.
     /// To shed load, use [`try_run`](Self::try_run).
     ///

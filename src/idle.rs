@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{self, Acquire, Arc, AtomicU64, AtomicUsize, Deadline, Link, Relaxed, Release};
+use crate::sync::{
+    self, AcqRel, Acquire, Arc, AtomicU64, AtomicUsize, Deadline, Link, Relaxed, Release,
+};
 use crate::sync::{SeqCst, Slot, Thread, fence};
 
 const PAGE: usize = u64::BITS as usize;
@@ -143,8 +145,9 @@ impl IdleSet {
 
     /// Takes a sleeper out of the set. True for the one caller that does so.
     fn strike(&self, page: &Page, index: usize) -> bool {
-        // ORDERING: pairs with the fence in `Seat::woken`, so that the worker finds our work.
-        let struck = page.asleep.fetch_and(!(1 << index), Release) & (1 << index) != 0;
+        // ORDERING: pairs with the fence in `Seat::woken`, so that the worker finds our work,
+        // and with the enlisting in `Seat::sleep`, so that the count never falls short.
+        let struck = page.asleep.fetch_and(!(1 << index), AcqRel) & (1 << index) != 0;
         if struck {
             self.summary.sleepers.fetch_sub(1, Relaxed);
         }
@@ -179,7 +182,8 @@ impl Seat<'_> {
     pub(crate) fn sleep(&self, until: Deadline, has_work: impl Fn() -> bool) -> Woken {
         let (page, index) = (self.page, self.number % PAGE);
         self.set.summary.sleepers.fetch_add(1, Relaxed);
-        page.asleep.fetch_add(1 << index, Relaxed);
+        // ORDERING: pairs with `strike`, whose subtraction must come after the addition above.
+        page.asleep.fetch_add(1 << index, Release);
         let saw_work = Self::sees_work(has_work);
         // Tasks may park and unpark this thread themselves, so only the bit is a signal.
         let is_enlisted = || page.asleep.load(Relaxed) & (1 << index) != 0;

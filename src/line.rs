@@ -100,7 +100,7 @@ impl Line {
 
     /// Calls everyone who is in line now, vacancies or not. Serve the line afterwards.
     pub(crate) fn call_everyone(&self, wake: impl Fn(Waiter)) {
-        let everyone: Vec<_> = Self::drain(&self.front).chain(Self::drain(&self.back)).collect();
+        let everyone: Vec<_> = self.front.drain().chain(self.back.drain()).collect();
         for signal in everyone {
             self.counts.fetch_add(ONE_CALLED, Relaxed);
             match signal.fire() {
@@ -108,11 +108,6 @@ impl Line {
                 Err(Unwanted) => _ = self.counts.fetch_sub(ONE_CALLED, Relaxed),
             }
         }
-    }
-
-    /// Pops as many signals as the queue has now.
-    fn drain(queue: &Queue<Arc<Signal>>) -> impl Iterator<Item = Arc<Signal>> {
-        (0..queue.len()).map_while(|_| queue.pop())
     }
 
     /// Fires the signal of the first waiter that has not left. `None` if there is none.
@@ -129,7 +124,7 @@ impl Line {
     #[cold]
     fn sweep(&self) {
         for queue in [&self.front, &self.back] {
-            for signal in Self::drain(queue).filter(|signal| !signal.is_closed()) {
+            for signal in queue.drain().filter(|signal| !signal.is_closed()) {
                 self.front.push(signal, || 0);
             }
         }

@@ -75,6 +75,11 @@ impl<T> Queue<T> {
         self.at_head(Ring::peek).is_none()
     }
 
+    /// Pops, one by one, up to as many values as the queue has now.
+    pub(crate) fn drain(&self) -> impl Iterator<Item = T> {
+        (0..self.len()).map_while(|_| self.pop())
+    }
+
     /// Exact at rest.
     pub(crate) fn len(&self) -> usize {
         self.rings[Self::hint(&self.head)..].iter().map_while(Link::get).map(Ring::len).sum()

@@ -101,7 +101,13 @@ impl Signal {
         // SAFETY: we took the state from 0.
         let _old = self.waiter.with_mut(|slot| unsafe { slot.replace(Some(waiter)) });
         // ORDERING: releases the waiter to `end`, and acquires from an `end` that came meanwhile.
-        self.state.fetch_sub(REGISTERING, AcqRel) & FIRED != 0
+        let fired = self.state.fetch_sub(REGISTERING, AcqRel) & FIRED != 0;
+        if fired {
+            // Nobody will wake it. Its destructor is user code, so it must run here, on its own thread.
+            // SAFETY: the state never returns to 0, so the waiter is still ours.
+            drop(self.waiter.with_mut(|slot| unsafe { slot.replace(None) }));
+        }
+        fired
     }
 
     fn end(&self, how: usize) -> (usize, Option<Waiter>) {

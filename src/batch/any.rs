@@ -7,18 +7,18 @@ use std::{error, fmt};
 
 use crate::error::{Cause, Error};
 use crate::pool::{Executor, Place, Pool, Terms, Turn};
-use crate::sync::{self, Arc, Mutex, Thread};
-use crate::task::{CancelHandle, JoinHandle, Standing, Timing};
+use crate::sync::{self, Arc, Deadline, Mutex, Thread};
+use crate::task::{CancelHandle, JoinError, JoinHandle, Owner, Standing, Timing};
 
-/// How long a worker that called `invoke_any` trusts an idle worker to take its task.
-const LOOK_AGAIN: Duration = Duration::from_millis(10);
+/// How long a worker that called `invoke_any` leaves a queued task to an idle worker.
+const HEAD_START: Duration = Duration::from_millis(10);
 
 impl Executor {
     /// Runs `tasks` until one returns `Ok`, and returns that value. The rest are cancelled: queued
     /// ones never run, and running ones are asked to stop, but not waited for.
     ///
     /// It waits for room, and no policy applies. It submits tasks only as fast as the pool takes
-    /// them, so after a success the rest of `tasks` is never read.
+    /// them, so after a success, or a refusal, the rest of `tasks` is never read.
     ///
     /// ```
     /// # let pool = ringpool::Builder::fixed(2).build()?;
@@ -37,12 +37,14 @@ impl Executor {
         let mut race = Race::new(&self.pool);
         loop {
             if let Some(value) = race.collect() {
+                race.report_panics();
                 return Ok(value);
             }
-            if tasks.peek().is_none() && race.running.is_empty() {
+            let has_more = !race.is_shut_out && tasks.peek().is_some();
+            if !has_more && race.running.is_empty() {
                 return Err(NoSuccess { failures: race.failures });
             }
-            let place = if tasks.peek().is_some() { race.poll_place() } else { Poll::Pending };
+            let place = if has_more { race.poll_place() } else { Poll::Pending };
             match place {
                 Poll::Ready(place) => {
                     race.enter(place, tasks.next().expect("it has been peeked at"))
@@ -57,8 +59,12 @@ impl Executor {
 struct Race<'a, T, E> {
     pool: &'a Arc<Pool>,
     helps: bool,
+    /// When the head start ends, if one has been given.
+    helps_at: Option<Deadline>,
     waker: Waker,
     turn: Option<Turn>,
+    /// The pool has refused a task, and would refuse the rest.
+    is_shut_out: bool,
     running: Vec<JoinHandle<Result<T, E>>>,
     /// If the caller helps: a task that it is running, for the winner to stop.
     helped: Arc<Mutex<Helped>>,
@@ -92,8 +98,10 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         Self {
             pool,
             helps: pool.depends_on_caller(),
+            helps_at: None,
             waker: Arc::new(Unpark(sync::current_thread())).into(),
             turn: None,
+            is_shut_out: false,
             running: Vec::new(),
             helped: Arc::default(),
             failures: Vec::new(),
@@ -153,30 +161,46 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
                 pool.run_on_caller(job);
                 handle
             }
-            Err(cause) => return self.failures.push(Failure::Pool(pool.refuse(cause).into())),
+            Err(cause) => {
+                self.is_shut_out = true;
+                return self.failures.push(Failure::Pool(pool.refuse(cause).into()));
+            }
         };
         self.running.push(handle.cancel_on_drop());
     }
 
-    fn help_or_park(&self) {
+    fn help_or_park(&mut self) {
         let is_queued =
             |handle: &&JoinHandle<_>| handle.task().is_some_and(|task| !task.is_claimed());
         let Some(queued) = self.running.iter().find(is_queued).filter(|_| self.helps) else {
-            sync::park(None);
+            self.pool.wait_for_batch(|| sync::park(None));
             return;
         };
-        let stats = self.pool.stats();
+        // Running a loser would delay the answer. So if there is a winner, or an idle worker that
+        // should be on its way, give it a head start.
+        let can_wait = self.helped.lock().is_won || self.pool.tasks_without_a_thread() == 0;
+        if can_wait
+            && sync::park(*self.helps_at.get_or_insert_with(|| sync::deadline_after(HEAD_START)))
+        {
+            return;
+        }
+        self.helps_at = None;
         let mut helped = self.helped.lock();
-        if helped.is_won || stats.active + stats.queued <= stats.threads {
-            // Running a loser would delay the answer, so leave the task to the idle worker that is
-            // on its way. Only a lowered maximum can take that worker away.
-            drop(helped);
-            sync::park(sync::deadline_after(LOOK_AGAIN));
+        if helped.is_won && !can_wait {
             return;
         }
         let _earlier = helped.task.replace(queued.cancel_handle());
         drop(helped);
         queued.run_if_queued();
+    }
+
+    /// Passes the panics among the failures, which the caller will not see, to `on_panic`.
+    fn report_panics(self) {
+        for failure in self.failures {
+            if let Failure::Pool(Error::Join(JoinError::Panicked(panic))) = failure {
+                self.pool.report(panic);
+            }
+        }
     }
 }
 
@@ -194,7 +218,7 @@ pub enum Failure<E> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct NoSuccess<E> {
-    /// One for each task, in the order in which they were seen to fail.
+    /// One for each task that was read, in the order in which they were seen to fail.
     pub failures: Vec<Failure<E>>,
 }
 

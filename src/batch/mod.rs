@@ -39,5 +39,8 @@ fn submit<T>(
 
 /// Waits for one task of a batch.
 fn join<T>(pool: &Pool, handle: JoinHandle<T>) -> Result<T, JoinError> {
-    if pool.depends_on_caller() { handle.join_or_run() } else { handle.join() }
+    if pool.depends_on_caller() {
+        handle.run_if_queued();
+    }
+    if handle.is_finished() { handle.join() } else { pool.wait_for_batch(|| handle.join()) }
 }

@@ -94,7 +94,8 @@ pub struct Scope<'scope, 'env: 'scope> {
 }
 
 impl<'scope> Scope<'scope, '_> {
-    /// Runs `task` on the pool, waiting for room if it is full.
+    /// Runs `task` on the pool, waiting for room if it is full. On one of the pool's own workers
+    /// it runs the task at once instead, so tasks that wait for each other need room for all.
     ///
     /// If the pool refuses it, being shut down or unable to start any thread, the handle gives
     /// [`JoinError::Cancelled`].
@@ -137,12 +138,14 @@ impl<'scope> Scope<'scope, '_> {
         self.latch.wake_owner();
     }
 
-    /// It cannot unwind: every task that it runs has its panic caught.
+    /// It must not unwind, or tasks would outlive what they borrow.
     fn wait(&self) {
         while self.latch.count() > 0 {
             match self.to_help.as_ref().and_then(Queue::pop) {
-                Some(task) => Arc::clone(&self.pool).run_here(&task, Tick::NEVER),
-                None => _ = sync::park(None),
+                Some(task) => {
+                    self.pool.guard(|| Arc::clone(&self.pool).run_here(&task, Tick::NEVER))
+                }
+                None => _ = self.pool.wait_for_batch(|| sync::park(None)),
             }
         }
     }

@@ -22,7 +22,7 @@ pub(crate) struct Terms<'a> {
     pub(crate) policy: Option<&'a Policy>,
     pub(crate) start_by: Option<Instant>,
     pub(crate) forced: bool,
-    /// Exempt from `max_queue_wait`.
+    /// Exempt from `max_queue_wait` and from eviction.
     pub(crate) patient: bool,
 }
 
@@ -52,7 +52,7 @@ impl Pool {
         terms: Terms<'_>,
         erase: impl Fn(&Arc<Self>, F, Timing, Standing) -> (Job, R),
     ) -> Result<R, Rejected<F>> {
-        if self.take_ticket(self.ledger.finished_cached()) {
+        if self.take_ticket() {
             return Ok(self.fill(Place::Queue, terms, |timing| {
                 erase(self, closure, timing, Standing::Placed)
             }));
@@ -74,10 +74,14 @@ impl Pool {
 
     /// The fast path: a place in the queue, if there is one beyond those that others wait for.
     #[inline]
-    fn take_ticket(&self, finished: u64) -> bool {
+    fn take_ticket(&self) -> bool {
         let (limits, waiting) = (self.settings.limits(), self.lines.room.len());
         self.ctl.update(|ctl| {
-            match ctl.admit(ctl.held(finished) + waiting, limits, self.options.growth) {
+            match ctl.admit(
+                ctl.held(self.ledger.finished_cached()) + waiting,
+                limits,
+                self.options.growth,
+            ) {
                 (next, Admit::Queue) => (next, true),
                 _ => (ctl, false),
             }
@@ -90,7 +94,8 @@ impl Pool {
         terms: Terms<'_>,
         accept: Accept<'_>,
     ) -> Result<(), Rejected<()>> {
-        if self.take_ticket(self.ledger.refresh()) {
+        self.ledger.refresh();
+        if self.take_ticket() {
             self.accept_into(Place::Queue, terms, accept);
             return Ok(());
         }
@@ -104,10 +109,23 @@ impl Pool {
             Err(failed @ Cause::SpawnFailed(_)) => {
                 match self.reserve_in_queue(limits.capacity, margin) {
                     Err(Cause::Full { .. }) => Err(failed),
-                    other => other,
+                    other => {
+                        self.guard(|| drop(failed));
+                        other
+                    }
                 }
             }
             other => other,
+        }
+    }
+
+    /// Whether `cause` only means that the threads there are have enough to do. A pool that cannot
+    /// grow is as full as one that may not.
+    pub(super) fn lacks_room(&self, cause: &Cause) -> bool {
+        match cause {
+            Cause::Full { .. } => true,
+            Cause::SpawnFailed(_) => self.ctl.load().started() > 0,
+            _ => false,
         }
     }
 
@@ -195,25 +213,11 @@ impl Pool {
 
     #[inline(always)]
     fn enqueue(&self, job: Job) {
-        if job.timing.is_forced() {
-            // ORDERING: the push publishes this to `Pool::evict_oldest`.
-            self.rare.forced.fetch_add(1, Relaxed);
-        }
-        self.queue.push(job, || {
+        self.backlog.push(job, || {
             let limits = self.limits();
             limits.max + limits.capacity
         });
         self.idle.wake_one();
-    }
-
-    /// Takes the oldest job out of the queue.
-    #[inline]
-    pub(super) fn dequeue(&self) -> Option<Job> {
-        self.queue.pop().inspect(|job| {
-            if job.timing.is_forced() {
-                self.rare.forced.fetch_sub(1, Relaxed);
-            }
-        })
     }
 
     /// Whether anybody wants to know how long tasks wait and run.
@@ -229,7 +233,7 @@ impl Pool {
         let now = if max_wait.is_some() || self.times_tasks() { Tick::now() } else { Tick::START };
         let too_long = max_wait.map_or(Tick::NEVER, |wait| now.after(wait));
         let too_late = terms.start_by.map_or(Tick::NEVER, Tick::at);
-        Timing::new(now, too_long.min(too_late), terms.forced)
+        Timing::new(now, too_long.min(too_late), terms.forced || terms.patient)
     }
 
     /// Erases a closure whose result nobody wants.

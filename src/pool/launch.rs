@@ -8,7 +8,7 @@ use std::{fmt, io};
 
 use super::role::Role;
 use super::{Event, Pool, ThreadInfo};
-use crate::panic::{Panic, catch};
+use crate::panic::catch;
 use crate::sync::{self, Arc, JoinHandle, Relaxed, handoff};
 use crate::task::{Claimed, Job, Owner};
 
@@ -100,6 +100,7 @@ impl Pool {
             recruit.assign(Duty::Work(None));
             None
         });
+        self.rare.starts_fail.store(started.is_err().into(), Relaxed);
         if started.is_err() {
             self.ctl.update(|ctl| (ctl.abandon_thread(), ()));
             self.try_terminate();
@@ -163,16 +164,25 @@ impl Pool {
 
     fn spawn(self: &Arc<Self>, thread: WorkerThread) -> io::Result<JoinHandle<()>> {
         let spawn = || match &self.hooks.thread_factory {
-            Some(factory) => self.act_as(Role::Starting, || factory(thread)),
+            Some(factory) => factory(thread),
             None => sync::spawn(thread.name, thread.stack_size, thread.body),
         };
-        catch(spawn).unwrap_or_else(|panic| Err(self.start_panicked("the thread factory", panic)))
+        self.start_step("starting a thread", spawn)
     }
 
-    fn start_panicked(&self, culprit: &str, panic: Panic) -> io::Error {
-        let error = io::Error::other(format!("{culprit} panicked: {panic}"));
-        self.report(panic);
-        error
+    /// Runs code that a start waits on. A panic in it is a failed start.
+    fn start_step<R>(
+        self: &Arc<Self>,
+        what: &str,
+        code: impl FnOnce() -> io::Result<R>,
+    ) -> io::Result<R> {
+        self.act_as(Role::Starting, || {
+            catch(code).unwrap_or_else(|panic| {
+                let error = io::Error::other(format!("{what} panicked: {panic}"));
+                self.report(panic);
+                Err(error)
+            })
+        })
     }
 
     /// The whole life of one of the pool's threads.
@@ -191,13 +201,9 @@ impl Pool {
         let roster = Arc::clone(&self.roster);
         sync::at_thread_exit(move || roster.mark_gone(birth));
 
-        let started = self.hooks.on_thread_start.as_ref().map_or(Ok(()), |hook| {
-            let run_hook = || {
-                catch(|| hook(info))
-                    .unwrap_or_else(|panic| Err(self.start_panicked("on_thread_start", panic)))
-            };
-            self.act_as(Role::Starting, run_hook)
-        });
+        let start_hook = self.hooks.on_thread_start.as_ref();
+        let started =
+            start_hook.map_or(Ok(()), |hook| self.start_step("on_thread_start", || hook(info)));
         let stop_hook = self.hooks.on_thread_stop.as_ref().filter(|_| started.is_ok());
         report.send(started);
 

@@ -148,6 +148,10 @@ impl Ledger {
         Tombstone::Lingering
     }
 
+    pub(super) fn freed_tombstones(&self) -> usize {
+        self.rest.freed.load(Relaxed)
+    }
+
     pub(super) fn remove_tombstone(&self, tombstone: Tombstone) {
         match tombstone {
             Tombstone::Freed => self.rest.freed.fetch_sub(1, Relaxed),
@@ -189,6 +193,13 @@ impl Pool {
         self.meter.thread_started(threads.saturating_sub(largest as usize));
     }
 
+    /// Tasks that have a place, but no worker running them or on its way to.
+    pub(crate) fn tasks_without_a_thread(&self) -> usize {
+        let finished = self.ledger.finished();
+        let ctl = self.ctl.load();
+        ctl.held(finished).saturating_sub(ctl.started())
+    }
+
     /// Tickets ever given out.
     pub(super) fn tickets(&self) -> u64 {
         let finished = self.ledger.finished_cached();
@@ -203,7 +214,7 @@ impl Pool {
         let finished = self.ledger.finished();
         let ctl = self.ctl.load();
         let held = ctl.held(finished);
-        let placed_in_queue = self.queue.len().saturating_sub(rest.freed.load(Relaxed)).min(held);
+        let placed_in_queue = self.backlog.len().saturating_sub(rest.freed.load(Relaxed)).min(held);
         let limits = self.limits();
         Stats {
             threads: ctl.started(),

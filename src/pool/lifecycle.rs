@@ -25,8 +25,11 @@ impl Pool {
         // Before the state changes: a task that stops must not free its worker for the next one.
         self.notices.begin_drain();
         self.advance(RunState::Stop);
-        let mut unrun = Vec::new();
-        while let Some(job) = self.dequeue() {
+        let jobs: Vec<_> = std::iter::from_fn(|| self.backlog.pop()).collect();
+        self.notices.end_drain();
+        self.serve(Event::Stopped);
+        let mut unrun = Vec::with_capacity(jobs.len());
+        for job in jobs {
             match job.set_standing(Standing::Unplaced) {
                 Ok(()) => {
                     self.meter.dequeued();
@@ -37,8 +40,6 @@ impl Pool {
                 Err(tombstone) => self.bury(tombstone),
             }
         }
-        self.notices.end_drain();
-        self.serve(Event::Stopped);
         self.serve(Event::Idle);
         self.announce_shutdown();
         unrun
@@ -81,7 +82,7 @@ impl Pool {
     }
 
     pub(crate) fn wait_idle(self: &Arc<Self>, until: Deadline) -> Result<(), WaitError> {
-        if self.caller_is(Role::Outside) {
+        if self.caller_has_a_task() {
             return Err(WaitError::OwnThread);
         }
         self.wait_from_outside(|| self.wait_for(Event::Idle, until))

@@ -3,6 +3,7 @@
 
 mod admission;
 mod adopt;
+mod backlog;
 mod config;
 mod flood;
 mod hooks;
@@ -38,9 +39,8 @@ pub(crate) use waiting::{Event, Turn};
 
 use crate::ctl::{Ctl, Growth, RunState, Snapshot};
 use crate::idle::{Idle, IdleSet};
-use crate::queue::Queue;
+
 use crate::sync::{self, Arc, AtomicUsize, Tally};
-use crate::task::Job;
 
 /// A handle to a pool: cheap to clone, and usable from any thread.
 ///
@@ -78,7 +78,7 @@ pub(crate) struct Pool {
 
     ctl: CachePadded<Ctl>,
     ledger: ledger::Ledger,
-    queue: Queue<Job>,
+    backlog: backlog::Backlog,
     idle: IdleSet,
     notices: notices::Notices,
     lines: waiting::Lines,
@@ -91,13 +91,13 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct Rare {
-    /// Forced tasks in the queue, or about to be.
-    forced: AtomicUsize,
+    /// 1 if the last attempt to start a worker failed.
+    starts_fail: AtomicUsize,
     /// Overflow threads with a task to finish.
     overflow: AtomicUsize,
     /// Threads being started with no first task.
     bare_starts: AtomicUsize,
-    /// Workers waiting for room in this pool.
+    /// Workers waiting for room in this pool, or for a task of a batch.
     blocked_workers: AtomicUsize,
     /// Workers that are napping through a flood.
     nappers: AtomicUsize,
@@ -111,12 +111,13 @@ struct Rare {
 
 impl Pool {
     pub(crate) fn new(options: Options, hooks: Hooks, settings: Settings) -> Self {
-        // Fix the clock's zero now, so that no submitter ever waits for another to do it.
+        // Both set up a static. Do it now, so that no submitter ever waits for another to.
         sync::epoch();
+        drop(sync::pin());
         Self {
             ctl: Ctl::new(Snapshot::running(0)).into(),
             ledger: ledger::Ledger::new(),
-            queue: Queue::new(settings.limits.max + settings.limits.capacity),
+            backlog: backlog::Backlog::new(settings.limits.max + settings.limits.capacity),
             idle: IdleSet::new(),
             notices: notices::Notices::new(),
             lines: waiting::Lines::new(),

@@ -3,6 +3,7 @@
 //! A worker reads one word before each task. If that has changed, it looks at the rest.
 
 use super::Pool;
+use crate::ctl::RunState;
 use crate::sync::{Acquire, AtomicU64, SeqCst};
 
 /// The low half counts drains in progress, and the high half notices ever posted.
@@ -13,14 +14,6 @@ pub(super) struct Notices(AtomicU64);
 /// One reading of the word.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Seen(u64);
-
-impl Seen {
-    /// Whether `shutdown_now` is emptying the queue, which workers then leave alone.
-    #[inline]
-    pub(super) fn is_draining(self) -> bool {
-        self.0 % ONE_NOTICE != 0
-    }
-}
 
 impl Notices {
     pub(super) fn new() -> Self {
@@ -48,6 +41,12 @@ impl Notices {
 }
 
 impl Pool {
+    /// Whether `shutdown_now` is emptying the queue, which workers then leave alone.
+    #[inline]
+    pub(super) fn is_draining(&self, seen: Seen) -> bool {
+        seen.0 % ONE_NOTICE != 0 && self.state() >= RunState::Stop
+    }
+
     /// Has every worker look again at the state and the settings.
     pub(super) fn notify_all_workers(&self) {
         self.notices.add(ONE_NOTICE);

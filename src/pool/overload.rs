@@ -10,7 +10,7 @@ use super::ledger::Fate;
 use super::role::Role;
 use super::{Event, Executor, Place, Policy, Pool, RejectionHandler, Terms};
 use crate::ctl::{Limits, MAX_THREADS};
-use crate::error::{Cause, Rejected, Report};
+use crate::error::{Cause, Reason, Rejected, Report};
 use crate::sync::{self, Arc, Relaxed};
 use crate::task::{Claimed, Job, JoinError, Owner, Standing, Task, Tombstone};
 
@@ -51,7 +51,10 @@ impl Pool {
         };
         match self.reserve_in_queue(limits.capacity + extra, 0) {
             Err(Cause::Full { .. }) => Err(refusal),
-            decided => decided,
+            decided => {
+                self.guard(|| drop(refusal));
+                decided
+            }
         }
     }
 
@@ -73,11 +76,12 @@ impl Pool {
                 self.accept_into(place, terms, accept);
                 return Ok(());
             }
-            Err(full @ Cause::Full { .. }) => full,
+            Err(cause) if self.lacks_room(&cause) => cause,
             Err(cause) => return Err(cause),
         };
         match policy {
             Policy::Abort | Policy::Wait(_) => return Err(full),
+            Policy::AbortWithReport if full.reason() != Reason::Full => return Err(full),
             Policy::AbortWithReport => {
                 return Err(Cause::Report(Box::new(Report {
                     state: self.state(),
@@ -135,26 +139,22 @@ impl Pool {
             return self.admit_under(&Policy::Discard, limits, terms, accept);
         };
         // The new task takes over the victim's ticket, so no other submitter can get between.
-        let stripe = self.ledger.stripe(sync::thread_number());
-        stripe.begin_settling();
-        self.count_unticketed();
-        self.accept_into(Place::Queue, terms, accept);
-        if let Some(victim) = victim {
-            self.meter.dequeued();
-            self.count(Fate::Discarded);
-            victim.abandon(JoinError::Discarded, &**self).publish(&**self);
-        }
-        stripe.end_settling();
-        self.serve(Event::Idle);
+        self.while_settling(|| {
+            self.count_unticketed();
+            self.accept_into(Place::Queue, terms, accept);
+            if let Some(victim) = victim {
+                self.meter.dequeued();
+                self.count(Fate::Discarded);
+                victim.abandon(JoinError::Discarded, &**self).publish(&**self);
+            }
+        });
         Ok(())
     }
 
     /// Takes the oldest place in the queue, and its task unless that was cancelled.
     fn evict_oldest(&self) -> Option<Option<Claimed>> {
         loop {
-            // A forced task is counted before it is pushed, and the count is read once the oldest
-            // task has been seen. So that task is not a forced one.
-            let job = self.queue.pop_if(|| self.rare.forced.load(Relaxed) == 0)?;
+            let job = self.backlog.evict()?;
             match job.claim() {
                 Ok(task) => return Some(Some(task)),
                 Err(tombstone) => {
@@ -199,7 +199,8 @@ impl Pool {
 
     /// The work of an overflow thread.
     pub(super) fn run_overflow(self: &Arc<Self>, task: Claimed) {
-        let (ended, _) = self.act_as(Role::Outside, || task.run());
+        let (mut ended, _) = self.act_as(Role::Outside, || task.run());
+        ended.tidy(&**self);
         self.end_overflow(|| ended.publish(&**self));
     }
 
@@ -263,6 +264,8 @@ impl Offer<'_> {
     }
 
     /// Takes the task and queues it in `other`, if that has room now. If not, the offer stands.
+    ///
+    /// Should `other` drop the task, its handle resolves as `Cancelled`.
     pub fn spill_to(self, other: &Executor) -> Result<(), Self> {
         let spill = |other: &Arc<Pool>, offer: Self, timing, _| {
             let task = offer.take();

@@ -8,7 +8,8 @@ use super::{Executor, Offer};
 
 /// What a full, running pool does with one more task.
 ///
-/// After shutdown no policy applies: every call hands the closure back.
+/// A pool that has threads but fails to start another counts as full. If the policy then refuses,
+/// the reason is `SpawnFailed`. After shutdown no policy applies: every call hands the closure back.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 #[doc(alias = "RejectedExecutionHandler")]
@@ -23,8 +24,8 @@ pub enum Policy {
     /// Drops the new task. The call succeeds, and the handle resolves as `Discarded`.
     #[doc(alias = "DiscardPolicy")]
     Discard,
-    /// Drops the oldest queued task to make room. With nothing to evict, or while a forced task is
-    /// queued, drops the new one.
+    /// Drops the oldest queued task to make room. With nothing to evict, drops the new one. So it
+    /// does while the queue lists a forced task, or one of a batch or a timer.
     #[doc(alias = "DiscardOldestPolicy")]
     DiscardOldest,
     /// Runs the task on a temporary thread, with the thread hooks but not the task hooks.
@@ -37,7 +38,8 @@ pub enum Policy {
     /// second.
     AbortWithReport,
     /// Waits this long, in turn, for room, and then refuses. If every worker would be waiting for
-    /// room in its own pool, the last is refused at once.
+    /// room in its own pool, the last is refused at once. Callers that do not wait can take a
+    /// place ahead of those that do.
     Wait(Duration),
     /// Asks a handler. See [`Policy::custom`].
     Custom(Arc<dyn RejectionHandler>),

@@ -29,6 +29,11 @@ sync::thread_local! {
     static HOME: Cell<*const Roster> = const { Cell::new(ptr::null()) };
 }
 
+sync::thread_local! {
+    /// The pool that cannot be idle until this thread has ended a task for it.
+    static SETTLING: Cell<*const Pool> = const { Cell::new(ptr::null()) };
+}
+
 /// The pool on whose behalf this thread is running.
 pub(crate) fn current_pool() -> Option<Arc<Pool>> {
     ROLES.try_with(|roles| roles.borrow().last().map(|(pool, _)| Arc::clone(pool))).ok()?
@@ -55,6 +60,24 @@ impl Pool {
         let is_it =
             |(pool, its_role): &(Arc<Pool>, Role)| ptr::eq(&**pool, self) && *its_role == role;
         ROLES.try_with(|roles| roles.borrow().iter().any(is_it)).unwrap_or(false)
+    }
+
+    /// Runs `code`, which ends a task away from any worker, and keeps the pool from seeming idle
+    /// until it has. It must not unwind.
+    pub(super) fn while_settling<R>(&self, code: impl FnOnce() -> R) -> R {
+        let stripe = self.ledger.stripe(sync::thread_number());
+        stripe.begin_settling();
+        let outer = SETTLING.with(|settling| settling.replace(self));
+        let result = code();
+        SETTLING.with(|settling| settling.set(outer));
+        stripe.end_settling();
+        self.after_finishing();
+        result
+    }
+
+    /// Whether the caller is busy with one of the pool's tasks, though not on one of its threads.
+    pub(super) fn caller_has_a_task(&self) -> bool {
+        ptr::eq(SETTLING.with(Cell::get), self) || self.caller_is(Role::Outside)
     }
 
     /// Marks the calling thread as this pool's, for the rest of its life.

@@ -5,12 +5,12 @@
 
 use std::time::Duration;
 
-use crossbeam_epoch::{self as epoch, Atomic, Owned};
+use crossbeam_epoch::{Atomic, Owned};
 
 use super::{Config, Event, Policy, Pool, RejectionHandler};
 use crate::ctl::{Growth, Limits, MAX_THREADS};
 use crate::error::BuildError;
-use crate::sync::{AcqRel, Acquire, Arc, AtomicU64, Mutex, Relaxed, Weak};
+use crate::sync::{self, AcqRel, Acquire, Arc, AtomicU64, Mutex, Relaxed, Weak};
 
 const MAX_SHIFT: u32 = 16;
 const CAPACITY_SHIFT: u32 = 32;
@@ -86,7 +86,7 @@ impl Live {
     }
 
     fn read<R>(&self, look: impl FnOnce(&Settings<WeakPolicy>) -> R) -> R {
-        let guard = epoch::pin();
+        let guard = sync::pin();
         // ORDERING: pairs with the swap in `replace`, so that the settings are seen whole.
         let settings = self.published.load(Acquire, &guard);
         // SAFETY: it is never null, and is not destroyed while a guard that could see it lives.
@@ -95,9 +95,9 @@ impl Live {
 
     /// Returns the old settings, to be dropped outside the lock, and the new limits.
     fn replace(&self, change: &Config) -> Result<(Settings, Limits), BuildError> {
-        let guard = epoch::pin();
         let mut master = self.master.lock();
         let new = change.clone().over(&master)?;
+        let guard = sync::pin();
         // ORDERING: releases the new settings to `read`, and acquires the old ones to drop them.
         let old = self.published.swap(Owned::new(weaken(&new)), AcqRel, &guard);
         self.packed.store(pack(&new), Relaxed);
@@ -157,7 +157,7 @@ impl Pool {
         };
         if limits != old.limits {
             // A failed start is counted, and the backlog still has the threads it had.
-            let _ = self.start_bare_workers(self.stats().queued, wanted);
+            let _ = self.start_bare_workers(self.tasks_without_a_thread(), wanted);
         }
         self.serve(Event::Room);
         self.guard(|| drop(old));

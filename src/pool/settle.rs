@@ -6,8 +6,8 @@ use super::ledger::{Fate, Stripe};
 use super::role::Role;
 use crate::idle::Idle;
 use crate::panic::Panic;
-use crate::sync::{self, Arc};
-use crate::task::{Claimed, Ended, JoinError, Owner, Standing, TaskRef, Tick, Tombstone};
+use crate::sync::{Arc, SeqCst, fence};
+use crate::task::{Claimed, Ended, Job, JoinError, Owner, Standing, TaskRef, Tick, Tombstone};
 
 impl Pool {
     /// Ends a task that a worker has taken.
@@ -58,23 +58,34 @@ impl Pool {
             return false;
         }
         let tombstone = self.ledger.add_tombstone(self.limits().capacity);
-        let stripe = self.ledger.stripe(sync::thread_number());
-        stripe.begin_settling();
-        let withdrawn = Claimed::withdraw(task, tombstone);
-        if let Some((_, Standing::Placed)) = withdrawn {
-            self.meter.dequeued();
-            self.count(fate);
-            if tombstone == Tombstone::Freed {
-                self.release_place();
+        self.while_settling(|| {
+            let withdrawn = Claimed::withdraw(task, tombstone);
+            if let Some((_, Standing::Placed)) = withdrawn {
+                self.meter.dequeued();
+                self.count(fate);
+                match tombstone {
+                    Tombstone::Freed => self.release_place(),
+                    Tombstone::Lingering => self.compact_if_worker(),
+                }
+            } else {
+                // No queue lists it, and if the pool ever had it, it has been counted.
+                self.ledger.remove_tombstone(tombstone);
             }
-        } else {
-            // No queue lists it, and if the pool ever had it, it has been counted.
-            self.ledger.remove_tombstone(tombstone);
+            withdrawn.map(|(task, _)| finish(task).publish(self)).is_some()
+        })
+    }
+
+    /// A worker deep in nested work leaves tombstones, and may be the only one who could pop them.
+    fn compact_if_worker(&self) {
+        if self.caller_is(Role::Worker) {
+            let bury =
+                |job: Job| job.claim().err().into_iter().for_each(|tombstone| self.bury(tombstone));
+            self.backlog.compact(bury, || {
+                // ORDERING: as in `IdleSet::wake_one`, for the linking of the backlog's front.
+                fence(SeqCst);
+                self.idle.wake_one();
+            });
         }
-        let claimed = withdrawn.map(|(task, _)| finish(task).publish(self)).is_some();
-        stripe.end_settling();
-        self.after_finishing();
-        claimed
     }
 }
 
@@ -94,7 +105,14 @@ impl Owner for Pool {
     }
 
     fn run_here(self: Arc<Self>, task: &TaskRef, expires: Tick) {
-        if !task.is_placed() {
+        // Past the allowance, the task would keep its place after its result had been returned.
+        // That is not worth it if a worker is on its way.
+        let is_better_left = || {
+            self.ledger.freed_tombstones() >= self.limits().capacity
+                && !self.depends_on_caller()
+                && self.tasks_without_a_thread() == 0
+        };
+        if !task.is_placed() || is_better_left() {
             return;
         }
         if expires.has_passed() {

@@ -11,7 +11,7 @@ use crate::ctl::RunState;
 use crate::error::Cause;
 use crate::line::Line;
 use crate::signal::Signal;
-use crate::sync::{self, Arc, Deadline, Relaxed, SeqCst, fence};
+use crate::sync::{self, Acquire, Arc, Deadline, Relaxed, Release, SeqCst, fence};
 
 /// Something that can be waited for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,6 +75,10 @@ impl Drop for Turn {
     fn drop(&mut self) {
         let _waker = self.pool.lines.of(self.event).leave(&self.signal);
         self.pool.serve(self.event);
+        if self.event == Event::Room && !self.signal.is_fired() {
+            // Leaving may have swept the line, and hidden a waiter from another such call.
+            self.pool.break_deadlock();
+        }
     }
 }
 
@@ -107,12 +111,42 @@ impl Pool {
         }
     }
 
-    /// Has every submitter that waits for room try again.
-    pub(super) fn call_all_for_room(&self) {
-        // ORDERING: as in `serve`.
+    /// Room is made by workers, so they must not all wait for it. If every one is blocked, this
+    /// has those who wait for room try again, and the last of them gives up.
+    pub(super) fn break_deadlock(&self) {
+        // ORDERING: pairs with the fence in `block_worker`. Either we see that worker blocked, or
+        // it sees that it is the last.
         fence(SeqCst);
-        self.lines.room.call_everyone(|waiter| self.guard(|| waiter.wake()));
-        self.serve(Event::Room);
+        if self.rare.blocked_workers.load(Relaxed) >= self.ctl.load().started().max(1) {
+            // ORDERING: pairs with `block_worker`: whoever is counted there is seen in line.
+            fence(Acquire);
+            self.lines.room.call_everyone(|waiter| self.guard(|| waiter.wake()));
+            self.serve(Event::Room);
+        }
+    }
+
+    /// Counts the caller as a blocked worker during `wait`, which is told whether all now are.
+    fn block_worker<R>(&self, wait: impl FnOnce(bool) -> R) -> R {
+        // ORDERING: pairs with `break_deadlock`.
+        let blocked = self.rare.blocked_workers.fetch_add(1, Release) + 1;
+        // ORDERING: pairs with the fence in `break_deadlock`.
+        fence(SeqCst);
+        let result = wait(blocked >= self.ctl.load().started());
+        self.rare.blocked_workers.fetch_sub(1, Relaxed);
+        result
+    }
+
+    /// Waits for a running task of a batch, which may itself be waiting for room.
+    pub(crate) fn wait_for_batch<R>(&self, wait: impl FnOnce() -> R) -> R {
+        if !self.caller_is(Role::Worker) {
+            return wait();
+        }
+        self.block_worker(|is_last| {
+            if is_last {
+                self.break_deadlock();
+            }
+            wait()
+        })
     }
 
     /// How many of those who wait for `event` can stop.
@@ -121,14 +155,19 @@ impl Pool {
             Event::Room => {
                 let ctl = self.ctl.load();
                 if ctl.is_running() {
-                    return ctl.room(ctl.held(self.ledger.finished()), self.limits());
+                    // While starts fail, a thread that could be started is no vacancy.
+                    let mut limits = self.limits();
+                    if ctl.started() > 0 && self.rare.starts_fail.load(Relaxed) == 1 {
+                        limits.max = 0;
+                    }
+                    return ctl.room(ctl.held(self.ledger.finished()), limits);
                 }
                 true
             }
             Event::Idle => {
                 // The count is read before `ctl`, so it cannot make the pool seem emptier than it was.
                 let finished = self.ledger.finished();
-                self.ctl.load().held(finished) == 0 && self.ledger.is_settled()
+                self.ctl.load().tickets(finished) == finished && self.ledger.is_settled()
             }
             Event::Shutdown => self.state() >= RunState::Shutdown,
             Event::Stopped => self.was_stopped(),
@@ -153,7 +192,7 @@ impl Pool {
         let was_called = turn.is_some();
         let margin = if was_called { 0 } else { self.lines.room.len() };
         match self.reserve(self.limits(), margin) {
-            Err(Cause::Full { .. }) => {
+            Err(cause) if self.lacks_room(&cause) => {
                 *turn = Some(self.line_up(Event::Room, was_called));
                 Poll::Pending
             }
@@ -207,14 +246,7 @@ impl Pool {
         if !self.caller_is(Role::Worker) {
             return turn.signal.wait(until);
         }
-        // Room is made by workers, so they must not all wait for it. If one that is not waiting
-        // leaves the pool, it has the others come by here again.
-        let not_last = |blocked| (blocked + 1 < self.ctl.load().started()).then_some(blocked + 1);
-        self.rare.blocked_workers.fetch_update(Relaxed, Relaxed, not_last).is_ok() && {
-            let called = turn.signal.wait(until);
-            self.rare.blocked_workers.fetch_sub(1, Relaxed);
-            called
-        }
+        self.block_worker(|is_last| !is_last && turn.signal.wait(until))
     }
 
     /// A place now, or a refusal, whoever is waiting.

@@ -6,7 +6,7 @@ use super::flood::{NAP, Traffic};
 use super::ledger::{Fate, Stripe};
 use super::notices::Seen;
 use super::{Pool, Settings, TaskInfo};
-use crate::ctl::{Leave, Stay};
+use crate::ctl::{Leave, Limits, Stay};
 use crate::idle::{Idle, Seat, Woken};
 use crate::spin::{self, Habit};
 use crate::sync::{self, Deadline, Relaxed, SeqCst, fence};
@@ -63,6 +63,7 @@ impl Pool {
         // This worker may have been woken for a task that it now leaves behind. And after a
         // shutdown, it is how the next idle worker learns that it may go.
         self.notify_one_worker();
+        self.break_deadlock();
     }
 }
 
@@ -91,19 +92,14 @@ impl Worker<'_> {
 
     #[inline]
     fn next_job(&self) -> Option<Job> {
-        if self.seen.is_draining() { None } else { self.pool.dequeue() }
+        if self.pool.is_draining(self.seen) { None } else { self.pool.backlog.pop() }
     }
 
     #[cold]
     fn take_notice(&mut self, notices: Seen) {
         self.seen = notices;
         self.is_running = self.pool.ctl.load().is_running();
-        let old = std::mem::replace(&mut self.settings, self.pool.settings.for_workers());
-        let changed =
-            (old.limits, old.core_timeout) != (self.settings.limits, self.settings.core_timeout);
-        if changed && matches!(self.keep_alive, KeepAlive::Kept) {
-            self.keep_alive = KeepAlive::NotStarted;
-        }
+        self.settings = self.pool.settings.for_workers();
     }
 
     #[inline]
@@ -146,20 +142,19 @@ impl Worker<'_> {
         (ended, outcome)
     }
 
-    fn retire(&self, why: Leave) -> Result<(), Stay> {
-        let ledger = &self.pool.ledger;
-        self.pool.ctl.update(|ctl| match ctl.retire(ctl.held(ledger.finished()), why) {
-            Ok(next) => (next, Ok(())),
-            Err(stay) => (ctl, Err(stay)),
+    fn retire(&self, why: impl Fn(Limits) -> Leave) -> Result<(), Stay> {
+        let pool = self.pool;
+        // The limits are read after `ctl`, so they are no older than the threads that it shows.
+        pool.ctl.update(|ctl| {
+            match ctl.retire(ctl.held(pool.ledger.finished()), why(pool.limits())) {
+                Ok(next) => (next, Ok(())),
+                Err(stay) => (ctl, Err(stay)),
+            }
         })
     }
 
     fn leave_if_excess(&self) -> bool {
-        let left = self.retire(Leave::Excess { max: self.settings.limits.max }).is_ok();
-        if left {
-            self.pool.call_all_for_room();
-        }
-        left
+        self.retire(|limits| Leave::Excess { max: limits.max }).is_ok()
     }
 
     /// With the queue empty: true if this worker has retired, false if it should look again.
@@ -167,15 +162,18 @@ impl Worker<'_> {
         if !self.is_running {
             // ORDERING: pairs with `Pool::release_place`.
             fence(SeqCst);
-            if self.retire(Leave::Idle { keep: 0 }).is_ok() {
+            if self.retire(|_| Leave::Idle { keep: 0 }).is_ok() {
                 return true;
             }
         }
         if self.wait() == Woken::ForWork {
+            if matches!(self.keep_alive, KeepAlive::Kept) {
+                self.keep_alive = KeepAlive::NotStarted;
+            }
             return false;
         }
-        let keep = if self.settings.core_timeout { 0 } else { self.settings.limits.core };
-        self.keep_alive = match self.retire(Leave::Idle { keep }) {
+        let keep = |limits: Limits| if self.settings.core_timeout { 0 } else { limits.core };
+        self.keep_alive = match self.retire(|limits| Leave::Idle { keep: keep(limits) }) {
             Ok(()) => return true,
             Err(Stay::Wanted) => KeepAlive::Kept,
             Err(Stay::Needed) => KeepAlive::Since(sync::now() + MIN_KEEP_ALIVE),
@@ -187,7 +185,7 @@ impl Worker<'_> {
     fn wait(&mut self) -> Woken {
         let (pool, seen) = (self.pool, self.seen);
         let has_work =
-            || pool.notices.read() != seen || (!seen.is_draining() && !pool.queue.is_empty());
+            || pool.notices.read() != seen || (!pool.is_draining(seen) && !pool.backlog.is_empty());
         if let Some(pause) = self.traffic.ran_dry().filter(|_| pool.options.idle != Idle::Park) {
             sync::spin(pause, || false);
             return Woken::ForWork;

@@ -28,8 +28,8 @@ const LOOK_AHEAD: usize = 8;
 /// It is lock-free in the strict sense: a thread that stops at any instruction holds up no other.
 /// [`push`](Self::push), [`pop`](Self::pop), [`close`](Self::close) and
 /// [`is_empty`](Self::is_empty) are linearizable, so "full" and "empty" were true at some instant
-/// during the call. Values are stored inline. The ring allocates again only when more threads are
-/// in the middle of a call than ever before, from 17 up.
+/// during the call. Values are stored inline. The ring allocates again only if a call finds all of
+/// its spare cells, 16 at first, in use by other calls.
 ///
 /// ```
 /// use ringpool::{PushError, Ring};

@@ -7,10 +7,12 @@ pub(crate) mod handoff;
 mod native;
 mod pointers;
 mod prefetch;
+mod reclaim;
 
 pub(crate) use native::*;
 pub(crate) use pointers::{Link, Slot};
 pub(crate) use prefetch::{Intent, prefetch};
+pub(crate) use reclaim::pin;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub(crate) use std::sync::{Arc, Weak};
 

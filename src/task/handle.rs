@@ -82,7 +82,8 @@ impl<T> JoinHandle<T> {
     /// Runs the task on this thread if it is still queued, and otherwise waits for it.
     ///
     /// A task that waits this way for another in its own pool cannot deadlock it. The task counts
-    /// as `ran_outside`, and the task hooks do not see it.
+    /// as `ran_outside`, and the task hooks do not see it. Called from outside a pool that is
+    /// stuck, it frees places only as far as [`cancel`](Self::cancel) would.
     pub fn join_or_run(self) -> Result<T, JoinError> {
         self.run_if_queued();
         self.join()

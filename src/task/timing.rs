@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use crate::sync;
 
-const FORCED: u64 = 1 << 63;
+/// Marks a task that must not be evicted.
+const PROTECTED: u64 = 1 << 63;
 
 /// Nanoseconds since [`sync::epoch`], in 63 bits: 292 years.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,7 +13,7 @@ pub(crate) struct Tick(u64);
 
 impl Tick {
     pub(crate) const START: Self = Self(0);
-    pub(crate) const NEVER: Self = Self(FORCED - 1);
+    pub(crate) const NEVER: Self = Self(PROTECTED - 1);
 
     pub(crate) fn now() -> Self {
         Self::at(sync::now())
@@ -40,7 +41,7 @@ impl Tick {
 /// What a task carries through the queue besides its closure.
 #[derive(Clone, Copy)]
 pub(crate) struct Timing {
-    /// The tick at which it was accepted, if anybody will ask, and the `FORCED` bit.
+    /// The tick at which it was accepted, if anybody will ask, and the `PROTECTED` bit.
     accepted: u64,
     pub(crate) expires: Tick,
 }
@@ -49,16 +50,16 @@ impl Timing {
     pub(crate) const NONE: Self = Self { accepted: 0, expires: Tick::NEVER };
 
     #[inline]
-    pub(crate) fn new(accepted: Tick, expires: Tick, forced: bool) -> Self {
-        Self { accepted: accepted.0 | if forced { FORCED } else { 0 }, expires }
+    pub(crate) fn new(accepted: Tick, expires: Tick, protected: bool) -> Self {
+        Self { accepted: accepted.0 | if protected { PROTECTED } else { 0 }, expires }
     }
 
     pub(crate) fn accepted(self) -> Tick {
-        Tick(self.accepted & !FORCED)
+        Tick(self.accepted & !PROTECTED)
     }
 
     #[inline]
-    pub(crate) fn is_forced(self) -> bool {
-        self.accepted & FORCED != 0
+    pub(crate) fn is_protected(self) -> bool {
+        self.accepted & PROTECTED != 0
     }
 }

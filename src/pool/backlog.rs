@@ -1,0 +1,103 @@
+//! The tasks that wait for a worker, oldest first.
+
+use crossbeam_utils::CachePadded;
+
+use crate::queue::Queue;
+use crate::sync::{AtomicUsize, Link, Relaxed};
+use crate::task::{Job, TaskRef};
+
+pub(super) struct Backlog {
+    /// Tasks that a compaction has moved. They are older than any in `back`. Most pools never
+    /// have one.
+    front: Link<Queue<Job>>,
+    back: Queue<Job>,
+    /// Tasks that must not be evicted, and are listed or about to be.
+    protected: CachePadded<AtomicUsize>,
+    /// 1 during a compaction.
+    compacting: AtomicUsize,
+}
+
+impl Backlog {
+    pub(super) fn new(bound: usize) -> Self {
+        Self {
+            front: Link::default(),
+            back: Queue::new(bound),
+            protected: CachePadded::default(),
+            compacting: AtomicUsize::new(0),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&self, job: Job, bound: impl Fn() -> usize) {
+        if job.timing.is_protected() {
+            // ORDERING: the push publishes this to `evict`.
+            self.protected.fetch_add(1, Relaxed);
+        }
+        self.back.push(job, bound);
+    }
+
+    #[inline(always)]
+    pub(super) fn pop(&self) -> Option<Job> {
+        let job = match self.front.get() {
+            None => self.back.pop(),
+            Some(_) => self.pop_if(&|| true),
+        };
+        job.inspect(|job| self.unlist(job))
+    }
+
+    /// Pops, unless a protected task is listed.
+    pub(super) fn evict(&self) -> Option<Job> {
+        // A protected task is counted before it is pushed, and the count is read once the oldest
+        // task has been seen. So that task is not a protected one.
+        self.pop_if(&|| self.protected.load(Relaxed) == 0)
+    }
+
+    #[inline(never)]
+    fn pop_if(&self, wanted: &dyn Fn() -> bool) -> Option<Job> {
+        self.queues().find_map(|queue| queue.pop_if(wanted))
+    }
+
+    #[inline]
+    fn unlist(&self, job: &Job) {
+        if job.timing.is_protected() {
+            self.protected.fetch_sub(1, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.queues().all(Queue::is_empty)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.queues().map(Queue::len).sum()
+    }
+
+    /// Hands every tombstone to `bury`, and moves the live tasks, in order and one at a time, to
+    /// `front`. Each was out of sight for a moment, so `moved` must wake a worker for it.
+    ///
+    /// Only a worker may call this. Another worker can pass a task that is being moved, just as
+    /// it could if the caller had taken that task to run it.
+    #[cold]
+    pub(super) fn compact(&self, bury: impl Fn(Job), moved: impl Fn()) {
+        if self.compacting.swap(1, Relaxed) == 1 {
+            return;
+        }
+        let front = self.front.get_or_init(|| Queue::new(16));
+        for job in [front, &self.back].into_iter().flat_map(Queue::drain) {
+            if job.task().is_some_and(TaskRef::is_claimed) {
+                self.unlist(&job);
+                bury(job);
+            } else {
+                front.push(job, || 0);
+                moved();
+            }
+        }
+        self.compacting.store(0, Relaxed);
+    }
+
+    #[inline]
+    fn queues(&self) -> impl Iterator<Item = &Queue<Job>> {
+        self.front.get().into_iter().chain([&self.back])
+    }
+}
