@@ -1,0 +1,154 @@
+//! A chaos soak of the public API: pools under every kind of call and fault at once, with a ledger
+//! of what became of each task.
+//!
+//! ```text
+//! cargo test --test soak                                      # three seconds
+//! cargo test --release --test soak -- tasks=100000000 seed=7  # or seconds=600
+//! ```
+//!
+//! Work comes in *waves* of a few milliseconds, and the books are audited after each. Half of the
+//! waves go to short-lived pools, each shut down in the middle of its last. The rest go to one pool
+//! that lasts the whole run, so that whatever a pool piles up shows. The seed fixes the settings
+//! and each thread's choices, but not how threads interleave.
+
+mod chaos;
+mod ledger;
+mod submitter;
+#[allow(dead_code, reason = "it is written for the library's own tests")]
+#[path = "../../src/testing.rs"]
+mod testing;
+mod vitals;
+
+use std::time::{Duration, Instant};
+use std::{env, panic, process, thread};
+
+use fastrand::Rng;
+use ringpool::{Builder, Executor, RunState, ThreadPool};
+
+use ledger::Totals;
+use testing::PATIENCE;
+use vitals::{Vitals, Watchdog};
+
+/// The longest that submitters go on in one wave.
+const WAVE: Duration = Duration::from_millis(20);
+
+/// The run goes on until it has reached both lengths.
+struct Plan {
+    seed: u64,
+    tasks: u64,
+    seconds: u64,
+}
+
+impl Plan {
+    /// `None` if a test runner only lists tests, or wants others.
+    fn from_arguments() -> Option<Self> {
+        let (mut seed, mut tasks, mut seconds) = (1, None, None);
+        let arguments: Vec<_> = env::args().skip(1).collect();
+        let has = |flag| arguments.iter().any(|argument| argument == flag);
+        if has("--ignored") || cfg!(miri) {
+            return None;
+        }
+        if has("--list") {
+            println!("soak: test");
+            return None;
+        }
+        for argument in arguments.iter().take_while(|argument| !argument.starts_with('-')) {
+            let number = |text: &str| {
+                text.parse().unwrap_or_else(|_| panic!("`{argument}` needs a whole number"))
+            };
+            match argument.split_once('=') {
+                Some(("seed", value)) => seed = number(value),
+                Some(("tasks", value)) => tasks = Some(number(value)),
+                Some(("seconds", value)) => seconds = Some(number(value)),
+                Some(_) => panic!("`{argument}` is not one of seed=, tasks= and seconds="),
+                None if "soak".contains(argument.as_str()) => {}
+                None => return None,
+            }
+        }
+        let seconds = seconds.unwrap_or(if tasks.is_some() { 0 } else { 3 });
+        Some(Self { seed, tasks: tasks.unwrap_or(1), seconds })
+    }
+}
+
+struct Soak {
+    rng: Rng,
+    totals: Totals,
+    watchdog: Watchdog,
+    waves: u64,
+}
+
+impl Soak {
+    /// Lets submitters loose on `pool` while this thread does `meanwhile`, and audits the result.
+    fn wave(&mut self, pool: &Executor, meanwhile: impl FnOnce(&mut Rng, Instant)) {
+        self.watchdog.feed(pool);
+        let (before, until) = (pool.stats(), Instant::now() + WAVE);
+        let variety = *self.rng.choice(&[1, 4, 64, 1024]).unwrap();
+        thread::scope(|s| {
+            for _ in 0..*self.rng.choice(&[1, 2, 2, 3, 4, 8, 24]).unwrap() {
+                let rng = self.rng.fork();
+                s.spawn(move || submitter::run(pool, rng, variety, until));
+            }
+            meanwhile(&mut self.rng, until);
+        });
+        if pool.state() == RunState::Running {
+            pool.wait_idle(PATIENCE).unwrap_or_else(|_| panic!("a task is stranded: {pool:?}"));
+        } else {
+            pool.await_termination(PATIENCE).unwrap_or_else(|_| panic!("it never ends: {pool:?}"));
+        }
+        self.totals.add(ledger::audit(&before, &pool.stats()));
+        self.waves += 1;
+    }
+
+    /// Changing the settings wakes every worker, which would hide a lost wake-up. So half of the
+    /// waves are left alone.
+    fn ordinary_wave(&mut self, pool: &Executor) {
+        self.wave(pool, |rng, until| {
+            if rng.bool() {
+                chaos::meddle(pool, rng, until);
+            }
+        });
+    }
+
+    fn last_wave(&mut self, pool: ThreadPool) {
+        self.wave(&pool.executor().clone(), |rng, until| {
+            let early = WAVE.mul_f64(rng.f64());
+            chaos::meddle(&pool, rng, until - early);
+            chaos::end(pool, rng);
+        });
+    }
+}
+
+fn main() {
+    let Some(Plan { seed, tasks, seconds }) = Plan::from_arguments() else { return };
+    // Planned panics bypass this hook. Any other is a failure, even if a pool would catch it.
+    let show = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        show(panic);
+        eprintln!("the soak failed with seed={seed}");
+        process::exit(1);
+    }));
+
+    let (rng, watchdog) = (Rng::with_seed(seed), Watchdog::start());
+    let mut soak = Soak { rng, totals: Totals::default(), watchdog, waves: 0 };
+    let mut vitals = Vitals::new();
+    let veteran = chaos::pool(&mut soak.rng);
+    let (start, mut pools) = (Instant::now(), 1);
+    while soak.totals.accepted() < tasks || start.elapsed().as_secs() < seconds {
+        let pool = chaos::pool(&mut soak.rng);
+        for _ in 0..soak.rng.u32(0..3) {
+            soak.ordinary_wave(&pool);
+            soak.ordinary_wave(&veteran);
+        }
+        soak.last_wave(pool);
+        chaos::reconfigure(&veteran, &mut soak.rng);
+        soak.ordinary_wave(&veteran);
+        vitals.check(&veteran);
+        pools += 1;
+    }
+    soak.last_wave(veteran);
+    vitals.check_no_thread_is_left();
+
+    let Soak { waves, totals, .. } = soak;
+    println!("soak passed: seed={seed}, {:.1?}, {pools} pools, {waves} waves", start.elapsed());
+    println!("{totals}\n{vitals}");
+}
