@@ -13,6 +13,7 @@ use crate::workloads::flood::{self, Flood};
 use crate::workloads::frozen::{self, Frozen};
 use crate::workloads::full::{self, Memory, Refusal};
 use crate::workloads::round_trip::{self, RoundTrip};
+use crate::workloads::timers::{CANCEL, SCHEDULE, Timers};
 use crate::workloads::{Workload, handover, ring};
 
 pub fn sections() -> Vec<Section> {
@@ -25,6 +26,7 @@ pub fn sections() -> Vec<Section> {
         refusals(),
         memory(),
         rings(),
+        scheduling(),
     ];
     for section in &mut sections {
         for case in &mut section.cases {
@@ -205,6 +207,28 @@ fn rings() -> Section {
         title: "The ring alone",
         method: "Producers × consumers pass 64-bit values through 1024 places.",
         cases: vec![case(1), case(8).aim(ring::RATE, Beat(Named("ArrayQueue"), 2.0))],
+    }
+}
+
+fn scheduling() -> Section {
+    let case = |name, title, metrics: &'static [Metric], timers: Timers| {
+        let case = Case::new(name, title, 250, metrics, timers.entries());
+        metrics.iter().fold(case, |case, &metric| case.aim(metric, Beat(BestPeer, 1.0)))
+    };
+    let cost =
+        |name, title, pending| case(name, title, &[SCHEDULE, CANCEL], Timers::Cost { pending });
+    Section {
+        name: "timers",
+        title: "Timers",
+        method: "The mean time to schedule each of that many timers, due in one to two hours, and \
+            then to cancel them in random order. `scheduled-thread-pool` cancels by setting a \
+            flag, and keeps the timer until it is due. Lateness is from the due time to the \
+            task's start, with two workers and one timer due per 500 µs on average.",
+        cases: vec![
+            cost("100k", "100,000 pending", 100_000),
+            cost("1m", "1,000,000 pending", 1_000_000),
+            case("lateness", "lateness", &[P50, P99], Timers::Lateness),
+        ],
     }
 }
 

@@ -7,6 +7,7 @@ pub mod full;
 pub mod handover;
 pub mod ring;
 pub mod round_trip;
+pub mod timers;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
