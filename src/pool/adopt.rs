@@ -6,11 +6,9 @@ use super::{Place, Pool, Terms};
 use crate::task::{Job, TaskRef};
 
 impl Pool {
-    /// Puts in `place` a task that has just been marked as placed. It neither expires nor, being
-    /// marked as forced, is evicted.
+    /// Puts in `place` a task that has just been marked as placed.
     pub(crate) fn adopt(&self, place: Place, task: TaskRef) {
-        let terms = Terms { forced: true, ..Terms::PATIENT };
-        self.fill(place, terms, |timing| (Job::of(task, timing), ()));
+        self.fill(place, Terms::PATIENT, |timing| (Job::of(task, timing), ()));
     }
 
     /// Gives back a place whose task was cancelled before it could take it. The ticket has been

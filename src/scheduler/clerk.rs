@@ -77,7 +77,7 @@ impl Clerk<'_> {
                     None => pool.forfeit(place),
                 }
             }
-            Err(Cause::SpawnFailed(error)) => self.back_off(&error),
+            Err(Cause::SpawnFailed(error)) => self.back_off(error),
             // The pool is shut down, which closes the agenda.
             Err(_) => {}
         }
@@ -85,13 +85,15 @@ impl Clerk<'_> {
     }
 
     #[cold]
-    fn back_off(&mut self, error: &io::Error) {
-        if self.pause.is_zero() {
-            let (pool, name) = (&self.agenda.pool, &self.agenda.pool.options.name);
-            pool.guard(|| {
+    fn back_off(&mut self, error: io::Error) {
+        let (pool, is_news) = (&self.agenda.pool, self.pause.is_zero());
+        // Both the logger and the error's destructor are user code.
+        pool.guard(move || {
+            if is_news {
+                let name = &pool.options.name;
                 log::warn!("pool {name:?} could not start a thread, so its timers wait: {error}");
-            });
-        }
+            }
+        });
         self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         self.paused_until = Tick::now().after(self.pause);
     }
