@@ -1,5 +1,8 @@
 //! Property tests, the reference model and the recorded Java traces.
 
+mod sizing;
+mod timers;
+
 use proptest::test_runner::{Config, RngSeed};
 
 /// The same `cases` on every run, and no regression files.

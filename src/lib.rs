@@ -30,6 +30,7 @@ mod executor;
 mod future;
 mod reconfigure;
 mod scheduler;
+pub mod sizing;
 mod thread_pool;
 
 #[cfg(all(test, not(ringpool_loom)))]

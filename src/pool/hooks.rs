@@ -28,6 +28,8 @@ pub(crate) struct Hooks {
     pub(crate) on_terminated: Mutex<Option<Box<dyn FnOnce() + Send>>>,
     /// One for each call to `propagate`, outermost first.
     pub(crate) carriers: Vec<Box<dyn Fn() -> Context + Send + Sync>>,
+    #[cfg(feature = "advice")]
+    pub(crate) sampler: Option<super::sampler::Sampler>,
 }
 
 /// The thread that a hook runs on.
@@ -131,6 +133,13 @@ impl Pool {
     /// Runs user code, and sends any panic to `on_panic`.
     pub(crate) fn guard(&self, code: impl FnOnce()) {
         self.absorb(catch(code));
+    }
+
+    /// Runs a task on a worker. With the feature `advice`, it may be measured.
+    #[cfg(not(feature = "advice"))]
+    #[inline]
+    pub(super) fn sampled<R>(&self, run: impl FnOnce() -> R) -> R {
+        run()
     }
 
     pub(super) fn call_on_panic(&self, panic: Panic) {

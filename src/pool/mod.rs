@@ -16,6 +16,8 @@ mod overload;
 mod policy;
 mod role;
 mod roster;
+#[cfg(feature = "advice")]
+pub(crate) mod sampler;
 mod settings;
 mod settle;
 mod waiting;

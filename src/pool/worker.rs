@@ -113,11 +113,13 @@ impl Worker<'_> {
         let (ended, fate) = if timing.expires.has_passed() {
             (task.abandon(JoinError::Expired, pool), Fate::Expired)
         } else {
-            let (ended, outcome) = if pool.times_tasks() {
-                self.run_timed(task, timing.accepted())
-            } else {
-                task.run()
-            };
+            let (ended, outcome) = pool.sampled(|| {
+                if pool.times_tasks() {
+                    self.run_timed(task, timing.accepted())
+                } else {
+                    task.run()
+                }
+            });
             (ended, outcome.into())
         };
         pool.settle(ended, fate, self.stripe);

@@ -1,0 +1,147 @@
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cpu_time::ThreadTime;
+
+use super::{Advice, NoAdvice};
+use crate::ctl::Limits;
+use crate::pool::sampler::{Mark, Sample, Sums, Waits};
+use crate::testing::PATIENCE;
+use crate::{Builder, Policy, ThreadPool};
+
+const MS: Duration = Duration::from_millis(1);
+
+/// A task that blocked. Times are in milliseconds.
+fn sample(wall: u32, cpu: u32, waiting_for_cpu: u32) -> Sample {
+    let waits = Some(Waits { for_cpu: waiting_for_cpu * MS, blocks: 1 });
+    Sample { wall: wall * MS, cpu: cpu * MS, waits }
+}
+
+/// The advice, on 4 CPUs, for a pool of `threads` and a queue of 77. In each second it is offered
+/// the next of `offered`, and takes each of `samples`, with its stride, 30 times.
+fn advise(threads: usize, samples: &[(Sample, u32)], offered: &[u64]) -> Advice {
+    let mut mark = Mark { at: Instant::now(), offered: 9, served: 9, sums: Sums::default() };
+    mark.sums.add(Sample { waits: None, ..sample(900, 1, 0) }, 1);
+    let mut marks = vec![mark];
+    for tasks in offered {
+        for &(sample, stride) in samples.iter().cycle().take(30 * samples.len()) {
+            mark.sums.add(sample, stride);
+        }
+        mark.at += 1000 * MS;
+        mark.offered += tasks;
+        mark.served += 50;
+        marks.push(mark);
+    }
+    Advice::new(&marks, 4, Limits { core: threads, max: threads, capacity: 77 }).unwrap()
+}
+
+#[test]
+fn the_advice_follows_the_formulas_and_prints() {
+    // 4,000 a second can be served, so the two busy seconds leave 6,000 - 4,000 + 6,000.
+    let advice = advise(4, &[(sample(5, 1, 0), 1)], &[0, 6000, 6000, 0]);
+    let text = "measured  120 samples in 4.0s, on 4 CPUs\n\
+                a task    1.00ms of CPU, 4.00ms blocked: blocking share 0.80\n\
+                load      3000.0 tasks/s offered, 50.0 served\n\
+                threads   20, for up to 4000.0 tasks/s\n\
+                queue     8000, for a wait of up to 2.0s";
+    assert_eq!(advice.to_string(), text);
+
+    let pool = Builder::single().build().unwrap();
+    pool.reconfigure().config(advice).apply().unwrap();
+    let stats = pool.stats();
+    assert_eq!((stats.core_threads, stats.max_threads, stats.queue_capacity), (20, 20, 8000));
+}
+
+#[test]
+fn waiting_for_a_cpu_is_not_blocking() {
+    assert_eq!(advise(64, &[(sample(16, 1, 15), 1)], &[100]).threads, 4);
+    assert_eq!(advise(64, &[(sample(16, 1, 11), 1)], &[100]).threads, 20);
+}
+
+#[test]
+fn a_task_that_never_gave_up_the_cpu_was_not_blocked() {
+    let waits = Some(Waits { for_cpu: Duration::ZERO, blocks: 0 });
+    let throttled = Sample { waits, ..sample(100, 1, 0) };
+    assert_eq!(advise(4, &[(throttled, 1)], &[100]).blocking_share, 0.0);
+}
+
+#[test]
+fn a_crowded_pool_is_not_told_to_grow_where_the_wait_for_a_cpu_is_unknown() {
+    let blind = [(Sample { waits: None, ..sample(5, 1, 0) }, 1)];
+    assert_eq!([4, 8, 64].map(|threads| advise(threads, &blind, &[100]).threads), [20, 8, 20]);
+    assert!(advise(8, &blind, &[100]).to_string().ends_with("waiting for a CPU counts as blocked"));
+}
+
+#[test]
+fn a_sample_counts_for_its_stride() {
+    let advice = advise(4, &[(sample(1, 1, 0), 9), (sample(11, 1, 0), 1)], &[100]);
+    assert_eq!((advice.cpu_time, advice.blocked_time, advice.threads), (MS, MS, 8));
+}
+
+#[test]
+fn the_errors_of_a_coarse_cpu_clock_cancel_out() {
+    let tick = |cpu| Sample { waits: None, ..sample(1, cpu, 0) };
+    assert_eq!(advise(4, &[(tick(0), 15), (tick(16), 1)], &[100]).threads, 4);
+}
+
+#[test]
+fn lasting_overload_is_not_answered_with_a_longer_queue() {
+    let advice = advise(4, &[(sample(1, 1, 0), 1)], &[5000; 10]);
+    assert_eq!((advice.is_overloaded(), advice.queue_capacity), (true, 77));
+    assert!(advice.to_string().ends_with("the capacity is unchanged"));
+}
+
+#[test]
+fn extreme_samples_give_sizes_that_a_pool_can_have() {
+    assert_eq!(advise(4, &[(sample(u32::MAX, 0, 0), 1)], &[0]).threads, 65_535);
+    let advice = advise(4, &[(sample(0, 0, 0), 1)], &[1 << 30]);
+    assert_eq!((advice.threads, advice.queue_capacity), (4, 16_777_216));
+}
+
+/// A pool of `threads` that has run `task` so many times.
+fn having_run(threads: usize, times: usize, task: fn()) -> ThreadPool {
+    let pool = Builder::fixed(threads).policy(Policy::Wait(PATIENCE)).advice(true).build().unwrap();
+    (0..times).for_each(|_| pool.execute(task).unwrap());
+    pool.wait_idle(PATIENCE).unwrap();
+    pool
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "reads the kernel's clocks")]
+fn a_pool_says_why_it_has_no_advice() {
+    assert_eq!(Builder::single().build().unwrap().advice(), Err(NoAdvice::NotSampling));
+    let pool = having_run(1, 3, || thread::sleep(3 * MS));
+    let why = pool.advice().unwrap_err().to_string();
+    assert_eq!(why, "too few samples for advice: 3 of the 30 needed");
+    pool.reset_advice();
+    assert_eq!(pool.advice(), Err(NoAdvice::TooFewSamples { taken: 0, needed: 30 }));
+}
+
+#[test]
+#[cfg(all(target_os = "linux", not(miri)))]
+fn a_cpu_bound_pool_with_too_many_threads_is_told_to_shrink() {
+    let cpus = crate::pool::cpus();
+    let advice = having_run(8 * cpus, 60 * cpus, || {
+        let start = ThreadTime::now();
+        while start.elapsed() < 4 * MS {}
+    });
+    let advice = advice.advice().unwrap();
+    assert!(advice.excludes_cpu_wait && advice.blocking_share < 0.2, "{advice}");
+    assert!((cpus..=cpus + cpus / 4).contains(&advice.threads), "{advice}");
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "reads the kernel's clocks")]
+fn a_pool_of_sleepers_is_told_to_grow() {
+    let advice = having_run(1, 40, || thread::sleep(3 * MS)).advice().unwrap();
+    assert!(advice.blocking_share > 0.5 && advice.threads > advice.cpus, "{advice}");
+    assert_eq!(advice.offered_per_second, advice.served_per_second);
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "reads the kernel's clocks")]
+fn tiny_tasks_are_seldom_sampled() {
+    let pool = having_run(1, 100_000, || ());
+    let sums = pool.pool.marks().unwrap().pop().unwrap().sums;
+    assert!((1..10_000).contains(&sums.samples), "{sums:?}");
+}
