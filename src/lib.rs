@@ -30,6 +30,8 @@ mod executor;
 mod future;
 mod reconfigure;
 mod scheduler;
+#[cfg(feature = "serde")]
+mod serde;
 pub mod sizing;
 mod thread_pool;
 
@@ -56,3 +58,15 @@ pub use scheduler::{MissedTicks, Periodic, Scheduler};
 pub use stats::Stats;
 pub use task::{CancelHandle, JoinError, JoinHandle, Outcome, Task};
 pub use thread_pool::{ShutdownReport, ThreadPool};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/from-java.md")]
+struct FromJava;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/from-rust-pools.md")]
+struct FromRustPools;
+
+#[cfg(all(doctest, feature = "serde"))]
+#[doc = include_str!("../docs/integrations.md")]
+struct Integrations;

@@ -20,6 +20,8 @@ mod roster;
 pub(crate) mod sampler;
 mod settings;
 mod settle;
+#[cfg(all(test, feature = "tracing", not(ringpool_loom)))]
+mod span_tests;
 mod waiting;
 mod worker;
 

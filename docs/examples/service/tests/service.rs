@@ -1,0 +1,257 @@
+//! The service's binary, over real connections.
+
+mod support;
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use axum::http::{Method, Response, StatusCode};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use ringpool_service::{MAX_BYTES, MAX_ROUNDS};
+use serde_json::{Map, Value, json};
+use support::Client;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::process::Child;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+/// How long a test waits for something that must happen, before it calls that a hang.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// SHA-256 of `abc`, applied once and 5,000 times, by Python's `hashlib`.
+const ONCE: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad\n";
+const MANY_TIMES: &str = "4d9863351151aa67a08a6b9c4eeb28ef7b1e802b969ed2d3127dd947121b3f4f\n";
+
+/// A request in flight. Aborting it closes its connection.
+type Pending = JoinHandle<Response<String>>;
+
+struct Service {
+    process: Child,
+    address: SocketAddr,
+    client: Client,
+}
+
+impl Service {
+    /// With one thread and a queue of one.
+    async fn start(grace: &str) -> Self {
+        let started = support::start(support::service().args(["--grace", grace])).await;
+        let (process, address) = started.unwrap();
+        let service = Self { process, address, client: Client::new(address) };
+        let resized = service.resize(json!({"threads": 1, "queue_capacity": 1})).await;
+        assert_eq!(resized.status(), StatusCode::OK);
+        service
+    }
+
+    /// With the thread busy until the first request is aborted, and the second in the queue.
+    ///
+    /// An unoptimised build needs minutes for `MAX_ROUNDS`, which is far beyond `PATIENCE`.
+    async fn full(grace: &str) -> (Self, Pending, Pending) {
+        let service = Self::start(grace).await;
+        let running = service.begin_hash(MAX_ROUNDS);
+        service.await_stats(json!({"active": 1, "accepted": 1})).await;
+        let queued = service.begin_hash(1);
+        service.await_stats(json!({"queued": 1})).await;
+        (service, running, queued)
+    }
+
+    fn begin_hash(&self, rounds: u32) -> Pending {
+        let client = self.client.clone();
+        tokio::spawn(async move { client.hash(rounds).await.unwrap() })
+    }
+
+    async fn resize(&self, config: Value) -> Response<String> {
+        self.client.send(Method::PATCH, "/admin/pool", &config.to_string()).await.unwrap()
+    }
+
+    async fn stats(&self) -> Map<String, Value> {
+        serde_json::from_str(self.client.get("/admin/pool").await.unwrap().body()).unwrap()
+    }
+
+    async fn await_stats(&self, expected: Value) {
+        eventually(&format!("the figures include {expected}"), async || {
+            let stats = self.stats().await;
+            expected.as_object().unwrap().iter().all(|(field, value)| &stats[field] == value)
+        })
+        .await;
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.process.id().unwrap() as i32), signal).unwrap();
+    }
+
+    /// Waits for a clean exit, and returns what the service printed on its way out.
+    async fn last_words(self) -> String {
+        let output = timeout(PATIENCE, self.process.wait_with_output()).await.unwrap().unwrap();
+        assert!(output.status.success(), "{}", output.status);
+        String::from_utf8(output.stdout).unwrap()
+    }
+}
+
+async fn eventually(what: &str, condition: impl AsyncFn() -> bool) {
+    let waited = timeout(PATIENCE, async { while !condition().await {} }).await;
+    assert!(waited.is_ok(), "gave up waiting until {what}");
+}
+
+async fn answer(request: Pending) -> Response<String> {
+    timeout(PATIENCE, request).await.unwrap().unwrap()
+}
+
+#[track_caller]
+fn assert_says(response: &Response<String>, status: u16, text: &str) {
+    assert!(response.status() == status && response.body().contains(text), "{response:?}");
+}
+
+#[tokio::test]
+async fn it_hashes_on_the_pool_and_only_on_loopback() {
+    let service = Service::start("1h").await;
+    assert!(service.address.ip().is_loopback());
+    assert_says(&service.client.hash(1).await.unwrap(), 200, ONCE);
+    assert_says(&service.client.hash(5000).await.unwrap(), 200, MANY_TIMES);
+    assert_eq!(service.stats().await["completed"], 2);
+}
+
+#[tokio::test]
+async fn input_beyond_the_limits_never_reaches_the_pool() {
+    let service = Service::start("1h").await;
+    let post = async |query: &str, bytes| {
+        let path = format!("/hash?{query}");
+        service.client.send(Method::POST, &path, &"x".repeat(bytes)).await.unwrap()
+    };
+    assert_says(&post("rounds=0", 1).await, 400, "rounds is 0");
+    assert_says(&post(&format!("rounds={}", MAX_ROUNDS + 1), 1).await, 400, "must be from 1 to");
+    assert_says(&post("rounds=many", 1).await, 400, "rounds: invalid digit");
+    assert_says(&post("round=1", 1).await, 400, "unknown field `round`");
+    assert_says(&post("rounds=1", MAX_BYTES + 1).await, 400, "at most 4096 bytes");
+    assert_eq!(service.stats().await["accepted"], 0);
+    assert_eq!(post("rounds=1", MAX_BYTES).await.status(), StatusCode::OK);
+}
+
+#[tokio::test]
+async fn a_full_pool_answers_503_stays_healthy_and_recovers() {
+    let (service, running, queued) = Service::full("1h").await;
+    let refused = service.client.hash(1).await.unwrap();
+    assert_says(&refused, 503, r#"pool "hash" is full"#);
+    assert_eq!(refused.headers()["retry-after"], "1");
+    assert_says(&service.client.get("/health").await.unwrap(), 200, "ok");
+
+    running.abort();
+    assert_says(&answer(queued).await, 200, ONCE);
+    assert_says(&service.client.hash(1).await.unwrap(), 200, ONCE);
+}
+
+#[tokio::test]
+async fn queued_work_is_dropped_when_its_client_leaves() {
+    let (service, running, queued) = Service::full("1h").await;
+    queued.abort();
+    service.await_stats(json!({"active": 1, "queued": 0, "cancelled": 1})).await;
+
+    // Its place is free at once, although the worker is still busy.
+    let next = service.begin_hash(1);
+    service.await_stats(json!({"queued": 1})).await;
+    running.abort();
+    assert_says(&answer(next).await, 200, ONCE);
+    service.await_stats(json!({"accepted": 3, "completed": 2, "active": 0, "rejected": 0})).await;
+}
+
+#[tokio::test]
+async fn the_metrics_route_has_every_figure_and_both_histograms() {
+    let (service, _running, queued) = Service::full("1h").await;
+    assert_eq!(service.client.hash(1).await.unwrap().status(), 503);
+    service.resize(json!({"threads": 2})).await;
+    answer(queued).await;
+
+    let mut expected = vec![
+        r#"ringpool_queue_wait_seconds_bucket{pool="hash",le="+Inf"} 2"#.to_owned(),
+        r#"ringpool_run_time_seconds_count{pool="hash"} 1"#.to_owned(),
+        "# TYPE ringpool_rejected_total counter".to_owned(),
+        "# HELP ringpool_queued Tasks waiting for a worker.".to_owned(),
+    ];
+    let stats = service.stats().await;
+    assert_eq!([&stats["active"], &stats["rejected"], &stats["completed"]], [1, 1, 1]);
+    expected.extend(
+        stats.iter().map(|(field, value)| format!(r#"ringpool_{field}{{pool="hash"}} {value}"#)),
+    );
+
+    let scrape = service.client.get("/metrics").await.unwrap().into_body();
+    for line in expected {
+        let is_there = |found: &str| found == line || found.replace("_total{", "{") == line;
+        assert!(scrape.lines().any(is_there), "no {line} in\n{scrape}");
+    }
+}
+
+#[tokio::test]
+async fn adding_a_thread_serves_the_backlog() {
+    let (service, running, queued) = Service::full("1h").await;
+    assert_says(&service.resize(json!({"threads": 2})).await, 200, r#""max_threads":2"#);
+    assert_says(&answer(queued).await, 200, ONCE);
+    assert!(!running.is_finished());
+
+    service.resize(json!({"threads": 1})).await;
+    service.await_stats(json!({"threads": 1, "largest_threads": 2})).await;
+}
+
+#[tokio::test]
+async fn a_bad_resize_names_the_field_and_changes_nothing() {
+    let service = Service::start("1h").await;
+    let before = service.stats().await;
+    for (config, cause) in [
+        (json!({"queue_capacity": 5, "thread": 2}), "unknown field `thread`"),
+        (json!({"queue_capacity": 5, "keep_alive": "soon"}), "keep_alive: invalid value"),
+        (json!({"queue_capacity": 5, "core_threads": 2}), "core_threads is 2"),
+        (json!({"threads": 257}), "max_threads may be 256"),
+        (json!({"queue_capacity": 10_001}), "queue_capacity 10000"),
+    ] {
+        assert_says(&service.resize(config).await, 422, cause);
+    }
+    assert_eq!(service.stats().await, before);
+}
+
+#[tokio::test]
+async fn sigterm_stops_listening_and_serves_what_was_accepted() {
+    let (service, running, queued) = Service::full("1h").await;
+    service.signal(Signal::SIGTERM);
+    eventually("the port is closed", async || TcpStream::connect(service.address).await.is_err())
+        .await;
+    assert!(!queued.is_finished());
+
+    running.abort();
+    assert_says(&answer(queued).await, 200, ONCE);
+    assert!(service.last_words().await.contains("0 never started, 0 still running"));
+}
+
+#[tokio::test]
+async fn work_that_outlasts_the_grace_is_stopped_and_answered() {
+    let (service, running, queued) = Service::full("200ms").await;
+    let signalled = Instant::now();
+    service.signal(Signal::SIGTERM);
+    assert_says(&answer(running).await, 503, "asked to stop");
+    assert!(signalled.elapsed() >= Duration::from_millis(200));
+    assert_says(&answer(queued).await, 503, "cancelled");
+    assert!(service.last_words().await.contains("1 never started"));
+}
+
+#[tokio::test]
+async fn a_client_that_never_finishes_its_request_does_not_hold_up_the_exit() {
+    let service = Service::start("1h").await;
+    let mut stalled = TcpStream::connect(service.address).await.unwrap();
+    let head =
+        "POST /hash HTTP/1.1\r\nhost: test\r\nexpect: 100-continue\r\ncontent-length: 9\r\n\r\n";
+    stalled.write_all(head.as_bytes()).await.unwrap();
+    // The interim answer shows that the handler is waiting for the body.
+    assert!(timeout(PATIENCE, stalled.peek(&mut [0])).await.unwrap().unwrap() > 0);
+
+    service.signal(Signal::SIGINT);
+    assert!(service.last_words().await.contains("closing the connections"));
+}
+
+#[tokio::test]
+async fn a_bad_option_is_named() {
+    for (args, cause) in [(["--grace", "soon"], "bad --grace"), (["--speed", "1"], "--speed")] {
+        let output = support::service().args(args).kill_on_drop(true).output();
+        let output = timeout(PATIENCE, output).await.unwrap().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(!output.status.success() && said.contains(cause), "{said}");
+    }
+}

@@ -1,0 +1,158 @@
+//! The `tracing` feature, against the real registry of spans.
+
+use std::sync::{Arc, Mutex};
+
+use tracing::subscriber::DefaultGuard;
+use tracing::{Event, Span, Subscriber, info, info_span, span};
+use tracing_subscriber::Registry;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::testing::{Gate, PATIENCE, block_on, sized};
+use crate::{Builder, Policy};
+
+/// Notes the spans around each event, as `outer/inner`, and each span that closes.
+#[derive(Clone, Default)]
+struct Log {
+    events: Arc<Mutex<Vec<String>>>,
+    closed: Arc<Mutex<Vec<&'static str>>>,
+}
+
+impl Log {
+    /// Makes a new log this thread's subscriber, and no other thread's.
+    fn install() -> (Self, DefaultGuard) {
+        let log = Self::default();
+        (log.clone(), tracing::subscriber::set_default(Registry::default().with(log)))
+    }
+
+    fn events(&self) -> Vec<String> {
+        self.events.lock().unwrap().clone()
+    }
+
+    fn closed(&self) -> Vec<&'static str> {
+        self.closed.lock().unwrap().clone()
+    }
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Log {
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        let spans = context.event_scope(event).into_iter().flat_map(|scope| scope.from_root());
+        let names: Vec<_> = spans.map(|span| span.name()).collect();
+        self.events.lock().unwrap().push(names.join("/"));
+    }
+
+    fn on_close(&self, id: span::Id, context: Context<'_, S>) {
+        self.closed.lock().unwrap().push(context.span(&id).unwrap().name());
+    }
+}
+
+fn work() {
+    info_span!("task").in_scope(|| info!("working"));
+}
+
+#[test]
+fn the_span_follows_a_task_however_it_is_submitted() {
+    let (log, _installed) = Log::install();
+    let pool = Builder::fixed(2).build().unwrap();
+    let calls: [(Span, &dyn Fn()); 8] = [
+        (info_span!("execute"), &|| pool.execute(work).unwrap()),
+        (info_span!("submit"), &|| pool.submit(work).unwrap().join().unwrap()),
+        (info_span!("force"), &|| pool.task().force().execute(work).unwrap()),
+        (info_span!("run"), &|| block_on(pool.run(work)).unwrap()),
+        (info_span!("try_run"), &|| block_on(pool.try_run(work)).unwrap()),
+        (info_span!("map"), &|| pool.map([()], |()| work()).for_each(Result::unwrap)),
+        (info_span!("scope"), &|| pool.scope(|s| _ = s.spawn(work))),
+        (info_span!("invoke_any"), &|| {
+            let task = || {
+                work();
+                Ok::<(), ()>(())
+            };
+            pool.invoke_any([task]).unwrap();
+        }),
+    ];
+    for (done, (span, call)) in calls.into_iter().enumerate() {
+        span.in_scope(call);
+        pool.wait_idle(PATIENCE).unwrap();
+        assert_eq!(log.events()[done..], [format!("{}/task", span.metadata().unwrap().name())]);
+    }
+}
+
+#[test]
+fn the_span_follows_a_task_that_no_worker_runs() {
+    let (log, _installed) = Log::install();
+    let pool = sized(1, 1, 1).policy(Policy::NewThread { limit: 1 }).build().unwrap();
+    let gate = Gate::occupying(&pool, 1);
+    info_span!("returned").in_scope(|| pool.execute(work)).unwrap();
+    info_span!("overflow").in_scope(|| pool.submit(work)).unwrap().join().unwrap();
+    pool.shutdown_now().remove(0).run();
+    gate.open();
+    assert_eq!(log.events(), ["overflow/task", "returned/task"]);
+}
+
+#[test]
+fn spans_stay_open_while_the_task_waits_and_close_when_it_ends() {
+    let (log, _installed) = Log::install();
+    let pool = Builder::single().build().unwrap();
+    let gate = Gate::occupying(&pool, 1);
+    let submit = || info_span!("inner").in_scope(|| pool.submit(|| ())).unwrap();
+    let handle = info_span!("outer").in_scope(submit);
+    assert_eq!(log.closed(), [""; 0]);
+    gate.open();
+    handle.join().unwrap();
+    assert_eq!(log.closed(), ["inner", "outer"]);
+}
+
+#[test]
+fn spans_close_when_the_task_never_runs() {
+    let (log, _installed) = Log::install();
+    let pool = sized(1, 1, 1).build().unwrap();
+    let gate = Gate::occupying(&pool, 1);
+    let queued = info_span!("cancelled").in_scope(|| pool.submit(work)).unwrap();
+    info_span!("refused").in_scope(|| pool.execute(work)).unwrap_err();
+    assert!(queued.cancel());
+    assert_eq!(log.closed(), ["refused", "cancelled"]);
+
+    // This one is dropped on the worker, which has no subscriber of its own.
+    let late = pool.task().start_by(std::time::Instant::now());
+    let submit = || info_span!("expired").in_scope(|| late.submit(work)).unwrap();
+    let expiring = info_span!("parent").in_scope(submit);
+    gate.open();
+    expiring.join().unwrap_err();
+    assert_eq!(log.closed()[2..], ["expired", "parent"]);
+}
+
+#[test]
+fn neither_span_nor_subscriber_reaches_the_next_task_even_after_a_panic() {
+    let (log, installed) = Log::install();
+    let pool = Builder::single().build().unwrap();
+    let panicking = || std::panic::resume_unwind(Box::new(()));
+    info_span!("first").in_scope(|| pool.submit::<_, ()>(panicking)).unwrap().join().unwrap_err();
+    assert_eq!(log.closed(), ["first"]);
+    info_span!("second").in_scope(|| pool.submit(work)).unwrap().join().unwrap();
+
+    drop(installed);
+    let is_clean = || tracing::dispatcher::get_default(|it| !it.is::<Log>());
+    assert!(pool.submit(move || is_clean() && Span::current().is_none()).unwrap().join().unwrap());
+    assert_eq!(log.events(), ["second/task"]);
+}
+
+#[test]
+fn each_task_reports_to_the_subscriber_of_its_own_submitter() {
+    let pool = Builder::single().build().unwrap();
+    let logs = [(); 2].map(|()| {
+        let (log, _installed) = Log::install();
+        info_span!("request").in_scope(|| pool.execute(work)).unwrap();
+        log
+    });
+    pool.wait_idle(PATIENCE).unwrap();
+    assert_eq!(logs.map(|log| log.events()), [["request/task"]; 2]);
+}
+
+#[test]
+fn propagated_context_is_entered_inside_the_span() {
+    let (log, _installed) = Log::install();
+    let enter = |(), task: &mut dyn FnMut()| info_span!("layer").in_scope(task);
+    let pool = Builder::single().propagate(|| (), enter).build().unwrap();
+    info_span!("request").in_scope(|| pool.submit(work)).unwrap().join().unwrap();
+    assert_eq!(log.events(), ["request/layer/task"]);
+}
