@@ -1,5 +1,7 @@
 //! Property tests, the reference model and the recorded Java traces.
 
+mod freeze;
+mod linearizable;
 mod sizing;
 mod timers;
 

@@ -59,7 +59,7 @@ fn handler(dice: Dice) -> Policy {
         let mut rng = dice.roll();
         match rng.u8(..16) {
             0 => throw(),
-            1..4 => drop(offer),
+            1..4 => {}
             4..10 => dispose(offer.take(), rng.bool()),
             _ => offer.apply(policy(&mut rng)),
         }

@@ -8,6 +8,8 @@ mod native;
 mod pointers;
 mod prefetch;
 mod reclaim;
+#[cfg(all(test, not(ringpool_loom)))]
+pub(crate) mod stepped;
 
 pub(crate) use native::*;
 pub(crate) use pointers::{Link, Slot};
@@ -15,6 +17,8 @@ pub(crate) use prefetch::{Intent, prefetch};
 pub(crate) use reclaim::pin;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub(crate) use std::sync::{Arc, Weak};
+#[cfg(all(test, not(ringpool_loom)))]
+pub(crate) use stepped::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, fence, park};
 
 use std::time::{Duration, Instant};
 
