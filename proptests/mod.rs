@@ -2,7 +2,14 @@
 
 mod freeze;
 mod linearizable;
+
+mod ctl;
+mod java;
+mod model;
+mod pool;
+mod ring;
 mod sizing;
+mod stage;
 mod timers;
 
 use proptest::test_runner::{Config, RngSeed};
@@ -10,7 +17,6 @@ use proptest::test_runner::{Config, RngSeed};
 /// The same `cases` on every run, and no regression files.
 ///
 /// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` try more cases, or others.
-#[allow(dead_code)]
 pub(crate) fn config(cases: u32) -> Config {
     Config {
         cases: if cfg!(miri) { 2 } else { cases },

@@ -1,13 +1,14 @@
 //! What the tests share: ways to hold a task, wait for a condition and count drops.
 
-use std::pin::pin;
+use std::fmt::Debug;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::task::{Context, Poll, Wake};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Builder, Executor};
+use crate::{Builder, Executor, Panic, Stats};
 
 /// How long a test waits for something that must happen, before it calls that a hang.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -25,6 +26,43 @@ pub(crate) fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         thread::yield_now();
     }
+}
+
+/// Like [`eventually`], for a value. A failure shows the last one seen.
+#[track_caller]
+pub(crate) fn settles_on<T: PartialEq + Debug>(what: &str, expected: T, observe: impl Fn() -> T) {
+    let start = Instant::now();
+    let mut seen = observe();
+    while seen != expected && start.elapsed() < PATIENCE {
+        thread::yield_now();
+        seen = observe();
+    }
+    assert_eq!(seen, expected, "{what}");
+}
+
+/// How often to repeat something: `times`, or a few times under Miri.
+pub(crate) fn rounds(times: usize) -> usize {
+    if cfg!(miri) { times.min(5) } else { times }
+}
+
+/// Waits until the pool is idle, checks that one outcome counts each task, and gives the figures.
+#[track_caller]
+pub(crate) fn drained(pool: &Executor) -> Stats {
+    pool.wait_idle(PATIENCE).unwrap();
+    let stats = pool.stats();
+    assert_eq!((outcomes(&stats), stats.active, stats.queued), (stats.accepted, 0, 0), "{stats:?}");
+    stats
+}
+
+/// The sum of the seven outcomes.
+pub(crate) fn outcomes(stats: &Stats) -> u64 {
+    let Stats { completed, panicked, discarded, cancelled, expired, returned, .. } = *stats;
+    completed + panicked + discarded + cancelled + expired + returned + stats.ran_outside
+}
+
+/// Panics, without a word on standard error.
+pub(crate) fn fail(message: &'static str) {
+    std::panic::resume_unwind(Box::new(message));
 }
 
 /// Holds the threads that come to it until it is opened.
@@ -118,20 +156,108 @@ impl Drop for Token {
 
 /// The least of async runtimes.
 pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
-    struct Unpark(Thread);
-
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
     let mut future = pin!(future);
     loop {
-        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+        let thread = thread::current();
+        if let Poll::Ready(output) = poll_with(&mut future, move || thread.unpark()) {
             return output;
         }
         thread::park();
     }
+}
+
+/// Panics with "bomb" when it is dropped, and then drops what it holds.
+#[derive(Debug)]
+pub(crate) struct Bomb<T>(pub(crate) T);
+
+impl<T> Drop for Bomb<T> {
+    fn drop(&mut self) {
+        fail("bomb");
+    }
+}
+
+/// A shared list of what has happened, in order.
+#[derive(Debug)]
+pub(crate) struct Journal<T>(Arc<Mutex<Vec<T>>>);
+
+impl<T: Send + 'static> Journal<T> {
+    pub(crate) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub(crate) fn note(&self, entry: T) {
+        self.0.lock().unwrap().push(entry);
+    }
+
+    /// A task that notes `entry`.
+    pub(crate) fn task(&self, entry: T) -> impl FnOnce() + Send + 'static + use<T> {
+        let journal = self.clone();
+        move || journal.note(entry)
+    }
+
+    /// A hook that notes what `describe` makes of its argument.
+    pub(crate) fn hook<A>(&self, describe: fn(&A) -> T) -> impl Fn(&A) + Send + Sync + use<A, T> {
+        let journal = self.clone();
+        move |argument| journal.note(describe(argument))
+    }
+
+    /// The entries since the last call.
+    pub(crate) fn take(&self) -> Vec<T> {
+        std::mem::take(&mut self.0.lock().unwrap())
+    }
+}
+
+impl<T> Clone for Journal<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl Journal<String> {
+    /// A hook for `on_panic` that notes each message.
+    pub(crate) fn panics(&self) -> impl Fn(&Panic) + Send + Sync + use<> {
+        self.hook(Panic::to_string)
+    }
+}
+
+/// A future that the test polls itself, with a waker that counts.
+pub(crate) struct Polled<F> {
+    future: F,
+    pub(crate) wakes: Counter,
+}
+
+impl<F: Future + Unpin> Polled<F> {
+    /// Polls `future` once, which must leave it pending.
+    #[track_caller]
+    pub(crate) fn pending(future: F) -> Self {
+        let mut polled = Self { future, wakes: Counter::default() };
+        assert!(polled.poll().is_pending(), "the future was ready at once");
+        polled
+    }
+
+    pub(crate) fn poll(&mut self) -> Poll<F::Output> {
+        let wakes = self.wakes.clone();
+        poll_with(&mut self.future, move || _ = wakes.bump())
+    }
+
+    /// Blocks until the future is ready.
+    pub(crate) fn finish(self) -> F::Output {
+        block_on(self.future)
+    }
+}
+
+/// Polls `future` once, with a waker that calls `on_wake`.
+pub(crate) fn poll_with<F: Future + Unpin>(
+    future: &mut F,
+    on_wake: impl Fn() + Send + Sync + 'static,
+) -> Poll<F::Output> {
+    struct Call<W>(W);
+
+    impl<W: Fn()> Wake for Call<W> {
+        fn wake(self: Arc<Self>) {
+            self.0();
+        }
+    }
+
+    Pin::new(future).poll(&mut Context::from_waker(&Arc::new(Call(on_wake)).into()))
 }

@@ -237,3 +237,6 @@ impl Pool {
         }
     }
 }
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests;

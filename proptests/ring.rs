@@ -1,0 +1,98 @@
+//! The ring and the growing queue, against a `VecDeque`.
+
+use std::collections::VecDeque;
+
+use proptest::prelude::*;
+
+use crate::queue::Queue;
+use crate::ring::{Nothing, PushError, Ring};
+use crate::testing::Counter;
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Push,
+    Pop,
+    /// A `pop_if` that says no.
+    Decline,
+    Close,
+}
+
+/// Runs of like steps, so that both ends are reached.
+fn steps(longest_run: usize) -> impl Strategy<Value = Vec<Step>> {
+    let step = prop_oneof![
+        30 => Just(Step::Push),
+        25 => Just(Step::Pop),
+        5 => Just(Step::Decline),
+        1 => Just(Step::Close),
+    ];
+    let run = (step, 1..=longest_run).prop_map(|(step, times)| vec![step; times]);
+    prop::collection::vec(run, 0..40).prop_map(|runs| runs.concat())
+}
+
+/// The first lap, one just before the lap's top bit flips, or one just before it wraps.
+fn lap() -> impl Strategy<Value = u64> {
+    let under_a_power_of_two = (32..42u32, 1..4u64).prop_map(|(bits, less)| (1 << bits) - less);
+    prop_oneof![Just(0), under_a_power_of_two, u64::MAX - 3..]
+}
+
+proptest! {
+    #![proptest_config(super::config(400))]
+
+    #[test]
+    fn a_ring_is_a_bounded_deque(capacity in 1..=9usize, lap in lap(), steps in steps(10)) {
+        let (ring, drops) = (Ring::starting_at_lap(capacity, lap), Counter::default());
+        let (mut model, mut closed, mut made) = (VecDeque::new(), false, 0);
+        for step in steps {
+            let nothing = if closed && model.is_empty() { Nothing::Ever } else { Nothing::Yet };
+            prop_assert_eq!(ring.peek(), model.front().map(drop).ok_or(nothing));
+            match step {
+                Step::Push => {
+                    made += 1;
+                    let pushed = ring.push((made, drops.token())).map_err(|refusal| match refusal {
+                        PushError::Full((value, _)) => ("full", value),
+                        PushError::Closed((value, _)) => ("closed", value),
+                    });
+                    let expected = match (closed, model.len() == capacity) {
+                        (true, _) => Err(("closed", made)),
+                        (false, true) => Err(("full", made)),
+                        (false, false) => Ok(()),
+                    };
+                    model.extend(expected.map(|()| made));
+                    prop_assert_eq!(pushed, expected);
+                }
+                Step::Pop => prop_assert_eq!(ring.pop().map(|(value, _)| value), model.pop_front()),
+                Step::Decline => prop_assert_eq!(ring.pop_if(|| false).err(), Some(nothing)),
+                Step::Close => {
+                    ring.close();
+                    closed = true;
+                }
+            }
+            prop_assert_eq!(
+                (ring.len(), ring.is_empty(), ring.is_closed(), ring.capacity(), drops.get()),
+                (model.len(), model.is_empty(), closed, capacity, made - model.len())
+            );
+        }
+        drop(ring);
+        prop_assert_eq!(drops.get(), made);
+    }
+
+    #[test]
+    fn a_queue_keeps_order_as_it_grows(first in 0..6usize, bound in 0..200usize, steps in steps(20)) {
+        let (queue, drops) = (Queue::new(first), Counter::default());
+        let (mut model, mut made) = (VecDeque::new(), 0);
+        for step in steps {
+            match step {
+                Step::Push => {
+                    made += 1;
+                    queue.push((made, drops.token()), || bound);
+                    model.push_back(made);
+                }
+                Step::Pop => prop_assert_eq!(queue.pop().map(|(value, _)| value), model.pop_front()),
+                Step::Decline | Step::Close => prop_assert!(queue.pop_if(|| false).is_none()),
+            }
+            prop_assert_eq!((queue.len(), queue.is_empty()), (model.len(), model.is_empty()));
+        }
+        drop(queue);
+        prop_assert_eq!(drops.get(), made);
+    }
+}
