@@ -135,3 +135,6 @@ impl fmt::Debug for Terminated {
         f.debug_struct("Terminated").field("state", &self.pool.state()).finish_non_exhaustive()
     }
 }
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests;

@@ -130,3 +130,6 @@ impl Line {
         }
     }
 }
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests;

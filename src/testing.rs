@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Wake};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Builder, Executor, Panic, Stats};
+use crate::{Builder, Executor, Panic, Reason, Rejected, Stats, ThreadPool};
 
 /// How long a test waits for something that must happen, before it calls that a hang.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -17,6 +17,29 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) fn sized(core: usize, max: usize, capacity: usize) -> Builder {
     Builder::new().core_threads(core).max_threads(max).queue_capacity(capacity)
 }
+
+/// A pool whose one thread is held at the gate.
+pub(crate) fn blocked(builder: Builder) -> (ThreadPool, Gate) {
+    let pool = builder.build().unwrap();
+    let gate = Gate::occupying(&pool, 1);
+    (pool, gate)
+}
+
+/// Why a call was refused, if it was.
+pub(crate) fn refusal<T, F>(result: Result<T, Rejected<F>>) -> Option<Reason> {
+    result.err().map(|refused| refused.reason())
+}
+
+/// Asserts that a value fits a pattern, and shows it if not.
+macro_rules! assert_is {
+    ($value:expr, $pattern:pat $(if $guard:expr)?) => {
+        match $value {
+            $pattern $(if $guard)? => {}
+            other => panic!("{other:?} is not {}", stringify!($pattern $(if $guard)?)),
+        }
+    };
+}
+pub(crate) use assert_is;
 
 /// Waits for a state that the pool reaches by itself, and that nothing announces.
 #[track_caller]
@@ -260,4 +283,17 @@ pub(crate) fn poll_with<F: Future + Unpin>(
     }
 
     Pin::new(future).poll(&mut Context::from_waker(&Arc::new(Call(on_wake)).into()))
+}
+
+/// Runs `work` on this many threads, which set off together, and gives each its number.
+pub(crate) fn together(threads: usize, work: impl Fn(usize) + Sync) {
+    let (start, work) = (&std::sync::Barrier::new(threads), &work);
+    thread::scope(|s| {
+        for number in 0..threads {
+            s.spawn(move || {
+                start.wait();
+                work(number);
+            });
+        }
+    });
 }

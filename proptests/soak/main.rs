@@ -14,7 +14,7 @@
 mod chaos;
 mod ledger;
 mod submitter;
-#[allow(dead_code, reason = "it is written for the library's own tests")]
+#[allow(unused, reason = "it is written for the library's own tests")]
 #[path = "../../src/testing.rs"]
 mod testing;
 mod vitals;
@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 use std::{env, panic, process, thread};
 
 use fastrand::Rng;
-use ringpool::{Builder, Executor, RunState, ThreadPool};
+use ringpool::*;
 
 use ledger::Totals;
 use testing::PATIENCE;

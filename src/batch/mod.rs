@@ -44,3 +44,6 @@ fn join<T>(pool: &Pool, handle: JoinHandle<T>) -> Result<T, JoinError> {
     }
     if handle.is_finished() { handle.join() } else { pool.wait_for_batch(|| handle.join()) }
 }
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests;

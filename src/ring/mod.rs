@@ -364,3 +364,6 @@ impl<T> fmt::Display for PushError<T> {
 }
 
 impl<T> std::error::Error for PushError<T> {}
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests;

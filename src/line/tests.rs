@@ -1,0 +1,23 @@
+use super::*;
+
+impl Line {
+    /// Waiters that have their place in the order, and have not been called.
+    pub(crate) fn listed(&self) -> usize {
+        self.front.len() + self.back.len()
+    }
+}
+
+#[test]
+fn waiters_keep_their_order_while_those_who_left_are_swept_out() {
+    let line = Line::new();
+    let mut stayers = Vec::new();
+    for _ in 0..5 {
+        stayers.push(line.join(false));
+        (0..10 * SLACK).for_each(|_| drop(line.leave(&line.join(false))));
+        assert!(line.listed() <= 2 * (stayers.len() + 1) + SLACK);
+    }
+    for vacancies in 0..=5 {
+        line.serve(|| vacancies, drop);
+        assert!(stayers.iter().map(|signal| signal.is_fired()).eq((0..5).map(|n| n < vacancies)));
+    }
+}

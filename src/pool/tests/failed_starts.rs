@@ -1,0 +1,169 @@
+//! Threads that do not start, in every way that they can fail to.
+
+use std::error::Error;
+use std::io;
+
+use super::*;
+use crate::BuildError;
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    FactoryErrs,
+    FactoryPanics,
+    FactoryDropsWorker,
+    FactoryRunsWorkerItself,
+    FactoryErrsAfterSpawning,
+    HookErrs,
+    HookPanics,
+}
+
+use Fault::*;
+
+const FAULTS: [Fault; 7] = [
+    FactoryErrs,
+    FactoryPanics,
+    FactoryDropsWorker,
+    FactoryRunsWorkerItself,
+    FactoryErrsAfterSpawning,
+    HookErrs,
+    HookPanics,
+];
+
+/// Has the starts for which `fails` is true, counting from 0, suffer `fault`.
+fn failing(builder: Builder, fault: Fault, fails: fn(usize) -> bool) -> Builder {
+    let (starts, error) = (Counter::default(), || io::Error::other("no thread for you"));
+    if let HookErrs | HookPanics = fault {
+        return builder.on_thread_start(move |_| match fault {
+            _ if !fails(starts.bump()) => Ok(()),
+            HookErrs => Err(error()),
+            _ => Ok(fail("no thread for you")),
+        });
+    }
+    builder.thread_factory(move |worker| {
+        match fault {
+            _ if !fails(starts.bump()) => return Ok(thread::spawn(|| worker.run())),
+            FactoryErrs => return Err(error()),
+            FactoryPanics => fail("no thread for you"),
+            FactoryDropsWorker => drop(worker),
+            FactoryRunsWorkerItself => worker.run(),
+            _ => {
+                thread::spawn(|| worker.run());
+                return Err(error());
+            }
+        }
+        Ok(thread::spawn(|| ()))
+    })
+}
+
+#[test]
+fn with_no_thread_the_task_comes_back_and_growth_resumes() {
+    for (fault, core) in FAULTS.into_iter().flat_map(|fault| [(fault, 0), (fault, 1)]) {
+        let pool = failing(sized(core, 1, 8), fault, |start| start == 0).build().unwrap();
+        let refused = pool.submit(|| 7).unwrap_err();
+        assert_eq!(refused.reason(), Reason::SpawnFailed, "{fault:?}");
+        let source = refused.source().unwrap().to_string();
+        assert!(source.contains("no thread for you") || source.contains("factory did not run"));
+        assert_eq!(pool.submit(refused.into_inner()).unwrap().join().unwrap(), 7);
+        let stats = drained(&pool);
+        assert_eq!((stats.spawn_failed, stats.rejected, stats.largest_threads), (1, 1, 1));
+    }
+}
+
+#[test]
+fn a_pool_that_can_never_start_a_thread_refuses_and_terminates() {
+    for (fault, policy) in FAULTS.into_iter().cycle().zip(policies()) {
+        let pool = failing(sized(2, 2, 8).policy(policy), fault, |_| true).build().unwrap();
+        together(3, |_| {
+            assert_eq!(refusal(pool.execute(|| ())), Some(Reason::SpawnFailed));
+            assert_eq!(refusal(pool.task().force().execute(|| ())), Some(Reason::SpawnFailed));
+        });
+        assert_eq!((pool.prestart_core_threads(), drained(&pool).accepted), (0, 0));
+        pool.shutdown();
+        pool.await_termination(PATIENCE).unwrap();
+    }
+}
+
+#[test]
+fn with_one_busy_thread_the_task_queues_if_there_is_room() {
+    for growth in [Growth::QueueFirst, Growth::ThreadsFirst] {
+        for fault in FAULTS {
+            let (pool, gate) =
+                blocked(failing(sized(2, 2, 1).growth(growth), fault, |start| start > 0));
+            pool.execute(|| ()).unwrap();
+            assert_eq!(refusal(pool.execute(|| ())), Some(Reason::SpawnFailed));
+            pool.task().force().execute(|| ()).unwrap();
+            gate.open();
+            let stats = drained(&pool);
+            assert_eq!(
+                (stats.completed, stats.spawn_failed, stats.threads),
+                (3, 3, 1),
+                "{fault:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn racing_submitters_and_failing_starts_strand_nothing() {
+    for fault in [FactoryErrs, HookErrs] {
+        let builder = sized(0, 2, 2).keep_alive(Duration::ZERO).policy(Policy::Wait(FOR_EVER));
+        let pool = failing(builder, fault, |start| start % 3 > 0).build().unwrap();
+        together(4, |_| {
+            for _ in 0..rounds(200) {
+                match pool.submit(|| ()) {
+                    Ok(handle) => handle.join_timeout(PATIENCE).unwrap().unwrap(),
+                    Err(refused) => assert_eq!(refused.reason(), Reason::SpawnFailed),
+                }
+            }
+        });
+        assert!(drained(&pool).spawn_failed > 0);
+    }
+}
+
+#[test]
+fn a_failed_overflow_thread_gives_its_share_of_the_limit_back() {
+    for fault in FAULTS {
+        let builder = sized(1, 1, 0).policy(Policy::NewThread { limit: 1 });
+        let (pool, gate) = blocked(failing(builder, fault, |start| start == 1));
+        assert_eq!(refusal(pool.execute(|| ())), Some(Reason::SpawnFailed));
+        pool.submit(|| ()).unwrap().join().unwrap();
+        gate.open();
+        drained(&pool);
+    }
+}
+
+#[test]
+fn a_failed_prestart_fails_the_build_and_ends_the_other_threads() {
+    for fault in [FactoryErrs, HookPanics] {
+        let stopped = Journal::new();
+        let builder = Builder::fixed(3).prestart(true).on_thread_stop(stopped.hook(|_| ()));
+        let error = failing(builder, fault, |start| start == 2).build().unwrap_err();
+        assert!(error.source().unwrap().to_string().contains("no thread for you"));
+        assert_is!(error, BuildError::Prestart(_));
+        assert_eq!(stopped.take().len(), 2);
+    }
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_pointer_width = "64", not(miri)))]
+fn a_stack_that_the_system_refuses_is_a_failed_start() {
+    let pool = Builder::fixed(1).stack_size(1 << 60).build().unwrap();
+    assert_eq!(refusal(pool.execute(|| ())), Some(Reason::SpawnFailed));
+}
+
+#[test]
+fn shutdown_during_a_start_hands_the_task_back() {
+    let gate = Gate::default();
+    let in_hook = gate.clone();
+    let pool = sized(1, 1, 4).on_thread_start(move |_| Ok(in_hook.pass())).build().unwrap();
+    thread::scope(|s| {
+        for _ in 0..2 {
+            s.spawn(|| assert_eq!(refusal(pool.execute(|| ())), Some(Reason::ShutDown)));
+        }
+        gate.await_arrivals(1);
+        pool.shutdown();
+        assert_eq!(pool.state(), RunState::Shutdown);
+        gate.open();
+    });
+    pool.await_termination(PATIENCE).unwrap();
+}
