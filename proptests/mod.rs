@@ -1,10 +1,9 @@
 //! Property tests, the reference model and the recorded Java traces.
 
-mod freeze;
-mod linearizable;
-
 mod ctl;
+mod freeze;
 mod java;
+mod linearizable;
 mod model;
 mod pool;
 mod ring;

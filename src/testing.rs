@@ -189,6 +189,15 @@ pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
     }
 }
 
+/// Calls its closure when it is dropped.
+pub(crate) struct OnDrop<F: FnMut()>(pub(crate) F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
 /// Panics with "bomb" when it is dropped, and then drops what it holds.
 #[derive(Debug)]
 pub(crate) struct Bomb<T>(pub(crate) T);

@@ -177,19 +177,16 @@ fn a_scoped_panic_reaches_its_joiner_or_else_the_scope_s_caller() {
 
 #[test]
 fn borrowed_closures_and_results_are_dropped_before_the_scope_ends() {
-    struct Borrower<'a>(&'a Counter);
-
-    impl Drop for Borrower<'_> {
-        fn drop(&mut self) {
-            thread::yield_now();
-            self.0.bump();
-        }
-    }
-
     let pool = sized(2, 2, 2).build().unwrap();
     for _ in 0..rounds(200) {
         let drops = Counter::default();
-        let (captured, returned) = (Borrower(&drops), Borrower(&drops));
+        let borrower = || {
+            OnDrop(|| {
+                thread::yield_now();
+                drops.bump();
+            })
+        };
+        let (captured, returned) = (borrower(), borrower());
         pool.scope(|s| _ = s.spawn(move || (_ = &captured, returned)));
         assert_eq!(drops.get(), 2);
     }
@@ -226,9 +223,15 @@ fn invoke_any_gives_the_first_success_and_stops_the_rest() {
     let sleep = || current::sleep(Duration::MAX).map(|()| 0).map_err(|_| "stopped");
     let first: [Attempt; 4] = [
         Box::new(|| Err("no")),
-        Box::new(|| Ok((fail("oops"), 0).1)),
-        Box::new(move || (open.open(), sleep()).1),
-        Box::new(|| Ok((wait(), 7).1)),
+        Box::new(|| panic!("oops")),
+        Box::new(move || {
+            open.open();
+            sleep()
+        }),
+        Box::new(|| {
+            wait();
+            Ok(7)
+        }),
     ];
     let endless = std::iter::repeat_with(|| Box::new(sleep) as Attempt);
     assert_eq!(pool.invoke_any(first.into_iter().chain(endless)).unwrap(), 7);
@@ -255,7 +258,7 @@ fn invoke_any_on_a_worker_is_not_held_up_by_a_loser_that_it_runs() {
 #[test]
 fn invoke_any_without_a_success_gives_every_failure() {
     let pool = sized(1, 1, 0).build().unwrap();
-    let attempts: [Attempt; 2] = [Box::new(|| Ok((fail("oops"), 0).1)), Box::new(|| Err("no"))];
+    let attempts: [Attempt; 2] = [Box::new(|| panic!("oops")), Box::new(|| Err("no"))];
     let error = pool.invoke_any(attempts).unwrap_err();
     assert_is!(&error.failures[..], [Failure::Pool(Error::Join(_)), Failure::Returned("no")]);
     assert_eq!(error.to_string(), "none of 2 tasks succeeded; the last failure: no");
@@ -263,6 +266,38 @@ fn invoke_any_without_a_success_gives_every_failure() {
     assert_eq!(error.to_string(), "there was no task to run");
 
     pool.shutdown();
-    let error = pool.invoke_any([|| Ok::<_, ()>(())]).unwrap_err();
+    let error = pool.invoke_any(std::iter::repeat(|| Ok::<_, ()>(()))).unwrap_err();
     assert_is!(&error.failures[..], [Failure::Pool(why)] if why.reason() == Some(Reason::ShutDown));
+}
+
+#[test]
+fn a_panic_before_the_success_of_invoke_any_goes_to_on_panic() {
+    let panics = Journal::new();
+    let pool = sized(1, 1, 0).on_panic(panics.panics()).build().unwrap();
+    let attempts = [true, false].map(|panics| move || Ok::<_, ()>(panics.then(|| fail("oops"))));
+    assert_eq!((pool.invoke_any(attempts).unwrap(), panics.take()), (None, vec!["oops".into()]));
+}
+
+#[test]
+fn a_scoped_task_does_not_wait_for_room_that_only_the_scope_s_owner_could_make() {
+    for owner_waits_last in [false, true] {
+        let pool = sized(2, 2, 1).policy(Policy::Wait(Duration::MAX)).build().unwrap();
+        let own = pool.executor().clone();
+        let owner = pool.submit(move || {
+            let started = Counter::default();
+            own.scope(|s| {
+                let task = s.spawn(|| {
+                    started.bump();
+                    [(); 2].map(|()| refusal(own.execute(|| ())))
+                });
+                eventually("the other worker has it", || started.get() == 1);
+                if owner_waits_last {
+                    own.await_waiters(1);
+                }
+                task.join().unwrap()
+            })
+        });
+        assert_is!(owner.unwrap().join_timeout(PATIENCE), Ok(Ok([None, Some(Reason::Full)])));
+        drained(&pool);
+    }
 }

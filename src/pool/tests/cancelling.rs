@@ -127,7 +127,12 @@ fn an_undisturbed_sleep_lasts_its_time_on_any_thread() {
 fn join_or_run_runs_only_a_task_that_has_not_started() {
     let (pool, gate) = (sized(1, 1, 1).name("api").build().unwrap(), Gate::default());
     let wait = gate.task();
-    let started = pool.submit(|| (wait(), thread_name()).1).unwrap();
+    let started = pool
+        .submit(|| {
+            wait();
+            thread_name()
+        })
+        .unwrap();
     gate.await_arrivals(1);
     assert_eq!(pool.submit(thread_name).unwrap().join_or_run().unwrap(), thread_name());
     gate.open();
@@ -136,8 +141,14 @@ fn join_or_run_runs_only_a_task_that_has_not_started() {
 }
 
 #[test]
-fn join_or_run_nests_on_one_thread() {
-    fn fibonacci(pool: Executor, n: u32) -> u32 {
+fn join_or_run_returns_with_the_place_free() {
+    let pool = sized(1, 1, 0).build().unwrap();
+    (0..rounds(2_000)).for_each(|_| pool.submit(|| ()).unwrap().join_or_run().unwrap());
+}
+
+#[test]
+fn nested_work_on_one_thread_is_never_refused_and_keeps_other_tasks_in_order() {
+    fn fibonacci(pool: Executor, n: usize) -> usize {
         let of = |n| {
             let own = pool.clone();
             pool.submit(move || fibonacci(own, n)).unwrap()
@@ -149,10 +160,53 @@ fn join_or_run_nests_on_one_thread() {
         }
     }
 
-    let pool = sized(1, 1, 4).policy(Policy::CallerRuns).build().unwrap();
-    let own = pool.executor().clone();
-    assert_eq!(pool.submit(|| fibonacci(own, 9)).unwrap().join().unwrap(), 34);
-    drained(&pool);
+    let ((pool, gate), ran) = (blocked(sized(1, 1, 64)), Journal::new());
+    let (own, (n, expected)) =
+        (pool.executor().clone(), if cfg!(miri) { (6, 8) } else { (20, 6765) });
+    let nested = pool.submit(move || fibonacci(own, n)).unwrap();
+    (0..10).for_each(|n| pool.execute(ran.task(n)).unwrap());
+    gate.open();
+    assert_eq!(nested.join().unwrap(), expected);
+    assert_eq!((drained(&pool).rejected, ran.take()), (0, Vec::from_iter(0..10)));
+}
+
+#[test]
+fn the_destructor_of_a_cancelled_or_evicted_task_cannot_wait_for_itself() {
+    let (pool, gate) = blocked(sized(1, 1, 1).policy(Policy::DiscardOldest));
+    let waits = Journal::new();
+    let submit = || {
+        let (own, waits) = (pool.executor().clone(), waits.clone());
+        let waiter = OnDrop(move || waits.note(own.wait_idle(PATIENCE)));
+        pool.submit(|| drop(waiter)).unwrap()
+    };
+    assert!(submit().cancel());
+    drop(submit());
+    pool.execute(|| ()).unwrap();
+    assert_eq!(waits.take(), [Err(WaitError::OwnThread); 2]);
+    gate.open();
+}
+
+#[test]
+fn a_waker_that_comes_too_late_is_not_left_for_a_worker_to_drop() {
+    let ((pool, gate), dropped_on) = (blocked(sized(1, 1, 1024)), Journal::new());
+    let (send, to_cancel) = std::sync::mpsc::channel::<crate::CancelHandle>();
+    let canceller = thread::spawn(|| to_cancel.into_iter().all(|task| task.cancel()));
+    for _ in 0..rounds(300) {
+        let mut handle = pool.submit(|| ()).unwrap();
+        send.send(handle.cancel_handle()).unwrap();
+        let mut is_ready = || {
+            let dropped_on = dropped_on.clone();
+            let witness = OnDrop(move || dropped_on.note(thread_name()));
+            poll_with(&mut handle, move || _ = &witness).is_ready()
+        };
+        // The race is with a registration, so register without a pause.
+        while !is_ready() {}
+    }
+    drop(send);
+    assert!(canceller.join().unwrap());
+    gate.open();
+    drop(pool);
+    assert!(!dropped_on.take().contains(&"ringpool-1".into()));
 }
 
 #[test]

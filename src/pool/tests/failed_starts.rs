@@ -36,7 +36,10 @@ fn failing(builder: Builder, fault: Fault, fails: fn(usize) -> bool) -> Builder 
         return builder.on_thread_start(move |_| match fault {
             _ if !fails(starts.bump()) => Ok(()),
             HookErrs => Err(error()),
-            _ => Ok(fail("no thread for you")),
+            _ => {
+                fail("no thread for you");
+                Ok(())
+            }
         });
     }
     builder.thread_factory(move |worker| {
@@ -155,7 +158,13 @@ fn a_stack_that_the_system_refuses_is_a_failed_start() {
 fn shutdown_during_a_start_hands_the_task_back() {
     let gate = Gate::default();
     let in_hook = gate.clone();
-    let pool = sized(1, 1, 4).on_thread_start(move |_| Ok(in_hook.pass())).build().unwrap();
+    let pool = sized(1, 1, 4)
+        .on_thread_start(move |_| {
+            in_hook.pass();
+            Ok(())
+        })
+        .build()
+        .unwrap();
     thread::scope(|s| {
         for _ in 0..2 {
             s.spawn(|| assert_eq!(refusal(pool.execute(|| ())), Some(Reason::ShutDown)));
@@ -166,4 +175,33 @@ fn shutdown_during_a_start_hands_the_task_back() {
         gate.open();
     });
     pool.await_termination(PATIENCE).unwrap();
+}
+
+#[test]
+fn a_pool_that_cannot_grow_is_as_full_as_one_that_may_not() {
+    let (pool, gate) = blocked(failing(sized(1, 4, 0), FactoryErrs, |start| start > 0));
+    let under = |policy| pool.task().policy(policy).submit(thread_name);
+    assert_eq!(refusal(under(Policy::Abort)), Some(Reason::SpawnFailed));
+    assert_eq!(under(Policy::CallerRuns).unwrap().join().unwrap(), thread_name());
+    thread::scope(|s| {
+        s.spawn(|| under(Policy::Wait(FOR_EVER)).unwrap());
+        s.spawn(|| assert!(pool.map(0..6, |n| n).map(Result::unwrap).eq(0..6)));
+        pool.await_waiters(2);
+        gate.open();
+    });
+    let stats = drained(&pool);
+    assert_eq!(stats.completed, 8);
+    assert!(stats.spawn_failed < 100, "the waiters spun: {stats:?}");
+}
+
+#[test]
+fn on_panic_may_submit_while_it_is_told_of_a_failed_start() {
+    for fault in [FactoryPanics, HookPanics] {
+        let refusals = Journal::new();
+        let submit = refusals.hook(|own: &Own| refusal(own.pool().execute(|| ())));
+        let builder = failing(sized(1, 1, 4), fault, |_| true);
+        let pool = self_aware(|own| builder.on_panic(move |_| submit(&own)));
+        assert_eq!(refusal(pool.execute(|| ())), Some(Reason::SpawnFailed));
+        assert_eq!(refusals.take(), [Some(Reason::SpawnFailed)]);
+    }
 }

@@ -14,7 +14,10 @@ fn all_hooks(builder: Builder, hook: impl Fn(&'static str) + Send + Sync + 'stat
     let hook = Arc::new(hook);
     let [start, stop, before, after, reject, end] = std::array::from_fn(|_| Arc::clone(&hook));
     builder
-        .on_thread_start(move |_| Ok(start("start")))
+        .on_thread_start(move |_| {
+            start("start");
+            Ok(())
+        })
         .on_thread_stop(move |_| stop("stop"))
         .before_task(move |_| before("before"))
         .after_task(move |_| after("after"))
@@ -99,7 +102,10 @@ fn hooks_that_panic_break_nothing() {
             fail(hook)
         }
     });
-    let builder = all_hooks(sized(1, 1, 0), hooks).on_panic(move |it| (note(it), fail("again")).1);
+    let builder = all_hooks(sized(1, 1, 0), hooks).on_panic(move |it| {
+        note(it);
+        fail("again")
+    });
     let pool = builder.build().unwrap();
     for _ in 0..2 {
         assert_eq!(pool.submit(thread_name).unwrap().join().unwrap(), "ringpool-1");
@@ -209,14 +215,26 @@ fn a_result_a_payload_or_a_waker_that_panics_costs_no_thread() {
     let mut waiter = pool.run(|| 8);
     assert!(poll_with(&mut waiter, || fail("waiter's waker")).is_pending());
     gate.open();
-    assert_eq!(handle.join().unwrap(), 7);
     drained(&pool);
+    assert_eq!(handle.join().unwrap(), 7);
     assert_eq!(
         panics.take(),
         ["waiter's waker", "bomb", "a panic with no message", "handle's waker"]
     );
     assert_eq!(block_on(waiter).unwrap(), 8);
     assert_eq!(pool.submit(thread_name).unwrap().join().unwrap(), "ringpool-1");
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "the garbage is never collected")]
+fn other_crates_epoch_garbage_is_not_run_on_a_worker() {
+    let ran_on = Journal::new();
+    let (guard, note) = (crossbeam_epoch::pin(), ran_on.hook(|(): &()| thread_name()));
+    guard.defer(move || note(&()));
+    guard.flush();
+    drop(guard);
+    (0..6).for_each(|_| sized(1, 1, 0).build().unwrap().execute(|| ()).unwrap());
+    assert!(ran_on.take().iter().all(|thread| !thread.starts_with("ringpool")));
 }
 
 fn carrying_request(builder: Builder) -> Builder {

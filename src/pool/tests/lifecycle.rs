@@ -49,7 +49,11 @@ fn shutdown_now_stops_running_tasks_without_letting_the_next_start() {
         let (pool, started) = (builder.build().unwrap(), Counter::default());
         let sleeper = || {
             let begin = started.task();
-            pool.submit(|| (begin(), current::sleep(FOR_EVER)).1).unwrap()
+            pool.submit(|| {
+                begin();
+                current::sleep(FOR_EVER)
+            })
+            .unwrap()
         };
         let on_worker = sleeper();
         (0..20).for_each(|_| pool.execute(|| ()).unwrap());
@@ -151,7 +155,11 @@ fn termination_waits_for_the_destructors_of_thread_locals() {
         let (running, ending, done) = (Gate::default(), Gate::default(), Counter::default());
         for _ in 0..3 {
             let (slow, wait) = (Slow(ending.clone(), done.clone()), running.task());
-            pool.execute(|| (LOCAL.set(Some(slow)), wait()).1).unwrap();
+            pool.execute(|| {
+                LOCAL.set(Some(slow));
+                wait()
+            })
+            .unwrap();
         }
         running.open();
         if keep_alive.is_zero() {

@@ -72,18 +72,11 @@ fn with_nothing_to_evict_the_new_task_is_dropped() {
 
 #[test]
 fn a_victim_s_destructor_may_panic_or_submit() {
-    struct Resubmit(Executor);
-
-    impl Drop for Resubmit {
-        fn drop(&mut self) {
-            self.0.execute(|| ()).unwrap();
-        }
-    }
-
     let panics = Journal::new();
     let (pool, gate) =
         blocked(sized(1, 1, 1).policy(Policy::DiscardOldest).on_panic(panics.panics()));
-    let (resubmit, bomb) = (Resubmit(pool.executor().clone()), Bomb(()));
+    let own = pool.executor().clone();
+    let (resubmit, bomb) = (OnDrop(move || own.execute(|| ()).unwrap()), Bomb(()));
     pool.execute(|| drop(resubmit)).unwrap();
     pool.execute(|| drop(bomb)).unwrap();
     gate.open();
@@ -203,7 +196,11 @@ fn the_last_worker_to_wait_for_room_in_its_own_pool_is_refused() {
         let gate = Gate::default();
         let submit_from_worker = |_| {
             let (gate, own) = (gate.clone(), pool.executor().clone());
-            pool.submit(move || (gate.pass(), refusal(own.execute(|| ()))).1).unwrap()
+            pool.submit(move || {
+                gate.pass();
+                refusal(own.execute(|| ()))
+            })
+            .unwrap()
         };
         let handles: Vec<_> = (0..threads).map(submit_from_worker).collect();
         gate.open();

@@ -111,6 +111,22 @@ fn raising_core_starts_threads_for_the_backlog_and_no_more() {
 }
 
 #[test]
+fn raising_core_starts_a_thread_for_a_task_on_its_way_into_the_queue() {
+    let (captures, on_its_way) = (Counter::default(), Gate::default());
+    let hold = on_its_way.clone();
+    let capture = move || (captures.bump() == 1).then(|| hold.pass());
+    let (pool, gate) = blocked(sized(1, 1, 8).propagate(capture, |_, task| task()));
+    thread::scope(|s| {
+        s.spawn(|| pool.execute(gate.task()).unwrap());
+        on_its_way.await_arrivals(1);
+        pool.reconfigure().threads(4).apply().unwrap();
+        on_its_way.open();
+    });
+    gate.await_arrivals(2);
+    gate.open();
+}
+
+#[test]
 fn under_a_lowered_max_concurrency_falls_as_tasks_finish() {
     let pool = sized(4, 4, 8).build().unwrap();
     let (running, backlog) = ([(); 4].map(|()| Gate::occupying(&pool, 1)), Gate::default());

@@ -8,7 +8,10 @@ fn threads_are_named_in_order_and_take_the_lowest_free_index() {
     let started = Journal::new();
     let note =
         started.hook(|info: &ThreadInfo| (info.name().to_owned(), thread_name(), info.index()));
-    let builder = sized(0, 2, 0).name("api").on_thread_start(move |info| Ok(note(info)));
+    let builder = sized(0, 2, 0).name("api").on_thread_start(move |info| {
+        note(info);
+        Ok(())
+    });
     let pool = builder.build().unwrap();
     Gate::occupying(&pool, 2).open();
     let of = |name: &str, index| (name.to_owned(), name.to_owned(), index);
