@@ -6,7 +6,7 @@
 //! argument.
 
 use std::iter::successors;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
@@ -95,7 +95,7 @@ impl IdleSet {
         }
     }
 
-    /// Claims every idle worker.
+    /// Claims every idle worker, and rouses those that nap.
     pub(crate) fn wake_all(&self) {
         // ORDERING: as in `wake_one`.
         fence(SeqCst);
@@ -105,6 +105,9 @@ impl IdleSet {
             while asleep != 0 {
                 self.wake(page, asleep.trailing_zeros() as usize);
                 asleep &= asleep - 1;
+            }
+            for napper in page.threads.iter().filter(|slot| slot.is_filled()) {
+                napper.replace(None).inspect(|thread| thread.unpark());
             }
         }
     }
@@ -168,12 +171,25 @@ pub(crate) struct Seat<'a> {
 }
 
 impl Seat<'_> {
-    /// Spins until claimed, for at most `limit`. `None` if another worker is the spinner.
-    pub(crate) fn spin(&self, limit: Duration, has_work: impl Fn() -> bool) -> Option<Woken> {
+    /// Spins until claimed, for at most `limit`. `None` if a lower worker is the spinner.
+    /// `meanwhile` is called with each look at the claim.
+    pub(crate) fn spin(
+        &self,
+        limit: Duration,
+        has_work: impl Fn() -> bool,
+        meanwhile: impl Fn(),
+    ) -> Option<Woken> {
         let spinner = &self.set.summary.spinner;
-        spinner.compare_exchange(NOBODY, self.number, Relaxed, Relaxed).ok()?;
+        // A higher spinner makes way, as if claimed. It was probably woken to stand in for us, and
+        // the OS may well have put it on a submitter's CPU.
+        let if_lower = |current| (self.number < current).then_some(self.number);
+        spinner.fetch_update(Relaxed, Relaxed, if_lower).ok()?;
         let saw_work = Self::sees_work(has_work);
-        let claimed = (!saw_work && sync::spin(limit, || spinner.load(Relaxed) != self.number))
+        let is_claimed = || {
+            meanwhile();
+            spinner.load(Relaxed) != self.number
+        };
+        let claimed = (!saw_work && sync::spin(limit, is_claimed))
             || spinner.compare_exchange(self.number, NOBODY, Relaxed, Relaxed).is_err();
         Some(Self::woken(saw_work || claimed))
     }
@@ -195,6 +211,14 @@ impl Seat<'_> {
         }
         let claimed = !self.set.strike(page, index);
         Self::woken(saw_work || claimed)
+    }
+
+    /// Parks outside the set, where no task claims it. Only `wake_all` may cut that short.
+    pub(crate) fn nap(&self, until: Instant) {
+        let slot = &self.page.threads[self.number % PAGE];
+        slot.replace(Some(Arc::clone(&self.thread)));
+        sync::park(Some(until));
+        slot.replace(None);
     }
 
     fn sees_work(has_work: impl Fn() -> bool) -> bool {

@@ -75,6 +75,12 @@ impl<T> Queue<T> {
         self.at_head(Ring::peek).is_none()
     }
 
+    /// See [`Ring::warm`].
+    #[inline]
+    pub(crate) fn warm(&self) {
+        self.ring(Self::hint(&self.head)).warm();
+    }
+
     /// Pops, one by one, up to as many values as the queue has now.
     pub(crate) fn drain(&self) -> impl Iterator<Item = T> {
         (0..self.len()).map_while(|_| self.pop())

@@ -5,15 +5,19 @@ use std::time::Duration;
 /// How long one spin lasts.
 pub(crate) const LIMIT: Duration = Duration::from_micros(50);
 
-/// One thread's recent luck. After spins that fail in a row, it skips the next 1, 3, 7, … 255.
+/// Failures that cost nothing. Random arrivals leave some long gaps at any rate.
+const FORGIVEN: u8 = 3;
+
+/// One thread's recent luck. Once spins keep failing, it skips the next 1, 3, 7, … 255.
 #[derive(Clone, Copy)]
 pub(crate) struct Habit {
-    penalty: u8,
+    /// Each failure adds one, and each success halves it.
+    doubt: u8,
     skips_left: u8,
 }
 
 impl Habit {
-    pub(crate) const HOPEFUL: Self = Self { penalty: 0, skips_left: 0 };
+    pub(crate) const HOPEFUL: Self = Self { doubt: 0, skips_left: 0 };
 
     /// Whether to spin this time. If so, `record` the result.
     pub(crate) fn should_spin(&mut self) -> bool {
@@ -23,7 +27,11 @@ impl Habit {
     }
 
     pub(crate) fn record(&mut self, paid_off: bool) {
-        self.penalty = if paid_off { 0 } else { (self.penalty << 1) | 1 };
-        self.skips_left = self.penalty;
+        if paid_off {
+            self.doubt /= 2;
+        } else {
+            self.doubt = (self.doubt + 1).min(FORGIVEN + 8);
+            self.skips_left = ((1_u16 << self.doubt.saturating_sub(FORGIVEN)) - 1) as u8;
+        }
     }
 }

@@ -69,6 +69,12 @@ impl Backlog {
         self.queues().all(Queue::is_empty)
     }
 
+    /// See [`Queue::warm`].
+    #[inline]
+    pub(super) fn warm(&self) {
+        self.back.warm();
+    }
+
     pub(super) fn len(&self) -> usize {
         self.queues().map(Queue::len).sum()
     }

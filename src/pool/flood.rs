@@ -1,21 +1,31 @@
-//! Keeping out of the submitters' way during a flood of tiny tasks.
+//! Telling a flood of tiny tasks from other traffic.
 //!
-//! Workers then outrun the submitters, and what limits the pool is the cost of catching up with
-//! them: cache lines taken from under them, and a system call for each worker that has gone to
-//! sleep. So a worker that runs dry *pauses* to let a batch gather, and one that would sleep
+//! In a flood the workers outrun the submitters, and what limits the pool is the cost of catching
+//! up: cache lines taken from under the submitters, and a system call for each worker that has gone
+//! to sleep. So a worker that runs dry *pauses* to let a batch gather, and one that would sleep
 //! *naps* outside the idle set. Both end by themselves, so no wake-up depends on them.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 /// A worker pauses this long for each task that it has just run without a break.
 const PAUSE_PER_TASK: Duration = Duration::from_nanos(100);
-/// Shorter runs than this are no sign of more to come. Longer ones earn no longer a pause.
-const STREAKS: std::ops::RangeInclusive<u32> = 4..=32;
+/// Shorter runs than these are no sign of more to come. Longer ones earn no longer a pause.
+const STREAKS: RangeInclusive<u32> = 4..=32;
 
-/// How long a worker naps, and how long it watches before it calls the traffic a flood.
-pub(super) const NAP: Duration = Duration::from_micros(200);
-/// A task is tiny if it takes less than this, and a flood brings them at least this often.
+/// A task is tiny if it takes less than this.
 const TINY: Duration = Duration::from_micros(1);
+/// What waking costs a worker in cold caches, in tiny tasks.
+const WARM_UP: u32 = 4;
+/// A flood brings a task at least this often, for at least a `WINDOW`.
+const FLOOD_GAP: Duration = Duration::from_micros(5);
+const WINDOW: Duration = Duration::from_micros(200);
+
+/// How long to nap when `others` are napping. However many do, they wake about as often in all,
+/// and after a flood they come back faster than new threads could be started.
+pub(super) fn nap_length(others: usize) -> Duration {
+    WINDOW + Duration::from_micros(50) * others as u32
+}
 
 /// What one worker has seen of the traffic.
 pub(super) struct Traffic {
@@ -27,19 +37,13 @@ pub(super) struct Traffic {
     tasks_are_tiny: bool,
     /// When the pool's tickets were last counted, and how many there were.
     counted: (Instant, u64),
-    is_flood: bool,
+    is_fast: bool,
 }
 
 impl Traffic {
     pub(super) fn new(now: Instant, tickets: u64) -> Self {
-        Self {
-            streak: 0,
-            woke: now,
-            ran: 0,
-            tasks_are_tiny: false,
-            counted: (now, tickets),
-            is_flood: false,
-        }
+        let counted = (now, tickets);
+        Self { streak: 0, woke: now, ran: 0, tasks_are_tiny: false, counted, is_fast: false }
     }
 
     #[inline]
@@ -58,15 +62,15 @@ impl Traffic {
     /// The worker is about to sleep. Whether to nap instead.
     pub(super) fn is_flood(&mut self, now: Instant, tickets: impl FnOnce() -> u64) -> bool {
         if self.ran > 0 {
-            self.tasks_are_tiny = now - self.woke < TINY * self.ran.saturating_add(4);
+            self.tasks_are_tiny = now - self.woke < TINY * self.ran.saturating_add(WARM_UP);
         }
         let (then, before) = self.counted;
-        if now - then >= NAP {
+        if now - then >= WINDOW {
             self.counted = (now, tickets());
-            self.is_flood = u128::from(self.counted.1.saturating_sub(before)) * TINY.as_nanos()
-                >= (now - then).as_nanos();
+            let arrived = u32::try_from(self.counted.1.saturating_sub(before)).unwrap_or(u32::MAX);
+            self.is_fast = FLOOD_GAP * arrived >= now - then;
         }
-        self.is_flood && self.tasks_are_tiny
+        self.is_fast && self.tasks_are_tiny
     }
 
     pub(super) fn woke(&mut self, now: Instant) {

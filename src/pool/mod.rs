@@ -14,7 +14,9 @@ mod meter;
 mod notices;
 mod overload;
 mod policy;
+mod rest;
 mod role;
+mod room;
 mod roster;
 #[cfg(feature = "advice")]
 pub(crate) mod sampler;
@@ -103,6 +105,8 @@ struct Rare {
     bare_starts: AtomicUsize,
     /// Workers waiting for room in this pool, or for a task of a batch.
     blocked_workers: AtomicUsize,
+    /// Submitters in line for room that would rather have a batch of it.
+    unhurried: AtomicUsize,
     /// Workers that are napping through a flood.
     nappers: AtomicUsize,
     /// Calls to `shutdown_now`.

@@ -2,16 +2,12 @@
 //!
 //! Threads and futures wait in the same lines, so neither kind can starve the other.
 
-use std::task::{Poll, Waker};
-use std::time::Duration;
-
-use super::role::Role;
-use super::{Place, Pool};
+use super::Pool;
 use crate::ctl::RunState;
-use crate::error::Cause;
+
 use crate::line::Line;
 use crate::signal::Signal;
-use crate::sync::{self, Acquire, Arc, Deadline, Relaxed, Release, SeqCst, fence};
+use crate::sync::{self, Arc, Deadline, SeqCst, fence};
 
 /// Something that can be waited for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,10 +80,14 @@ impl Drop for Turn {
 
 impl Pool {
     pub(crate) fn line_up(self: &Arc<Self>, event: Event, at_front: bool) -> Turn {
-        let turn =
-            Turn { pool: Arc::clone(self), event, signal: self.lines.of(event).join(at_front) };
+        let turn = self.join_line(event, at_front);
         self.serve(event);
         turn
+    }
+
+    /// The caller must serve the line before it waits.
+    pub(super) fn join_line(self: &Arc<Self>, event: Event, at_front: bool) -> Turn {
+        Turn { pool: Arc::clone(self), event, signal: self.lines.of(event).join(at_front) }
     }
 
     /// Calls those whose wait is over. It must follow anything that can bring `event` about.
@@ -111,59 +111,10 @@ impl Pool {
         }
     }
 
-    /// Room is made by workers, so they must not all wait for it. If every one is blocked, this
-    /// has those who wait for room try again, and the last of them gives up.
-    pub(super) fn break_deadlock(&self) {
-        // ORDERING: pairs with the fence in `block_worker`. Either we see that worker blocked, or
-        // it sees that it is the last.
-        fence(SeqCst);
-        if self.rare.blocked_workers.load(Relaxed) >= self.ctl.load().started().max(1) {
-            // ORDERING: pairs with `block_worker`: whoever is counted there is seen in line.
-            fence(Acquire);
-            self.lines.room.call_everyone(|waiter| self.guard(|| waiter.wake()));
-            self.serve(Event::Room);
-        }
-    }
-
-    /// Counts the caller as a blocked worker during `wait`, which is told whether all now are.
-    fn block_worker<R>(&self, wait: impl FnOnce(bool) -> R) -> R {
-        // ORDERING: pairs with `break_deadlock`.
-        let blocked = self.rare.blocked_workers.fetch_add(1, Release) + 1;
-        // ORDERING: pairs with the fence in `break_deadlock`.
-        fence(SeqCst);
-        let result = wait(blocked >= self.ctl.load().started());
-        self.rare.blocked_workers.fetch_sub(1, Relaxed);
-        result
-    }
-
-    /// Waits for a running task of a batch, which may itself be waiting for room.
-    pub(crate) fn wait_for_batch<R>(&self, wait: impl FnOnce() -> R) -> R {
-        if !self.caller_is(Role::Worker) {
-            return wait();
-        }
-        self.block_worker(|is_last| {
-            if is_last {
-                self.break_deadlock();
-            }
-            wait()
-        })
-    }
-
     /// How many of those who wait for `event` can stop.
     fn vacancies(&self, event: Event) -> usize {
         let for_all = match event {
-            Event::Room => {
-                let ctl = self.ctl.load();
-                if ctl.is_running() {
-                    // While starts fail, a thread that could be started is no vacancy.
-                    let mut limits = self.limits();
-                    if ctl.started() > 0 && self.rare.starts_fail.load(Relaxed) == 1 {
-                        limits.max = 0;
-                    }
-                    return ctl.room(ctl.held(self.ledger.finished()), limits);
-                }
-                true
-            }
+            Event::Room => return self.room_to_call_for(),
             Event::Idle => {
                 // The count is read before `ctl`, so it cannot make the pool seem emptier than it was.
                 let finished = self.ledger.finished();
@@ -184,73 +135,5 @@ impl Pool {
             }
         }
         true
-    }
-
-    /// One attempt at a place. A newcomer must leave room for those in line; a waiter that has
-    /// been called need not. `Pending` means that `turn` is now a fresh place in line.
-    fn take_turn(self: &Arc<Self>, turn: &mut Option<Turn>) -> Poll<Result<Place, Cause>> {
-        let was_called = turn.is_some();
-        let margin = if was_called { 0 } else { self.lines.room.len() };
-        match self.reserve(self.limits(), margin) {
-            Err(cause) if self.lacks_room(&cause) => {
-                *turn = Some(self.line_up(Event::Room, was_called));
-                Poll::Pending
-            }
-            decided => Poll::Ready(decided),
-        }
-    }
-
-    /// Waits in line for a place, as a future. Keep `turn` until the place has been filled.
-    pub(crate) fn poll_place(
-        self: &Arc<Self>,
-        turn: &mut Option<Turn>,
-        waker: &Waker,
-    ) -> Poll<Result<Place, Cause>> {
-        loop {
-            if turn.as_ref().is_some_and(|turn| !turn.signal.poll(waker)) {
-                return Poll::Pending;
-            }
-            if let decided @ Poll::Ready(_) = self.take_turn(turn) {
-                return decided;
-            }
-        }
-    }
-
-    /// Waits in line for a place, as a thread. Keep `turn` until the place has been filled.
-    pub(crate) fn wait_for_place(
-        self: &Arc<Self>,
-        turn: &mut Option<Turn>,
-        timeout: Duration,
-    ) -> Result<Place, Cause> {
-        let mut deadline = None;
-        if self.options.idle != crate::Idle::Park && !timeout.is_zero() {
-            sync::spin(Duration::from_micros(3), || false);
-        }
-        loop {
-            if let Poll::Ready(decided) = self.take_turn(turn) {
-                return decided;
-            }
-            let until = *deadline.get_or_insert_with(|| sync::deadline_after(timeout));
-            if !turn.as_ref().is_some_and(|turn| self.wait_for_call(turn, until)) {
-                // Refuse only if the pool is really full, whoever else is waiting.
-                return self.reserve(self.limits(), 0);
-            }
-        }
-    }
-
-    /// False on time-out, or if the wait could never end.
-    fn wait_for_call(&self, turn: &Turn, until: Deadline) -> bool {
-        if self.caller_is(Role::Starting) {
-            return false;
-        }
-        if !self.caller_is(Role::Worker) {
-            return turn.signal.wait(until);
-        }
-        self.block_worker(|is_last| !is_last && turn.signal.wait(until))
-    }
-
-    /// A place now, or a refusal, whoever is waiting.
-    pub(crate) fn try_place(self: &Arc<Self>) -> Result<Place, Cause> {
-        self.reserve(self.limits(), 0)
     }
 }

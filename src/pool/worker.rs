@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::flood::{NAP, Traffic};
 use super::ledger::{Fate, Stripe};
 use super::notices::Seen;
+use super::rest::Rest;
 use super::{Pool, Settings, TaskInfo};
 use crate::ctl::{Leave, Limits, Stay};
-use crate::idle::{Idle, Seat, Woken};
-use crate::spin::{self, Habit};
-use crate::sync::{self, Deadline, Relaxed, SeqCst, fence};
+use crate::idle::Woken;
+
+use crate::sync::{self, Deadline, SeqCst, fence};
 use crate::task::{Claimed, Ended, Job, JoinError, Outcome, Tick};
 
 /// The least time before a worker that was needed asks to leave again. It is only needed while a
@@ -18,10 +18,9 @@ const MIN_KEEP_ALIVE: Duration = Duration::from_millis(1);
 
 struct Worker<'a> {
     pool: &'a Pool,
-    seat: Seat<'a>,
+    rest: Rest<'a>,
     stripe: &'a Stripe,
-    habit: Habit,
-    traffic: Traffic,
+
     /// The notices that `settings` and `is_running` take into account.
     seen: Seen,
     settings: Settings<()>,
@@ -46,10 +45,9 @@ impl Pool {
         let seen = self.notices.read();
         let mut worker = Worker {
             pool: self,
-            seat: self.idle.seat(index),
+            rest: Rest::new(self, index),
             stripe,
-            habit: Habit::HOPEFUL,
-            traffic: Traffic::new(sync::now(), self.tickets()),
+
             seen,
             settings: self.settings.for_workers(),
             is_running: self.ctl.load().is_running(),
@@ -82,7 +80,7 @@ impl Worker<'_> {
             }
             if let Some(job) = self.next_job() {
                 self.run(job);
-                self.traffic.ran_a_task();
+                self.rest.ran_a_task();
                 self.keep_alive = KeepAlive::NotStarted;
             } else if self.leave_or_wait() {
                 return;
@@ -188,64 +186,23 @@ impl Worker<'_> {
         let (pool, seen) = (self.pool, self.seen);
         let has_work =
             || pool.notices.read() != seen || (!pool.is_draining(seen) && !pool.backlog.is_empty());
-        if let Some(pause) = self.traffic.ran_dry().filter(|_| pool.options.idle != Idle::Park) {
-            sync::spin(pause, || false);
-            return Woken::ForWork;
-        }
-        match pool.options.idle {
-            Idle::Park => {}
-            Idle::Adaptive if !self.habit.should_spin() => {}
-            Idle::Adaptive => {
-                if let Some(woken) = self.seat.spin(spin::LIMIT, has_work) {
-                    self.habit.record(woken == Woken::ForWork);
-                    if woken == Woken::ForWork {
-                        return woken;
-                    }
-                }
-            }
-            Idle::Spin => {
-                let left = |until: std::time::Instant| until.saturating_duration_since(sync::now());
-                let limit = self.deadline().map_or(Duration::MAX, left);
-                if let Some(woken) = self.seat.spin(limit, has_work) {
-                    return woken;
-                }
-            }
-        }
-        let woken = if self.nap() {
-            Woken::ForWork
-        } else {
-            let until = self.deadline();
-            self.seat.sleep(until, has_work)
-        };
-        self.traffic.woke(sync::now());
-        woken
+        self.rest.wait(has_work, || self.keep_alive.deadline(&self.settings))
     }
+}
 
-    /// Naps if there is a flood, and another worker stays awake or can be woken.
-    fn nap(&mut self) -> bool {
-        let (pool, now) = (self.pool, sync::now());
-        let not_last = |nappers| (nappers + 1 < pool.ctl.load().started()).then_some(nappers + 1);
-        let naps = self.traffic.is_flood(now, || pool.tickets())
-            && pool.rare.nappers.fetch_update(Relaxed, Relaxed, not_last).is_ok();
-        if naps {
-            sync::park(Some(now + NAP));
-            pool.rare.nappers.fetch_sub(1, Relaxed);
-        }
-        naps
-    }
-
-    /// When this worker will ask to leave. Being woken in vain does not put that off.
-    fn deadline(&mut self) -> Deadline {
-        let Settings { limits, keep_alive, core_timeout, .. } = self.settings;
+impl KeepAlive {
+    /// When the worker will ask to leave. Being woken in vain does not put that off.
+    fn deadline(&mut self, settings: &Settings<()>) -> Deadline {
+        let Settings { limits, keep_alive, core_timeout, .. } = *settings;
         if limits.core == limits.max && !core_timeout {
             return None;
         }
-        let since = match self.keep_alive {
-            KeepAlive::Kept => return None,
-            KeepAlive::Since(since) => since,
-            KeepAlive::NotStarted => sync::now(),
+        let since = match *self {
+            Self::Kept => return None,
+            Self::Since(since) => since,
+            Self::NotStarted => sync::now(),
         };
-        self.keep_alive = KeepAlive::Since(since);
+        *self = Self::Since(since);
         since.checked_add(keep_alive)
     }
 }

@@ -203,6 +203,16 @@ impl<T> Ring<T> {
         self.entries.len()
     }
 
+    /// Brings what the next pop will need into this core's cache, and decides nothing.
+    #[inline]
+    pub(crate) fn warm(&self) {
+        let head = Position(self.head.load(Relaxed));
+        let entry = Entry(self.entries[self.layout.slot(head)].load(Relaxed));
+        if self.layout.phase(entry, head) == Phase::Full {
+            self.cells.prefetch(self.layout.cell(entry), Intent::Read);
+        }
+    }
+
     /// What a pop would find, without taking it.
     #[inline]
     pub(crate) fn peek(&self) -> Result<(), Nothing> {

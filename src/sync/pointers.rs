@@ -69,7 +69,7 @@ impl<T> Default for Slot<T> {
 }
 
 impl<T> Slot<T> {
-    /// Meaningful only if whoever fills the slot has done so before this call.
+    /// It may miss a thread that is filling the slot at the same time.
     #[inline]
     pub(crate) fn is_filled(&self) -> bool {
         !self.pointer.load(Relaxed).is_null()

@@ -194,7 +194,7 @@ pub(crate) fn with_running<R>(look: impl FnOnce(Option<&Header>) -> R) -> R {
 }
 
 /// Makes `header` this thread's running task during `run`.
-#[inline]
+#[inline(always)]
 pub(super) fn running_as<R>(header: Option<&Header>, run: impl FnOnce() -> R) -> R {
     struct Restore(*const Header);
 

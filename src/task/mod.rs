@@ -59,7 +59,7 @@ impl Outcome {
 }
 
 /// An accepted task. It is exactly one cache line.
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(crate) struct Job {
     body: Body,
     pub(crate) timing: Timing,

@@ -11,10 +11,13 @@ enum Action {
 }
 
 /// It is `Send`, as only `Send` closures get in, and `Sync`, as `&Thunk` allows nothing.
+///
+/// The storage comes first, so that the closure is read in the same pieces as it was copied in.
+#[repr(C)]
 pub(super) struct Thunk {
+    storage: Storage,
     /// [`consume`] for the type that `storage` holds.
     consume: unsafe fn(&mut Storage, Action),
-    storage: Storage,
 }
 
 impl Thunk {
