@@ -84,7 +84,7 @@ where
         if let Stage::Outside { pool, waits, turn, .. } = &mut self.stage {
             let place =
                 if *waits { ready!(pool.poll_place(turn, cx.waker())) } else { pool.try_place() };
-            let Stage::Outside { pool, task, turn: _turn, .. } =
+            let Stage::Outside { pool, task, .. } =
                 std::mem::replace(&mut self.stage, Stage::Refused)
             else {
                 unreachable!("the stage has just been matched")

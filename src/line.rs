@@ -100,8 +100,7 @@ impl Line {
 
     /// Calls everyone who is in line now, vacancies or not. Serve the line afterwards.
     pub(crate) fn call_everyone(&self, wake: impl Fn(Waiter)) {
-        let everyone: Vec<_> = self.front.drain().chain(self.back.drain()).collect();
-        for signal in everyone {
+        for signal in self.front.drain().chain(self.back.drain()) {
             self.counts.fetch_add(ONE_CALLED, Relaxed);
             match signal.fire() {
                 Ok(waiter) => waiter.into_iter().for_each(&wake),

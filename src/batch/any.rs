@@ -150,7 +150,7 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         place: Result<Option<Place>, Cause>,
         task: impl FnOnce() -> Result<T, E> + Send + 'static,
     ) {
-        let (pool, helped, _turn) = (self.pool, Arc::clone(&self.helped), self.turn.take());
+        let (pool, helped) = (self.pool, Arc::clone(&self.helped));
         let task = move || task().inspect(|_| Helped::win(&helped));
         let handle = match place {
             Ok(Some(place)) => pool.fill(place, Terms::PATIENT, |timing| {

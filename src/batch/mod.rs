@@ -25,8 +25,8 @@ fn submit<T>(
     erase: impl FnOnce(Timing, Standing) -> (Job, JoinHandle<T>),
 ) -> Result<JoinHandle<T>, Rejected<()>> {
     let helps = pool.depends_on_caller();
-    let mut turn = None;
-    match if helps { pool.try_place() } else { pool.wait_for_place(&mut turn, Duration::MAX) } {
+
+    match if helps { pool.try_place() } else { pool.wait_for_place(Duration::MAX) } {
         Ok(place) => Ok(pool.fill(place, Terms::PATIENT, |timing| erase(timing, Standing::Placed))),
         Err(Cause::Full { .. } | Cause::SpawnFailed(_)) if helps => {
             let (job, handle) = erase(Timing::NONE, Standing::Unplaced);

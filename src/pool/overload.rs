@@ -65,10 +65,8 @@ impl Pool {
         terms: Terms<'_>,
         accept: Accept<'_>,
     ) -> Result<(), Cause> {
-        // The turn is held until the task is queued, so that the next in line comes after it.
-        let mut turn = None;
         let place = match policy {
-            Policy::Wait(timeout) => self.wait_for_place(&mut turn, *timeout),
+            Policy::Wait(timeout) => self.wait_for_place(*timeout),
             _ => self.reserve(limits, 0),
         };
         let full = match place {

@@ -37,7 +37,7 @@ impl Pool {
         }
     }
 
-    /// Waits in line for a place, as a future. Keep `turn` until the place has been filled.
+    /// Waits in line for a place, as a future. `turn` is its place in line between polls.
     pub(crate) fn poll_place(
         self: &Arc<Self>,
         turn: &mut Option<Turn>,
@@ -48,7 +48,7 @@ impl Pool {
                 return Poll::Pending;
             }
             // A newcomer must leave room for those in line. One that has been called need not.
-            let was_called = turn.is_some();
+            let was_called = turn.take().map(Turn::redeem).is_some();
             let attempt = self.attempt(if was_called { 0 } else { self.lines.room.len() });
             if attempt.is_ready() {
                 return attempt;
@@ -57,12 +57,8 @@ impl Pool {
         }
     }
 
-    /// Waits in line for a place, as a thread. Keep `turn` until the place has been filled.
-    pub(crate) fn wait_for_place(
-        self: &Arc<Self>,
-        turn: &mut Option<Turn>,
-        timeout: Duration,
-    ) -> Result<Place, Cause> {
+    /// Waits in line for a place, as a thread.
+    pub(crate) fn wait_for_place(self: &Arc<Self>, timeout: Duration) -> Result<Place, Cause> {
         if let Poll::Ready(decided) = self.attempt(self.lines.room.len()) {
             return decided;
         }
@@ -78,21 +74,23 @@ impl Pool {
                 return decided;
             }
         }
-        let mut waiting = turn.insert(self.join_line(Event::Room, false));
+        let mut turn = self.join_line(Event::Room, false);
         if is_unhurried {
             self.rare.unhurried.fetch_add(1, Relaxed);
             self.serve(Event::Room);
             let soon = sync::deadline_after(timeout.min(UNHURRIED_FOR));
-            waiting.signal().wait(soon);
+            turn.signal().wait(soon);
             self.rare.unhurried.fetch_sub(1, Relaxed);
         }
         self.serve(Event::Room);
-        while self.wait_for_call(waiting, until) {
+        while self.wait_for_call(&turn, until) {
+            turn.redeem();
             if let Poll::Ready(decided) = self.attempt(0) {
                 return decided;
             }
-            waiting = turn.insert(self.line_up(Event::Room, true));
+            turn = self.line_up(Event::Room, true);
         }
+        drop(turn);
         // Refuse only if the pool is really full, whoever else is waiting.
         self.try_place()
     }

@@ -58,6 +58,7 @@ pub(crate) struct Turn {
     pool: Arc<Pool>,
     event: Event,
     signal: Arc<Signal>,
+    is_redeemed: bool,
 }
 
 impl Turn {
@@ -65,11 +66,20 @@ impl Turn {
     pub(crate) fn signal(&self) -> &Signal {
         &self.signal
     }
+
+    /// Leaves the line in order to take the place that it was called for, so the call is not passed
+    /// on. Leaving first means that a waiter never holds both a call and a place.
+    pub(super) fn redeem(mut self) {
+        self.is_redeemed = true;
+    }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
         let _waker = self.pool.lines.of(self.event).leave(&self.signal);
+        if self.is_redeemed {
+            return;
+        }
         self.pool.serve(self.event);
         if self.event == Event::Room && !self.signal.is_fired() {
             // Leaving may have swept the line, and hidden a waiter from another such call.
@@ -87,7 +97,12 @@ impl Pool {
 
     /// The caller must serve the line before it waits.
     pub(super) fn join_line(self: &Arc<Self>, event: Event, at_front: bool) -> Turn {
-        Turn { pool: Arc::clone(self), event, signal: self.lines.of(event).join(at_front) }
+        Turn {
+            pool: Arc::clone(self),
+            event,
+            signal: self.lines.of(event).join(at_front),
+            is_redeemed: false,
+        }
     }
 
     /// Calls those whose wait is over. It must follow anything that can bring `event` about.
