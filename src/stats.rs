@@ -11,10 +11,10 @@ pub struct Stats {
     /// Workers, busy or idle. Overflow threads are not among them.
     #[doc(alias = "getPoolSize")]
     pub threads: usize,
-    /// Tasks that a worker has taken and not finished.
+    /// Tasks that a worker has taken, or is about to take, and has not finished.
     #[doc(alias = "getActiveCount")]
     pub active: usize,
-    /// Tasks in the queue.
+    /// Tasks in the queue. Only forcing, or lowering a size, takes it above the capacity.
     pub queued: usize,
     /// The most workers there have been at once.
     #[doc(alias = "getLargestPoolSize")]
@@ -51,4 +51,23 @@ pub struct Stats {
     pub returned: u64,
     /// Tasks started on the caller or on an overflow thread, however they ended.
     pub ran_outside: u64,
+}
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests {
+    use crate::testing::{drained, rounds, sized};
+
+    #[test]
+    fn task_on_its_way_to_an_idle_worker_does_not_overfill_the_queue() {
+        for capacity in [0, 2] {
+            let pool = sized(3, 3, capacity).prestart(true).build().unwrap();
+            for _ in 0..rounds(200) {
+                for _ in 0..3 + capacity {
+                    pool.execute(|| ()).unwrap();
+                    assert!(pool.stats().queued <= capacity);
+                }
+                drained(&pool);
+            }
+        }
+    }
 }

@@ -214,8 +214,11 @@ impl Pool {
         let finished = self.ledger.finished();
         let ctl = self.ctl.load();
         let held = ctl.held(finished);
-        let placed_in_queue = self.backlog.len().saturating_sub(rest.freed.load(Relaxed)).min(held);
         let limits = self.limits();
+        // A task that was let in because a worker was idle is that worker's, popped yet or not.
+        let may_wait = limits.capacity.max(held.saturating_sub(ctl.started())).min(held);
+        let placed_in_queue =
+            self.backlog.len().saturating_sub(rest.freed.load(Relaxed)).min(may_wait);
         Stats {
             threads: ctl.started(),
             active: (held - placed_in_queue).min(ctl.started()),
