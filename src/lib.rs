@@ -1,4 +1,54 @@
 //! A bounded, lock-free thread pool modelled on Java's `ThreadPoolExecutor`.
+//!
+//! ```
+//! use ringpool::ThreadPool;
+//!
+//! let pool = ThreadPool::builder().name("api").threads(4).queue_capacity(1024).build()?;
+//!
+//! pool.execute(|| println!("fire and forget"))?; // An error, with the closure, if it is full.
+//! assert_eq!(pool.submit(|| 6 * 7)?.join()?, 42);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Make a pool, or start from a preset | [`Builder`], [`ThreadPool`] |
+//! | Run a task from a thread | [`Executor::execute`], [`Executor::submit`], [`JoinHandle`] |
+//! | Run one from async code, on any runtime | [`Executor::run`], [`Executor::try_run`] |
+//! | Run a batch | [`Executor::map`], [`Executor::scope`], [`Executor::invoke_any`] |
+//! | Run one later, or again and again | [`Scheduler`] |
+//! | Decide what a full pool does | [`Policy`], [`Executor::task`] |
+//! | Watch and resize a pool | [`Stats`], [`Executor::reconfigure`], [`sizing`] |
+//! | End it | [`ThreadPool::shutdown_timeout`], [`Executor::shutdown_now`], [`current`] |
+//! | Use the queue by itself | [`Ring`] |
+//!
+//! # The five promises
+//!
+//! 1. **Lock-free.** Submitting a task and taking one never lock or wait. A thread that is frozen
+//!    at any instruction withholds at most one task, one place and one worker. This does not cover
+//!    starting and ending threads, the allocator, your own code, waits that you ask for, or the
+//!    tasks that `shutdown_now` is taking out.
+//! 2. **One fate.** A call either hands the closure back or accepts it. An accepted task runs at
+//!    most once, exactly one outcome in [`Stats`] counts it, and its handle always resolves.
+//! 3. **No early refusal.** While the settings stay the same and threads can start,
+//!    [`Reason::Full`] means that `max_threads + queue_capacity` places were taken at some instant
+//!    of the call. When `join` returns a result, that task's place is free.
+//! 4. **No stranded task.** Once every submitting call has returned and every woken worker has
+//!    run, no task is queued while a worker sleeps or while the pool has no thread.
+//! 5. **No fault takes the pool down.** No unwinding panic in a task, hook, handler, waker or
+//!    destructor, no failed thread start, and no call from the pool's own thread kills a worker or
+//!    corrupts the pool.
+//!
+//! # Features
+//!
+//! All are off by default.
+//!
+//! | Feature | Effect |
+//! |---|---|
+//! | `tracing` | The submitter's span follows its task. |
+//! | `metrics` | Every figure of [`Stats`], and histograms of queue wait and run time, go to the `metrics` facade. |
+//! | `serde` | [`Stats`] serializes and [`Config`] deserializes, for [`Executor::reload`]. |
+//! | `advice` | A running pool can measure its tasks, and suggest its sizes. See [`sizing`]. |
 
 #[cfg(not(target_has_atomic = "64"))]
 compile_error!("ringpool needs 64-bit atomics, which this target does not have");
@@ -59,14 +109,18 @@ pub use stats::Stats;
 pub use task::{CancelHandle, JoinError, JoinHandle, Outcome, Task};
 pub use thread_pool::{ShutdownReport, ThreadPool};
 
+/// The manual's code runs as doctests.
 #[cfg(doctest)]
-#[doc = include_str!("../docs/from-java.md")]
-struct FromJava;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/from-rust-pools.md")]
-struct FromRustPools;
-
-#[cfg(all(doctest, feature = "serde"))]
-#[doc = include_str!("../docs/integrations.md")]
-struct Integrations;
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/from-java.md")]
+    struct FromJava;
+    #[doc = include_str!("../docs/from-rust-pools.md")]
+    struct FromRustPools;
+    #[cfg(feature = "serde")]
+    #[doc = include_str!("../docs/integrations.md")]
+    struct Integrations;
+    #[doc = include_str!("../docs/overload.md")]
+    struct Overload;
+}
