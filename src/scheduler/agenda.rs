@@ -4,8 +4,7 @@
 //! 2. It stays listed until the timer thread has a place for it.
 //! 3. It is cancelled, or marked as placed, only under the lock. So the count of pending timers is
 //!    exact, and a cancel knows whether the task is the agenda's or the pool's.
-//! 4. No user code runs under the lock. Even a cancelled task is dropped outside it, since it may
-//!    still hold a waker.
+//! 4. No user code runs under the lock.
 
 use std::task::Wake;
 
@@ -13,7 +12,7 @@ use super::timers::{Timer, Timers};
 use crate::ctl::RunState;
 use crate::error::Cause;
 use crate::panic::Panic;
-use crate::pool::{Context, Pool};
+use crate::pool::Pool;
 use crate::sync::{self, Arc, Mutex, Thread};
 use crate::task::{Claimed, Job, JoinError, JoinHandle, Owner, Standing, TaskRef};
 use crate::task::{Tick, Timing, Tombstone};
@@ -49,18 +48,18 @@ impl Agenda {
         Self { pool, state: Mutex::new(Some(State { timers: Timers::new(), watcher: None })) }
     }
 
-    /// Runs `change` under the lock. `None` if the agenda is closed, or is about to be because
-    /// its pool is shut down.
+    /// `None` if the agenda is closed, or is about to be because its pool is shut down.
     #[inline]
+    fn if_open<'a>(&self, state: &'a mut Option<State>) -> Option<&'a mut State> {
+        state.as_mut().filter(|_| self.pool.state() == RunState::Running)
+    }
+
+    /// Runs `change` under the lock, if the agenda is open, and then frees what it swept.
     fn with_state<R>(&self, change: impl FnOnce(&mut State) -> R) -> Option<R> {
         let mut guard = self.state.lock();
-        let state = guard.as_mut().filter(|_| self.pool.state() == RunState::Running)?;
-        let result = change(state);
-        let swept = state.timers.take_swept();
+        let state = self.if_open(&mut guard)?;
+        let (result, _swept) = (change(state), state.timers.take_swept());
         drop(guard);
-        if !swept.is_empty() {
-            self.pool.guard(|| drop(swept));
-        }
         Some(result)
     }
 
@@ -83,36 +82,23 @@ impl Agenda {
         P: Send + 'static,
         T: Send + 'static,
     {
-        let mut offered = Some((payload, self.pool.capture()));
-        let added = self.with_state(|state| {
-            let (payload, context) = offered.take_if(|_| state.timers.pending() < limit)?;
-            let (task, handle) = self.task(move || run(payload), context);
-            state.timers.push(due, task);
-            Some((then(handle), state.watcher.take_if(|watcher| due < watcher.next_due)))
-        });
-        let cause = match added {
-            Some(Some((receipt, watcher))) => {
-                wake(watcher);
-                return Ok(receipt);
-            }
-            Some(None) => Cause::Limit("pending timers", limit),
-            None => Cause::ShutDown,
+        let context = self.pool.capture();
+        let mut guard = self.state.lock();
+        let Some(state) = self.if_open(&mut guard) else { return Err((Cause::ShutDown, payload)) };
+        if state.timers.pending() >= limit {
+            return Err((Cause::Limit("pending timers", limit), payload));
+        }
+        let (closure, owner) = (move || run(payload), Arc::clone(self));
+        let (task, handle) = match context {
+            None => TaskRef::unplaced(closure, owner),
+            Some(context) => TaskRef::unplaced(|| context.around(closure), owner),
         };
-        Err((cause, offered.expect("a refused task has not been erased").0))
-    }
-
-    #[inline]
-    fn task<T: Send + 'static>(
-        self: &Arc<Self>,
-        closure: impl FnOnce() -> T + Send + 'static,
-        context: Option<Context>,
-    ) -> (TaskRef, JoinHandle<T>) {
-        let (timing, standing, owner) = (Timing::NONE, Standing::Unplaced, Arc::clone(self));
-        let (job, handle) = match context {
-            None => Job::joinable(closure, timing, standing, owner),
-            Some(context) => Job::joinable(|| context.around(closure), timing, standing, owner),
-        };
-        (job.into_task().expect("the task has a handle"), handle)
+        state.timers.push(due, task);
+        let receipt = then(handle);
+        let watcher = state.watcher.take_if(|watcher| due < watcher.next_due);
+        drop(guard);
+        wake(watcher);
+        Ok(receipt)
     }
 
     /// When the first timer is due, or `None` if closed. The calling thread is unparked when it

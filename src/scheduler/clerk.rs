@@ -12,7 +12,7 @@ use crate::task::{Owner, Tick};
 
 /// How long before a due time a sleep is set to end. Linux lets one overrun by 50 µs, to merge
 /// wake-ups, and then takes a moment to run the thread. What is left is spun away.
-const HEAD_START: Duration = Duration::from_micros(80);
+const HEAD_START: Duration = Duration::from_micros(140);
 
 /// The pause after a thread did not start doubles from the first of these to the second. Nothing
 /// announces that threads can start again.

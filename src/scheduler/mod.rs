@@ -5,6 +5,7 @@
 
 mod agenda;
 mod clerk;
+mod heap;
 mod periodic;
 pub(crate) mod timers;
 

@@ -1,9 +1,8 @@
 //! Which timer is next, and when a series runs again. No clock, lock or thread is used here.
 
-use std::cmp::Ordering;
-use std::collections::BinaryHeap;
 use std::time::Duration;
 
+use super::heap::{Heap, Keyed};
 use crate::task::Tick;
 
 /// How many more cancelled timers than pending ones may stay listed.
@@ -19,11 +18,11 @@ pub(crate) trait Timer {
 /// A cancelled timer stays listed until it comes to the top, or until the cancelled outnumber the
 /// pending. Then all go in one sweep, so a cancel takes amortised constant time.
 pub(crate) struct Timers<T> {
-    heap: BinaryHeap<Entry<T>>,
+    heap: Heap<Entry<T>>,
     arrivals: u64,
     /// Those in `heap` that are cancelled.
     cancelled: usize,
-    /// Cancelled timers that have left `heap`, for the caller to drop where it is safe to.
+    /// Cancelled timers that have left `heap`, for the caller to free once it holds no lock.
     swept: Vec<Entry<T>>,
 }
 
@@ -35,13 +34,14 @@ pub(crate) struct Entry<T> {
 
 impl<T: Timer> Timers<T> {
     pub(crate) fn new() -> Self {
-        Self { heap: BinaryHeap::new(), arrivals: 0, cancelled: 0, swept: Vec::new() }
+        Self { heap: Heap::new(Vec::new()), arrivals: 0, cancelled: 0, swept: Vec::new() }
     }
 
     pub(crate) fn pending(&self) -> usize {
         self.heap.len() - self.cancelled
     }
 
+    #[inline]
     pub(crate) fn push(&mut self, due: Tick, timer: T) {
         self.arrivals += 1;
         self.heap.push(Entry { due, arrival: self.arrivals, timer });
@@ -72,11 +72,7 @@ impl<T: Timer> Timers<T> {
         if self.next_due() > now {
             return None;
         }
-        let first = self.heap.pop()?;
-        if self.heap.capacity() > 4 * self.heap.len() + SLACK {
-            self.heap.shrink_to(2 * self.heap.len());
-        }
-        Some(first.timer)
+        self.heap.pop().map(|first| first.timer)
     }
 
     /// The cancelled timers that are no longer listed.
@@ -85,14 +81,14 @@ impl<T: Timer> Timers<T> {
     }
 
     /// Every timer, cancelled or not, in no order.
-    pub(crate) fn into_all(self) -> impl Iterator<Item = T> {
-        self.heap.into_iter().chain(self.swept).map(|entry| entry.timer)
+    pub(crate) fn into_all(mut self) -> impl Iterator<Item = T> {
+        self.heap.take_all().into_iter().chain(self.swept).map(|entry| entry.timer)
     }
 
     #[cold]
     fn sweep(&mut self) {
         let mut pending = Vec::with_capacity(self.pending());
-        let mut listed = std::mem::take(&mut self.heap).into_vec();
+        let mut listed = self.heap.take_all();
         let mut index = 0;
         while let Some(entry) = listed.get(index) {
             if entry.timer.is_cancelled() {
@@ -102,30 +98,17 @@ impl<T: Timer> Timers<T> {
             }
         }
         listed.append(&mut self.swept);
-        (self.heap, self.cancelled, self.swept) = (pending.into(), 0, listed);
+        (self.heap, self.cancelled, self.swept) = (Heap::new(pending), 0, listed);
     }
 }
 
-/// The earliest is the greatest, as `BinaryHeap` wants.
-impl<T> Ord for Entry<T> {
-    fn cmp(&self, other: &Self) -> Ordering {
-        (other.due, other.arrival).cmp(&(self.due, self.arrival))
+impl<T> Keyed for Entry<T> {
+    type Key = (Tick, u64);
+
+    fn key(&self) -> Self::Key {
+        (self.due, self.arrival)
     }
 }
-
-impl<T> PartialOrd for Entry<T> {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl<T> PartialEq for Entry<T> {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl<T> Eq for Entry<T> {}
 
 /// What a [fixed rate](crate::Scheduler::at_fixed_rate) does about the ticks that passed while a
 /// run was late or still going.

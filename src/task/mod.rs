@@ -92,18 +92,9 @@ impl Job {
         )
     }
 
-    /// The job of a task that was made earlier, and kept as [`into_task`](Self::into_task) left it.
+    /// The job of a task that [`TaskRef::unplaced`] made earlier.
     pub(crate) fn of(task: TaskRef, timing: Timing) -> Self {
         Self { body: Body::Joinable(task), timing }
-    }
-
-    /// All that must be kept of a task that has a handle, in a quarter of the space.
-    #[inline]
-    pub(crate) fn into_task(self) -> Option<TaskRef> {
-        match self.body {
-            Body::Plain(_) => None,
-            Body::Joinable(task) => Some(task),
-        }
     }
 
     /// The shared part of a task that has a handle.
@@ -132,6 +123,18 @@ impl Job {
         if let Ok(task) = self.claim() {
             task.abandon(why, owner).publish(owner);
         }
+    }
+}
+
+impl TaskRef {
+    /// A task that has no place yet, and its handle. It takes a quarter of a [`Job`]'s space.
+    #[inline]
+    pub(crate) fn unplaced<T: Send + 'static>(
+        closure: impl FnOnce() -> T + Send + 'static,
+        owner: Arc<dyn Owner>,
+    ) -> (Self, JoinHandle<T>) {
+        let (task, output) = cell::new(closure, Standing::Unplaced);
+        (task, JoinHandle::new(output, owner, Tick::NEVER))
     }
 }
 
