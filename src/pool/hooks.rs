@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::io;
 use std::time::Duration;
 
+#[cfg(feature = "tracing")]
+use super::span::current_span;
 use super::{Pool, WorkerThread};
 use crate::error::{Cause, Reason, Rejected};
 use crate::panic::{Panic, catch};
@@ -179,16 +181,6 @@ impl Pool {
         // A task must not run without its context, so a panic here becomes the task's own.
         catch(all).unwrap_or_else(|panic| Some(Context::new(|_| panic.resume())))
     }
-}
-
-#[cfg(feature = "tracing")]
-fn current_span() -> Option<Context> {
-    let span = tracing::Span::current();
-    // The subscriber travels too, in case it is only the submitting thread's default.
-    let subscriber = span.with_subscriber(|(_, subscriber)| subscriber.clone())?;
-    Some(Context::new(move |task| {
-        tracing::dispatcher::with_default(&subscriber, move || span.in_scope(task))
-    }))
 }
 
 #[cfg(not(feature = "tracing"))]

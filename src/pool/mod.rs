@@ -22,6 +22,8 @@ mod roster;
 pub(crate) mod sampler;
 mod settings;
 mod settle;
+#[cfg(feature = "tracing")]
+mod span;
 #[cfg(all(test, feature = "tracing", not(ringpool_loom)))]
 mod span_tests;
 mod waiting;

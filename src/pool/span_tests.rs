@@ -1,15 +1,16 @@
 //! The `tracing` feature, against the real registry of spans.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use tracing::subscriber::DefaultGuard;
-use tracing::{Event, Span, Subscriber, info, info_span, span};
+use tracing::{Event, Metadata, Span, Subscriber, info, info_span, span};
 use tracing_subscriber::Registry;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::testing::{Gate, PATIENCE, block_on, sized};
-use crate::{Builder, Policy};
+use crate::testing::{Counter, Gate, PATIENCE, block_on, fail, sized};
+use crate::{Builder, Policy, Stats};
 
 /// Notes the spans around each event, as `outer/inner`, and each span that closes.
 #[derive(Clone, Default)]
@@ -155,4 +156,87 @@ fn propagated_context_is_entered_inside_the_span() {
     let pool = Builder::single().propagate(|| (), enter).build().unwrap();
     info_span!("request").in_scope(|| pool.submit(work)).unwrap().join().unwrap();
     assert_eq!(log.events(), ["request/layer/task"]);
+}
+
+/// Once armed, it panics, without printing, in each of the calls that it names.
+#[derive(Clone)]
+struct Broken {
+    calls: &'static [&'static str],
+    is_armed: Arc<AtomicBool>,
+}
+
+impl Broken {
+    fn fail_in(&self, call: &'static str) {
+        if self.calls.contains(&call) && self.is_armed.load(Relaxed) {
+            std::panic::resume_unwind(Box::new(call));
+        }
+    }
+}
+
+impl<S: Subscriber> Layer<S> for Broken {
+    fn on_enter(&self, _: &span::Id, _: Context<'_, S>) {
+        self.fail_in("enter");
+    }
+
+    fn on_exit(&self, _: &span::Id, _: Context<'_, S>) {
+        self.fail_in("exit");
+    }
+
+    fn on_close(&self, _: span::Id, _: Context<'_, S>) {
+        self.fail_in("close");
+    }
+}
+
+#[test]
+fn a_subscriber_that_panics_changes_no_fate() {
+    for calls in [&["enter"][..], &["exit"], &["close"], &["enter", "exit", "close"]] {
+        let broken = Broken { calls, is_armed: Arc::default() };
+        let _installed = tracing::subscriber::set_default(Registry::default().with(broken.clone()));
+        let pool = Builder::single().build().unwrap();
+        let (gate, ran) = (Gate::occupying(&pool, 1), Counter::default());
+
+        info_span!("plain").in_scope(|| pool.execute(ran.task())).unwrap();
+        let failing = info_span!("failing").in_scope(|| pool.submit(|| fail("its own"))).unwrap();
+        let cancelled = info_span!("cancelled").in_scope(|| pool.submit(|| ())).unwrap();
+        let answer = info_span!("answer").in_scope(|| pool.submit(|| 42)).unwrap();
+        broken.is_armed.store(true, Relaxed);
+        assert!(cancelled.cancel());
+        gate.open();
+
+        assert_eq!(answer.join().ok(), Some(42), "{calls:?}");
+        assert_eq!(failing.join().unwrap_err().to_string(), "the task panicked: its own");
+        assert_eq!(ran.get(), 1);
+        let Stats { threads, completed, panicked, cancelled, .. } = pool.stats();
+        assert_eq!((threads, completed, panicked, cancelled), (1, 3, 1, 1));
+    }
+}
+
+/// Panics when asked for the current span, which no layer can do.
+struct Lost;
+
+impl Subscriber for Lost {
+    fn current_span(&self) -> tracing_core::span::Current {
+        std::panic::resume_unwind(Box::new(()))
+    }
+
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        true
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        unreachable!("its test makes no span")
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn event(&self, _: &Event<'_>) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
+
+#[test]
+fn a_task_runs_even_if_the_subscriber_panics_over_the_current_span() {
+    let _installed = tracing::subscriber::set_default(Lost);
+    let pool = Builder::single().build().unwrap();
+    assert_eq!(pool.submit(|| 42).unwrap().join().ok(), Some(42));
 }
