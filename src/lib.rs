@@ -85,6 +85,9 @@ mod serde;
 pub mod sizing;
 mod thread_pool;
 
+#[cfg(all(test, ringpool_loom))]
+#[path = "../loom-tests/mod.rs"]
+mod loom_tests;
 #[cfg(all(test, not(ringpool_loom)))]
 #[path = "../proptests/mod.rs"]
 mod proptests;

@@ -4,6 +4,7 @@
 //! ordinary test build swaps in atomics at which a test can freeze a thread.
 
 pub(crate) mod handoff;
+#[cfg_attr(all(test, ringpool_loom), path = "../../loom-tests/shim/mod.rs")]
 mod native;
 mod pointers;
 mod prefetch;
@@ -31,14 +32,9 @@ pub(crate) fn deadline_after(timeout: Duration) -> Deadline {
 }
 
 /// Stands between a `SeqCst` write and a later `SeqCst` load. The language keeps those two in
-/// order as a fence would, at no further cost. Loom does not, so there this is a fence.
+/// order as a fence would, at no further cost.
 #[inline]
-#[cfg_attr(ringpool_loom, track_caller)]
-pub(crate) fn implied_fence() {
-    if cfg!(ringpool_loom) {
-        fence(SeqCst);
-    }
-}
+pub(crate) fn implied_fence() {}
 
 /// A figure that is only reported. No protocol depends on it, so no model needs to see it.
 #[derive(Default)]

@@ -4,7 +4,7 @@
 //! could block or panic on a worker. Here they are only ours, which run no user code.
 
 #[cfg(all(test, ringpool_loom))]
-pub(crate) use crossbeam_epoch::pin;
+pub(crate) use super::native::pin;
 
 #[cfg(not(all(test, ringpool_loom)))]
 pub(crate) fn pin() -> crossbeam_epoch::Guard {

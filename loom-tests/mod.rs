@@ -1,0 +1,5 @@
+//! Models of the shipped code, run by `cargo loom`. See `README.md` beside this file.
+
+mod harness;
+mod parts;
+mod pool;

@@ -1,0 +1,154 @@
+//! The idle set. Work is a counter with relaxed loads, so only the set's own orderings can deliver it.
+
+use std::time::Duration;
+
+use crate::idle::{IdleSet, Seat, Woken};
+use crate::loom_tests::harness::{model, race, rest, share, spawn};
+use crate::sync::{self, AtomicUsize, Relaxed, SeqCst};
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+struct Shop {
+    idle: IdleSet,
+    work: AtomicUsize,
+}
+
+impl Shop {
+    fn new() -> Self {
+        Self { idle: IdleSet::new(), work: AtomicUsize::new(0) }
+    }
+
+    fn add_work(&self) {
+        self.work.fetch_add(1, SeqCst);
+        self.idle.wake_one();
+    }
+
+    fn has_work(&self) -> bool {
+        self.work.load(Relaxed) > 0
+    }
+
+    fn take_work(&self) -> bool {
+        self.work.fetch_update(Relaxed, Relaxed, |work| work.checked_sub(1)).is_ok()
+    }
+
+    /// Sleeps, as often as it takes, until it has had one piece of work. Returns how often.
+    fn sleep_for_work(&self, seat: &Seat<'_>) -> usize {
+        let mut sleeps = 0;
+        while !self.take_work() {
+            assert_eq!(seat.sleep(None, || self.has_work()), Woken::ForWork);
+            sleeps += 1;
+        }
+        sleeps
+    }
+}
+
+#[test]
+fn a_sleeper_sees_the_work_or_is_woken_for_it() {
+    model(4, 2).reaches([Woken::ForWork], || {
+        let shop = share(Shop::new());
+        race();
+        spawn(&shop, |shop| shop.add_work());
+        let woken = shop.idle.seat(0).sleep(None, || shop.has_work());
+        assert!(shop.has_work());
+        woken
+    });
+}
+
+#[test]
+fn a_spinner_that_is_claimed_finds_the_work_and_one_that_gives_up_loses_none() {
+    model(4, 2).reaches([Woken::ForWork, Woken::TimedOut], || {
+        let shop = share(Shop::new());
+        let seat = shop.idle.seat(0);
+        race();
+        spawn(&shop, |shop| shop.add_work());
+        let woken = seat.spin(TIMEOUT, || shop.has_work(), || ()).unwrap();
+        if woken == Woken::TimedOut {
+            assert_eq!(seat.sleep(None, || shop.has_work()), Woken::ForWork);
+        }
+        assert!(shop.has_work());
+        woken
+    });
+}
+
+#[test]
+fn two_pieces_of_work_reach_two_idle_workers() {
+    model(2, 1).reaches([false, true], || {
+        let shop = share(Shop::new());
+        race();
+        let workers = [0, 1].map(|number| {
+            spawn(&shop, move |shop| {
+                let seat = shop.idle.seat(number);
+                let was_spinner = seat.spin(TIMEOUT, || shop.has_work(), || ()).is_some();
+                shop.sleep_for_work(&seat);
+                was_spinner
+            })
+        });
+        shop.add_work();
+        shop.add_work();
+        workers.map(|worker| worker.join()) == [true, true]
+    });
+}
+
+#[test]
+fn racing_wakers_claim_different_sleepers() {
+    model(2, 1).reaches([[1, 1]], || {
+        let shop = share(Shop::new());
+        // The second sleeps on the set's second page.
+        let workers = [0, 64].map(|seat| {
+            spawn(&shop, move |shop| shop.sleep_for_work(&shop.idle.seat(seat)).min(1))
+        });
+        rest();
+        race();
+        spawn(&shop, |shop| shop.add_work());
+        shop.add_work();
+        workers.map(|worker| worker.join())
+    });
+}
+
+/// The first sleeper's time runs out as the work comes. It takes the work, or the other does.
+#[test]
+fn a_sleeper_that_times_out_does_not_swallow_a_wake_up() {
+    model(3, 1).reaches([Woken::ForWork, Woken::TimedOut], || {
+        let shop = share(Shop::new());
+        let until = sync::deadline_after(TIMEOUT);
+        let timed = spawn(&shop, move |shop| shop.idle.seat(0).sleep(until, || shop.has_work()));
+        let other = spawn(&shop, |shop| shop.sleep_for_work(&shop.idle.seat(1)));
+        rest();
+        race();
+        sync::advance_clock(TIMEOUT);
+        shop.add_work();
+        let woken = timed.join();
+        if woken == Woken::ForWork {
+            shop.idle.wake_one();
+        }
+        other.join();
+        woken
+    });
+}
+
+#[test]
+fn waking_all_misses_no_worker() {
+    model(2, 2).reaches([[Woken::ForWork; 2]], || {
+        let shop = share(Shop::new());
+        race();
+        let workers = [0, 1].map(|number| {
+            spawn(&shop, move |shop| shop.idle.seat(number).sleep(None, || shop.has_work()))
+        });
+        shop.work.fetch_add(1, Relaxed);
+        shop.idle.wake_all();
+        workers.map(|worker| worker.join())
+    });
+}
+
+#[test]
+fn a_stray_unpark_is_not_taken_for_work() {
+    model(3, 2).reaches([Woken::ForWork], || {
+        let shop = share(Shop::new());
+        race();
+        spawn(&sync::current_thread(), |sleeper| sleeper.unpark());
+        spawn(&shop, |shop| shop.add_work());
+        let woken = shop.idle.seat(0).sleep(None, || shop.has_work());
+        assert!(shop.has_work());
+        woken
+    });
+}

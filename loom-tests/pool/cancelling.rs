@@ -1,0 +1,146 @@
+//! Cancelling, and asking a running task to stop.
+
+use std::time::Duration;
+
+use super::{asleep, build, busy, reason, sized};
+use crate::loom_tests::harness::{Plain, model, race, rest};
+use crate::sync::thread_number;
+use crate::{JoinError, Policy, Stopped, current};
+
+#[test]
+fn a_task_is_cancelled_or_started_but_never_both() {
+    model(3, 1).reaches([(true, 0), (false, 1)], || {
+        let (pool, work) = (asleep(sized(1, 1, 1)), Plain::new());
+        let handle = pool.submit(work.task()).unwrap();
+        race();
+        let cancelled = handle.cancel();
+        assert_eq!(matches!(handle.join(), Err(JoinError::Cancelled)), cancelled);
+        (cancelled, work.get())
+    });
+}
+
+/// The worker may find itself needed for the task that is being cancelled, and must be told.
+#[test]
+fn cancelling_the_last_task_of_a_pool_that_is_shut_down_lets_it_terminate() {
+    model(3, 2).reaches([true, false], || {
+        let (pool, gate) = busy(sized(1, 1, 1));
+        let handle = pool.submit(|| ()).unwrap();
+        pool.shutdown();
+        drop(gate);
+        race();
+        handle.cancel()
+    });
+}
+
+#[test]
+fn a_cancel_that_races_shutdown_lets_the_pool_terminate() {
+    model(2, 1).reaches([true, false], || {
+        let pool = asleep(sized(1, 1, 1));
+        let handle = pool.submit(|| ()).unwrap();
+        race();
+        pool.beside(|pool| pool.shutdown());
+        handle.cancel()
+    });
+}
+
+#[test]
+fn a_task_is_counted_as_cancelled_or_returned_but_never_both() {
+    model(3, 2).reaches([(1, 0), (0, 1)], || {
+        let (pool, _gate) = busy(sized(1, 1, 1));
+        let handle = pool.submit(|| unreachable!()).unwrap();
+        race();
+        let stopper = pool.beside(|pool| pool.shutdown_now());
+        assert!(handle.cancel());
+        rest();
+        stopper.join().into_iter().for_each(crate::Task::run);
+        (pool.stats().cancelled, pool.stats().returned)
+    });
+}
+
+#[test]
+fn a_task_is_counted_as_cancelled_or_evicted_but_never_both() {
+    model(3, 2).reaches([true, false], || {
+        let (pool, _gate) = busy(sized(1, 1, 1).policy(Policy::DiscardOldest));
+        let oldest = pool.submit(|| unreachable!()).unwrap();
+        race();
+        pool.beside(|pool| reason(pool.execute(|| ())).unwrap());
+        let cancelled = oldest.cancel();
+        rest();
+        assert_eq!(matches!(oldest.join(), Err(JoinError::Cancelled)), cancelled);
+        assert_eq!(pool.stats().cancelled, u64::from(cancelled));
+        cancelled
+    });
+}
+
+/// The outcome is the thread that ran it.
+#[test]
+fn join_or_run_and_a_worker_run_a_task_once() {
+    model(3, 1).reaches([0, 1], || {
+        let pool = asleep(sized(1, 1, 1));
+        let handle = pool.submit(thread_number).unwrap();
+        race();
+        handle.join_or_run().unwrap()
+    });
+}
+
+#[test]
+fn a_cancel_ends_a_tasks_sleep_and_shows_it_what_came_before() {
+    model(3, 2).reaches([None, Some(1)], || {
+        let (pool, why) = (build(sized(1, 1, 0)), Plain::new());
+        let its_why = why.clone();
+        let handle =
+            pool.submit(move || current::sleep(Duration::MAX).map_err(|Stopped| its_why.get()));
+        let handle = handle.unwrap();
+        race();
+        why.bump();
+        handle.cancel();
+        rest();
+        handle.join().ok().map(Result::unwrap_err)
+    });
+}
+
+#[test]
+fn shutdown_now_ends_a_tasks_sleep() {
+    model(2, 1).reaches([Err(Stopped)], || {
+        let pool = build(sized(1, 1, 0));
+        let handle = pool.submit(|| current::sleep(Duration::MAX)).unwrap();
+        race();
+        assert!(pool.shutdown_now().is_empty());
+        rest();
+        handle.join().unwrap()
+    });
+}
+
+#[test]
+fn a_stop_request_never_reaches_the_workers_next_task() {
+    model(3, 2).reaches([None, Some(false), Some(true)], || {
+        let pool = build(sized(1, 1, 1));
+        let [first, next] = [(); 2].map(|()| pool.submit(current::stop_requested).unwrap());
+        race();
+        first.cancel();
+        rest();
+        assert!(!next.join().unwrap());
+        first.join().ok()
+    });
+}
+
+/// The first worker cancels more tasks than may give up their places while queued, and so compacts
+/// the queue. It then waits for the one live task, which the second worker must not miss.
+#[test]
+fn a_task_that_a_compaction_moves_is_not_stranded() {
+    model(2, 1).reaches([7], || {
+        let (pool, gate) = busy(sized(2, 2, 1));
+        let executor = pool.executor();
+        let outer = pool.submit(move || {
+            let [live, freed, lingering] =
+                [(); 3].map(|()| executor.task().force().submit(|| 7).unwrap());
+            assert!(freed.cancel());
+            drop(gate);
+            race();
+            lingering.cancel();
+            live.join().unwrap()
+        });
+        rest();
+        outer.unwrap().join().unwrap()
+    });
+}

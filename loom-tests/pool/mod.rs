@@ -1,0 +1,93 @@
+//! The whole pool, through its public calls. A stranded task or a lost wake-up is a deadlock.
+
+mod admission;
+mod cancelling;
+mod handles;
+mod scheduler;
+mod settings;
+mod shutdown;
+mod threads;
+mod waiting;
+
+use super::harness::{Spawned, rest, share, spawn};
+use crate::sync::{Arc, handoff};
+use crate::{Builder, Executor, Idle, Reason, Rejected, RunState};
+
+/// Workers do not spin, unless a model says so.
+fn sized(core: usize, max: usize, capacity: usize) -> Builder {
+    Builder::new().core_threads(core).max_threads(max).queue_capacity(capacity).idle(Idle::Park)
+}
+
+/// A pool whose end is checked when this is dropped: it terminates, and its counters add up.
+struct Checked(Arc<crate::ThreadPool>);
+
+fn build(builder: Builder) -> Checked {
+    Checked(share(builder.build().unwrap()))
+}
+
+/// A pool whose core threads have started and gone to sleep.
+fn asleep(builder: Builder) -> Checked {
+    let pool = build(builder.prestart(true));
+    rest();
+    pool
+}
+
+/// A pool with one worker, which is held inside a task until the gate is dropped.
+fn busy(builder: Builder) -> (Checked, Gate) {
+    let pool = build(builder);
+    let (gate, task) = gated();
+    pool.execute(task).unwrap();
+    rest();
+    (pool, gate)
+}
+
+type Gate = handoff::Sender<()>;
+
+/// A task that blocks until its gate is dropped.
+fn gated() -> (Gate, impl FnOnce() + Send) {
+    let (gate, opened) = handoff::channel();
+    (gate, || _ = opened.receive())
+}
+
+fn reason<T, F>(result: Result<T, Rejected<F>>) -> Result<T, Reason> {
+    result.map_err(|rejected| rejected.reason())
+}
+
+impl Checked {
+    /// Runs `body` with the pool on a new thread.
+    fn beside<T: Send + 'static>(
+        &self,
+        body: impl FnOnce(Executor) -> T + Send + 'static,
+    ) -> Spawned<T> {
+        spawn(self.0.executor(), body)
+    }
+
+    fn executor(&self) -> Executor {
+        self.0.executor().clone()
+    }
+}
+
+impl std::ops::Deref for Checked {
+    type Target = Executor;
+
+    fn deref(&self) -> &Executor {
+        &self.0
+    }
+}
+
+impl Drop for Checked {
+    fn drop(&mut self) {
+        rest();
+        // Before the shutdown, whose wake-up would rescue a stranded task.
+        let stats = self.stats();
+        assert_eq!((stats.active, stats.queued), (0, 0), "tasks are left: {stats:?}");
+        let ran = stats.completed + stats.panicked + stats.ran_outside;
+        let unrun = stats.discarded + stats.cancelled + stats.expired + stats.returned;
+        assert_eq!(stats.accepted, ran + unrun, "{stats:?}");
+        if self.state() == RunState::Running {
+            self.shutdown();
+            rest();
+        }
+        assert_eq!(self.state(), RunState::Terminated);
+    }
+}

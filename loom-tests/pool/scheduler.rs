@@ -1,0 +1,70 @@
+//! The scheduler. Its timers are behind a lock, but their hand-over to the pool is not.
+
+use std::time::Duration;
+
+use super::{asleep, busy, reason, sized};
+use crate::loom_tests::harness::{Plain, model, race, rest};
+use crate::sync;
+use crate::{Reason, Scheduler};
+
+const DELAY: Duration = Duration::from_secs(1);
+
+#[test]
+fn a_timer_that_is_cancelled_as_it_falls_due_runs_or_is_cancelled() {
+    model(2, 1).reaches([(true, 0), (false, 1)], || {
+        let (pool, work) = (asleep(sized(1, 1, 1)), Plain::new());
+        let scheduler = Scheduler::new(&pool).unwrap();
+        let timer = scheduler.schedule(DELAY, work.task()).unwrap();
+        rest();
+        sync::advance_clock(DELAY);
+        race();
+        let cancelled = timer.cancel();
+        rest();
+        assert_eq!(timer.join().is_err(), cancelled);
+        (cancelled, work.get())
+    });
+}
+
+#[test]
+fn a_timer_that_races_shutdown_is_refused_or_resolved() {
+    model(2, 1).reaches([Ok(true), Ok(false), Err(Reason::ShutDown)], || {
+        let pool = asleep(sized(1, 1, 1));
+        let scheduler = Scheduler::new(&pool).unwrap();
+        rest();
+        race();
+        pool.beside(|pool| pool.shutdown());
+        let timer = reason(scheduler.schedule(Duration::ZERO, || ()));
+        rest();
+        timer.map(|timer| timer.join().is_ok())
+    });
+}
+
+#[test]
+fn a_due_timer_gets_the_place_that_a_worker_frees() {
+    model(1, 1).reaches([7], || {
+        let (pool, gate) = busy(sized(1, 1, 0));
+        let scheduler = Scheduler::new(&pool).unwrap();
+        let timer = scheduler.schedule(Duration::ZERO, || 7).unwrap();
+        drop(gate);
+        race();
+        rest();
+        timer.join().unwrap()
+    });
+}
+
+#[test]
+fn a_series_that_is_cancelled_around_a_run_ends() {
+    model(2, 1).reaches([0, 1], || {
+        let (pool, runs) = (asleep(sized(1, 1, 1)), Plain::new());
+        let (scheduler, counter) = (Scheduler::new(&pool).unwrap(), runs.clone());
+        let series = scheduler.with_fixed_delay(DELAY, DELAY, move || counter.bump()).unwrap();
+        rest();
+        sync::advance_clock(DELAY);
+        race();
+        assert!(series.cancel());
+        rest();
+        series.join().unwrap();
+        assert_eq!(scheduler.pending(), 0);
+        runs.get()
+    });
+}
