@@ -17,8 +17,9 @@ impl Executor {
     /// The future does nothing until it is polled. It never applies the pool's policy, and never
     /// blocks except to start a thread. Dropping it [cancels](JoinHandle::cancel) the task.
     ///
-    /// When its turn comes, a place is kept for the future until it is polled or dropped, as with any
-    /// fair queue. So do not leave one unpolled while awaiting another.
+    /// When its turn comes, later waiters leave it a place until it is polled or dropped, as in any
+    /// fair queue. So do not leave one unpolled while awaiting another. Calls that do not wait, such
+    /// as `try_run`, may take that place; the future then stays first in line.
     ///
     /// Each waiting future holds its closure, so the wait is only as bounded as its callers are.
     /// To shed load, use [`try_run`](Self::try_run).
@@ -27,6 +28,14 @@ impl Executor {
     /// async fn checksum(pool: &ringpool::Executor, body: Vec<u8>) -> Result<u64, ringpool::Error> {
     ///     pool.run(move || body.iter().map(|&byte| u64::from(byte)).sum()).await
     /// }
+    /// ```
+    ///
+    /// What the closure captures must be `Send`:
+    ///
+    /// ```compile_fail,E0277
+    /// # let pool = ringpool::Builder::fixed(2).build().unwrap();
+    /// let count = std::rc::Rc::new(1);
+    /// drop(pool.run(move || *count));
     /// ```
     #[doc(alias("spawn_blocking", "supplyAsync"))]
     pub fn run<F, T>(&self, task: F) -> Run<F, T>

@@ -1,16 +1,18 @@
 //! A count of unfinished tasks that one thread waits on.
 
-use crate::sync::{self, Acquire, AtomicUsize, Relaxed, Release, Thread};
+use std::task::Waker;
+
+use crate::sync::{Acquire, AtomicUsize, Relaxed, Release};
 
 pub(crate) struct Latch {
     open: AtomicUsize,
-    owner: Thread,
+    owner: Waker,
 }
 
 impl Latch {
-    /// A latch that unparks the calling thread whenever its count falls to 0.
-    pub(crate) fn new() -> Self {
-        Self { open: AtomicUsize::new(0), owner: sync::current_thread() }
+    /// A latch that wakes `owner` whenever its count falls to 0.
+    pub(crate) fn new(owner: Waker) -> Self {
+        Self { open: AtomicUsize::new(0), owner }
     }
 
     pub(crate) fn count_up(&self) {
@@ -30,6 +32,6 @@ impl Latch {
     }
 
     pub(crate) fn wake_owner(&self) {
-        self.owner.unpark();
+        self.owner.wake_by_ref();
     }
 }

@@ -74,9 +74,11 @@ impl Line {
 
     /// Calls waiters until there are as many calls outstanding as `vacancies`.
     pub(crate) fn serve(&self, vacancies: impl Fn() -> usize, wake: impl Fn(Waiter)) {
-        loop {
+        while self.has_uncalled() {
+            // In this order, a waiter that leaves and fills its vacancy is not counted as both.
+            let vacancies = vacancies();
             let counts = self.counts.load(Relaxed);
-            if called(counts) >= present(counts) || called(counts) >= vacancies() {
+            if called(counts) >= present(counts).min(vacancies) {
                 return;
             }
             if self.counts.compare_exchange(counts, counts + ONE_CALLED, Relaxed, Relaxed).is_err()

@@ -1,13 +1,13 @@
 //! The first success among several tasks.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use std::{error, fmt};
 
 use crate::error::{Cause, Error};
-use crate::pool::{Executor, Place, Pool, Terms, Turn};
-use crate::sync::{self, Arc, Deadline, Mutex, Thread};
+use crate::pool::{Executor, Parker, Place, Pool, Terms, Turn};
+use crate::sync::{self, Arc, Deadline, Mutex};
 use crate::task::{CancelHandle, JoinError, JoinHandle, Owner, Standing, Timing};
 
 /// How long a worker that called `invoke_any` leaves a queued task to an idle worker.
@@ -25,6 +25,14 @@ impl Executor {
     /// let attempts = ["eleven", "11", "XI"].map(|text| move || text.parse::<u32>());
     /// assert_eq!(pool.invoke_any(attempts)?, 11);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// A loser may outlive the call, so tasks must not borrow:
+    ///
+    /// ```compile_fail,E0373
+    /// # let pool = ringpool::Builder::fixed(2).build().unwrap();
+    /// let text = String::from("11");
+    /// let _ = pool.invoke_any([|| text.parse::<u32>()]);
     /// ```
     #[doc(alias = "invokeAny")]
     pub fn invoke_any<F, T, E>(&self, tasks: impl IntoIterator<Item = F>) -> Result<T, NoSuccess<E>>
@@ -61,6 +69,7 @@ struct Race<'a, T, E> {
     helps: bool,
     /// When the head start ends, if one has been given.
     helps_at: Option<Deadline>,
+    parker: Arc<Parker>,
     waker: Waker,
     turn: Option<Turn>,
     /// The pool has refused a task, and would refuse the rest.
@@ -85,21 +94,15 @@ impl Helped {
     }
 }
 
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
 impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
     fn new(pool: &'a Arc<Pool>) -> Self {
+        let (parker, waker) = Parker::new(pool);
         Self {
             pool,
             helps: pool.depends_on_caller(),
             helps_at: None,
-            waker: Arc::new(Unpark(sync::current_thread())).into(),
+            parker,
+            waker,
             turn: None,
             is_shut_out: false,
             running: Vec::new(),
@@ -173,8 +176,7 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         let is_queued =
             |handle: &&JoinHandle<_>| handle.task().is_some_and(|task| !task.is_claimed());
         let Some(queued) = self.running.iter().find(is_queued).filter(|_| self.helps) else {
-            self.pool.wait_for_batch(|| sync::park(None));
-            return;
+            return self.parker.park();
         };
         // Running a loser would delay the answer. So if there is a winner, or an idle worker that
         // should be on its way, give it a head start.

@@ -24,6 +24,14 @@ impl Executor {
     /// assert_eq!(squares, [1, 4, 9, 16]);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    ///
+    /// `f` must not borrow. For that, see [`scope`](Self::scope).
+    ///
+    /// ```compile_fail,E0373
+    /// # let pool = ringpool::Builder::fixed(2).build().unwrap();
+    /// let offset = 1;
+    /// pool.map(0..3, |n| n + offset).count();
+    /// ```
     #[doc(alias = "invokeAll")]
     pub fn map<I, F, T>(&self, items: I, f: F) -> Map<I::IntoIter, F, T>
     where

@@ -8,6 +8,8 @@ mod any;
 mod map;
 mod scope;
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 pub use any::{Failure, NoSuccess};
@@ -15,7 +17,7 @@ pub use map::Map;
 pub use scope::{Scope, ScopedJoinHandle};
 
 use crate::error::{Cause, Rejected};
-use crate::pool::{Pool, Terms};
+use crate::pool::{Parker, Pool, Terms};
 use crate::sync::Arc;
 use crate::task::{Job, JoinError, JoinHandle, Standing, Timing};
 
@@ -25,7 +27,6 @@ fn submit<T>(
     erase: impl FnOnce(Timing, Standing) -> (Job, JoinHandle<T>),
 ) -> Result<JoinHandle<T>, Rejected<()>> {
     let helps = pool.depends_on_caller();
-
     match if helps { pool.try_place() } else { pool.wait_for_place(Duration::MAX) } {
         Ok(place) => Ok(pool.fill(place, Terms::PATIENT, |timing| erase(timing, Standing::Placed))),
         Err(Cause::Full { .. } | Cause::SpawnFailed(_)) if helps => {
@@ -38,11 +39,21 @@ fn submit<T>(
 }
 
 /// Waits for one task of a batch.
-fn join<T>(pool: &Pool, handle: JoinHandle<T>) -> Result<T, JoinError> {
-    if pool.depends_on_caller() {
-        handle.run_if_queued();
+fn join<T>(pool: &Arc<Pool>, mut handle: JoinHandle<T>) -> Result<T, JoinError> {
+    if !pool.depends_on_caller() {
+        return handle.join();
     }
-    if handle.is_finished() { handle.join() } else { pool.wait_for_batch(|| handle.join()) }
+    handle.run_if_queued();
+    if handle.finishes_soon(None) {
+        return handle.join();
+    }
+    let (parker, waker) = Parker::new(pool);
+    loop {
+        match Pin::new(&mut handle).poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(result) => return result,
+            Poll::Pending => parker.park(),
+        }
+    }
 }
 
 #[cfg(all(test, not(ringpool_loom)))]

@@ -9,9 +9,9 @@ use std::{fmt, mem};
 
 use crate::latch::Latch;
 use crate::panic::catch;
-use crate::pool::{Executor, Pool};
+use crate::pool::{Executor, Parker, Pool};
 use crate::queue::Queue;
-use crate::sync::{self, Arc, AtomicUsize, Mutex, Relaxed};
+use crate::sync::{Arc, AtomicUsize, Mutex, Relaxed};
 use crate::task::{JoinError, JoinHandle, Owner, TaskRef, Tick};
 
 /// How many tasks that have started a scope may go on listing, beyond twice those that are open.
@@ -62,15 +62,16 @@ impl Executor {
     where
         F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
     {
+        let (parker, waker) = Parker::new(&self.pool);
         let scope = Scope {
             pool: Arc::clone(&self.pool),
-            latch: Arc::new(Latch::new()),
+            latch: Arc::new(Latch::new(waker)),
             failed: AtomicUsize::new(0),
             to_help: self.pool.depends_on_caller().then(|| Queue::new(SLACK)),
             lifetimes: PhantomData,
         };
         let result = catch(|| f(&scope));
-        scope.wait();
+        scope.wait(&parker);
         match (result, scope.failed.load(Relaxed)) {
             (Err(panic), _) => panic.resume(),
             (Ok(value), 0) => value,
@@ -99,6 +100,19 @@ impl<'scope> Scope<'scope, '_> {
     ///
     /// If the pool refuses it, being shut down or unable to start any thread, the handle gives
     /// [`JoinError::Cancelled`].
+    ///
+    /// What the task captures must be `Send`, and so must its result:
+    ///
+    /// ```compile_fail,E0277
+    /// # let pool = ringpool::Builder::fixed(2).build().unwrap();
+    /// let count = std::rc::Rc::new(1);
+    /// pool.scope(|s| drop(s.spawn(move || drop(count))));
+    /// ```
+    ///
+    /// ```compile_fail,E0277
+    /// # let pool = ringpool::Builder::fixed(2).build().unwrap();
+    /// pool.scope(|s| drop(s.spawn(|| std::rc::Rc::new(1))));
+    /// ```
     pub fn spawn<F, T>(&'scope self, task: F) -> ScopedJoinHandle<'scope, T>
     where
         F: FnOnce() -> T + Send + 'scope,
@@ -139,13 +153,13 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     /// It must not unwind, or tasks would outlive what they borrow.
-    fn wait(&self) {
+    fn wait(&self, parker: &Parker) {
         while self.latch.count() > 0 {
             match self.to_help.as_ref().and_then(Queue::pop) {
                 Some(task) => {
                     self.pool.guard(|| Arc::clone(&self.pool).run_here(&task, Tick::NEVER))
                 }
-                None => _ = self.pool.wait_for_batch(|| sync::park(None)),
+                None => parker.park(),
             }
         }
     }
@@ -162,7 +176,7 @@ pub struct ScopedJoinHandle<'scope, T> {
     /// `None` if the task was refused.
     handle: Option<JoinHandle<()>>,
     value: Arc<Mutex<Option<T>>>,
-    pool: &'scope Pool,
+    pool: &'scope Arc<Pool>,
     failed: &'scope AtomicUsize,
 }
 

@@ -40,6 +40,14 @@ pub(crate) enum Place {
     FirstOn(Recruit),
 }
 
+/// The room that a caller must leave for others.
+#[derive(Clone, Copy)]
+pub(super) enum Margin {
+    Places(usize),
+    /// The places that are kept for threads in line. Those are as good as taken.
+    Kept,
+}
+
 /// Erases the closure that is being offered. Calling it accepts the task.
 pub(super) type Accept<'a> = &'a mut dyn FnMut(Timing, Standing) -> Job;
 
@@ -102,8 +110,12 @@ impl Pool {
         self.admit(terms, accept).map_err(|cause| self.refuse(cause))
     }
 
-    /// Finds a place, in the queue or on a new thread, leaving `margin` places for others.
-    pub(super) fn reserve(self: &Arc<Self>, limits: Limits, margin: usize) -> Result<Place, Cause> {
+    /// Finds a place, in the queue or on a new thread, leaving `margin` for others.
+    pub(super) fn reserve(
+        self: &Arc<Self>,
+        limits: Limits,
+        margin: Margin,
+    ) -> Result<Place, Cause> {
         match self.reserve_once(limits, margin) {
             // A thread that did not start is no loss if there is another, and room in the queue.
             Err(failed @ Cause::SpawnFailed(_)) => {
@@ -133,12 +145,12 @@ impl Pool {
     pub(super) fn reserve_in_queue(
         self: &Arc<Self>,
         capacity: usize,
-        margin: usize,
+        margin: Margin,
     ) -> Result<Place, Cause> {
         self.reserve_once(Limits { core: 0, max: 0, capacity }, margin)
     }
 
-    fn reserve_once(self: &Arc<Self>, limits: Limits, margin: usize) -> Result<Place, Cause> {
+    fn reserve_once(self: &Arc<Self>, limits: Limits, margin: Margin) -> Result<Place, Cause> {
         loop {
             match self.decide(limits, margin) {
                 (_, Admit::Queue) => return Ok(Place::Queue),
@@ -154,11 +166,15 @@ impl Pool {
     }
 
     /// Applies `admit`, and returns its verdict with the snapshot that it was reached on.
-    fn decide(&self, limits: Limits, margin: usize) -> (Snapshot, Admit) {
+    fn decide(&self, limits: Limits, margin: Margin) -> (Snapshot, Admit) {
         loop {
-            // The count is read after `ctl`, so it cannot make the pool seem fuller than it was.
+            // The counts are read after `ctl`, so they cannot make the pool seem fuller than it was.
             let (seen, verdict) = self.ctl.update(|ctl| {
                 let held = ctl.held(self.ledger.refresh());
+                let margin = match margin {
+                    Margin::Places(places) => places,
+                    Margin::Kept => self.rare.kept_places.load(Relaxed),
+                };
                 let (next, verdict) = ctl.admit(held + margin, limits, self.options.growth);
                 (next, (ctl, verdict))
             });

@@ -3,27 +3,27 @@
 use crossbeam_utils::CachePadded;
 
 use crate::queue::Queue;
-use crate::sync::{AtomicUsize, Link, Relaxed};
+use crate::sync::{Acquire, AtomicUsize, Link, Relaxed, Release};
 use crate::task::{Job, TaskRef};
 
 pub(super) struct Backlog {
-    /// Tasks that a compaction has moved. They are older than any in `back`. Most pools never
-    /// have one.
-    front: Link<Queue<Job>>,
+    /// Tasks that a compaction has moved, which are older than any in `back`. Compactions fill the
+    /// two by turns. Most pools never have one.
+    fronts: Link<[Queue<Job>; 2]>,
     back: Queue<Job>,
     /// Tasks that must not be evicted, and are listed or about to be.
     protected: CachePadded<AtomicUsize>,
-    /// 1 during a compaction.
-    compacting: AtomicUsize,
+    /// Twice the compactions that have begun, less one during a compaction.
+    compactions: AtomicUsize,
 }
 
 impl Backlog {
     pub(super) fn new(bound: usize) -> Self {
         Self {
-            front: Link::default(),
+            fronts: Link::default(),
             back: Queue::new(bound),
             protected: CachePadded::default(),
-            compacting: AtomicUsize::new(0),
+            compactions: AtomicUsize::new(0),
         }
     }
 
@@ -38,7 +38,7 @@ impl Backlog {
 
     #[inline(always)]
     pub(super) fn pop(&self) -> Option<Job> {
-        let job = match self.front.get() {
+        let job = match self.fronts.get() {
             None => self.back.pop(),
             Some(_) => self.pop_if(&|| true),
         };
@@ -80,30 +80,39 @@ impl Backlog {
     }
 
     /// Hands every tombstone to `bury`, and moves the live tasks, in order and one at a time, to
-    /// `front`. Each was out of sight for a moment, so `moved` must wake a worker for it.
+    /// a front. Each was out of sight for a moment, so `moved` must wake a worker for it.
     ///
     /// Only a worker may call this. Another worker can pass a task that is being moved, just as
     /// it could if the caller had taken that task to run it.
     #[cold]
     pub(super) fn compact(&self, bury: impl Fn(Job), moved: impl Fn()) {
-        if self.compacting.swap(1, Relaxed) == 1 {
+        // ORDERING: pairs with the addition below. The last compaction's moves are all seen.
+        if self.compactions.fetch_or(1, Acquire) % 2 == 1 {
             return;
         }
-        let front = self.front.get_or_init(|| Queue::new(16));
-        for job in [front, &self.back].into_iter().flat_map(Queue::drain) {
+        let [new, old] = self.in_turn(self.fronts.get_or_init(|| [16, 16].map(Queue::new)));
+        for job in [old, &self.back].into_iter().flat_map(Queue::drain) {
             if job.task().is_some_and(TaskRef::is_claimed) {
                 self.unlist(&job);
                 bury(job);
             } else {
-                front.push(job, || 0);
+                new.push(job, || 0);
                 moved();
             }
         }
-        self.compacting.store(0, Relaxed);
+        // ORDERING: pairs with the `fetch_or` above.
+        self.compactions.fetch_add(1, Release);
     }
 
+    /// First the front that the latest compaction fills, which has the older tasks.
+    fn in_turn<'a>(&self, fronts: &'a [Queue<Job>; 2]) -> [&'a Queue<Job>; 2] {
+        let latest = self.compactions.load(Relaxed).div_ceil(2) % 2;
+        [&fronts[latest], &fronts[1 - latest]]
+    }
+
+    /// Oldest first.
     #[inline]
     fn queues(&self) -> impl Iterator<Item = &Queue<Job>> {
-        self.front.get().into_iter().chain([&self.back])
+        self.fronts.get().into_iter().flat_map(|fronts| self.in_turn(fronts)).chain([&self.back])
     }
 }

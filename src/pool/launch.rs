@@ -103,6 +103,7 @@ impl Pool {
         self.rare.starts_fail.store(started.is_err().into(), Relaxed);
         if started.is_err() {
             self.ctl.update(|ctl| (ctl.abandon_thread(), ()));
+            self.break_deadlock();
             self.try_terminate();
         }
         self.roster.notify();

@@ -49,8 +49,8 @@ impl Pool {
         self.notify_all_workers();
         self.serve(Event::Room);
         self.roster.notify();
-        self.try_terminate();
         self.serve(Event::Shutdown);
+        self.try_terminate();
     }
 
     /// Whether `shutdown_now` has taken effect.

@@ -4,6 +4,7 @@
 mod admission;
 mod adopt;
 mod backlog;
+mod blocked;
 mod config;
 mod flood;
 mod hooks;
@@ -14,6 +15,8 @@ mod meter;
 mod notices;
 mod overload;
 mod policy;
+#[cfg(all(test, not(ringpool_loom)))]
+mod race_tests;
 mod rest;
 mod role;
 mod room;
@@ -34,6 +37,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 pub(crate) use admission::{Place, Terms};
+pub(crate) use blocked::Parker;
 pub use config::Config;
 pub(crate) use config::cpus;
 pub(crate) use hooks::{Context, Hooks};
@@ -107,6 +111,8 @@ struct Rare {
     bare_starts: AtomicUsize,
     /// Workers waiting for room in this pool, or for a task of a batch.
     blocked_workers: AtomicUsize,
+    /// Threads in line for room, for each of which a place is kept.
+    kept_places: AtomicUsize,
     /// Submitters in line for room that would rather have a batch of it.
     unhurried: AtomicUsize,
     /// Workers that are napping through a flood.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::admission::Accept;
+use super::admission::{Accept, Margin};
 use super::hooks::Reentrant;
 use super::launch::{Duty, Presence};
 use super::ledger::Fate;
@@ -44,12 +44,12 @@ impl Pool {
 
     fn force(self: &Arc<Self>) -> Result<Place, Cause> {
         let (limits, extra) = (self.limits(), self.options.force_limit);
-        let refusal = match self.reserve(limits, 0) {
+        let refusal = match self.reserve(limits, Margin::Kept) {
             Err(Cause::Full { .. }) => Cause::Limit("forced tasks", extra),
             Err(failed @ Cause::SpawnFailed(_)) => failed,
             decided => return decided,
         };
-        match self.reserve_in_queue(limits.capacity + extra, 0) {
+        match self.reserve_in_queue(limits.capacity + extra, Margin::Places(0)) {
             Err(Cause::Full { .. }) => Err(refusal),
             decided => {
                 self.guard(|| drop(refusal));
@@ -67,7 +67,7 @@ impl Pool {
     ) -> Result<(), Cause> {
         let place = match policy {
             Policy::Wait(timeout) => self.wait_for_place(*timeout),
-            _ => self.reserve(limits, 0),
+            _ => self.reserve(limits, Margin::Kept),
         };
         let full = match place {
             Ok(place) => {

@@ -38,8 +38,8 @@ pub enum Policy {
     /// second.
     AbortWithReport,
     /// Waits this long, in turn, for room, and then refuses. If every worker would be waiting for
-    /// room in its own pool, the last is refused at once. Callers that do not wait can take a
-    /// place ahead of those that do.
+    /// room in its own pool, the last is refused at once. A place that comes free is the waiter's:
+    /// callers that do not wait find it taken.
     Wait(Duration),
     /// Asks a handler. See [`Policy::custom`].
     Custom(Arc<dyn RejectionHandler>),

@@ -8,11 +8,12 @@
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use super::admission::Margin;
 use super::role::Role;
 use super::{Event, Place, Pool, Turn};
 use crate::error::Cause;
 use crate::idle::Idle;
-use crate::sync::{self, Acquire, Arc, Deadline, Relaxed, Release, SeqCst, fence};
+use crate::sync::{self, Arc, Deadline, Relaxed};
 
 /// The least capacity at which a submitter is unhurried, and for how long it is.
 const LONG_QUEUE: usize = 64;
@@ -23,15 +24,24 @@ const UNHURRIED_FOR: Duration = Duration::from_micros(500);
 const PAUSE: Duration = Duration::from_micros(3);
 const WORTH_A_PAUSE: usize = 16;
 
+/// How a thread's wait for a call ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Waited {
+    Called,
+    TimedOut,
+    /// The caller is a worker, and the others all seemed blocked.
+    WasLast,
+}
+
 impl Pool {
-    /// A place now, or a refusal, whoever is waiting.
+    /// A place now, or a refusal. It may pass futures that are waiting, but no thread.
     pub(crate) fn try_place(self: &Arc<Self>) -> Result<Place, Cause> {
-        self.reserve(self.limits(), 0)
+        self.reserve(self.limits(), Margin::Kept)
     }
 
     /// One attempt at a place, leaving `margin` for others. `Pending` if there is no room.
     fn attempt(self: &Arc<Self>, margin: usize) -> Poll<Result<Place, Cause>> {
-        match self.reserve(self.limits(), margin) {
+        match self.reserve(self.limits(), Margin::Places(margin)) {
             Err(cause) if self.lacks_room(&cause) => Poll::Pending,
             decided => Poll::Ready(decided),
         }
@@ -75,6 +85,7 @@ impl Pool {
             }
         }
         let mut turn = self.join_line(Event::Room, false);
+        turn.keep_place();
         if is_unhurried {
             self.rare.unhurried.fetch_add(1, Relaxed);
             self.serve(Event::Room);
@@ -82,25 +93,38 @@ impl Pool {
             turn.signal().wait(soon);
             self.rare.unhurried.fetch_sub(1, Relaxed);
         }
-        self.serve(Event::Room);
-        while self.wait_for_call(&turn, until) {
-            turn.redeem();
-            if let Poll::Ready(decided) = self.attempt(0) {
+        loop {
+            self.serve(Event::Room);
+            let waited = self.wait_for_call(&turn, until);
+            if waited == Waited::Called {
+                turn.redeem()
+            } else {
+                drop(turn)
+            }
+            // A waiter is refused only if the pool is really full, whoever else is waiting.
+            let decided = self.reserve(self.limits(), Margin::Places(0));
+            let goes_on = || match waited {
+                Waited::Called => true,
+                Waited::TimedOut => false,
+                // One of the others may have been called, and have just taken the place.
+                Waited::WasLast => !self.all_blocked_but(1),
+            };
+            if !(decided.as_ref().is_err_and(|cause| self.lacks_room(cause)) && goes_on()) {
                 return decided;
             }
-            turn = self.line_up(Event::Room, true);
+            turn = self.join_line(Event::Room, true);
+            turn.keep_place();
         }
-        drop(turn);
-        // Refuse only if the pool is really full, whoever else is waiting.
-        self.try_place()
     }
 
-    /// False on time-out, or if the wait could never end.
-    fn wait_for_call(&self, turn: &Turn, until: Deadline) -> bool {
+    fn wait_for_call(&self, turn: &Turn, until: Deadline) -> Waited {
+        let wait = || if turn.signal().wait(until) { Waited::Called } else { Waited::TimedOut };
         if !self.caller_is(Role::Worker) {
-            return turn.signal().wait(until);
+            return wait();
         }
-        self.block_worker(|is_last| !is_last && turn.signal().wait(until))
+        let waited = if self.block_worker() { Waited::WasLast } else { wait() };
+        self.unblock_worker();
+        waited
     }
 
     /// How many of those who wait for room should be called.
@@ -118,43 +142,5 @@ impl Pool {
         // A waiter that joins, or stops being unhurried, serves the line itself.
         let nobody_hurries = || self.rare.unhurried.load(Relaxed) >= self.lines.room.len();
         if room < limits.capacity / 4 && nobody_hurries() { 0 } else { room }
-    }
-
-    /// Room is made by workers, so they must not all wait for it. If every one is blocked, this
-    /// has those who wait for room try again, and the last of them gives up.
-    pub(super) fn break_deadlock(&self) {
-        // ORDERING: pairs with the fence in `block_worker`. Either we see that worker blocked, or
-        // it sees that it is the last.
-        fence(SeqCst);
-        if self.rare.blocked_workers.load(Relaxed) >= self.ctl.load().started().max(1) {
-            // ORDERING: pairs with `block_worker`: whoever is counted there is seen in line.
-            fence(Acquire);
-            self.lines.room.call_everyone(|waiter| self.guard(|| waiter.wake()));
-            self.serve(Event::Room);
-        }
-    }
-
-    /// Counts the caller as a blocked worker during `wait`, which is told whether all now are.
-    fn block_worker<R>(&self, wait: impl FnOnce(bool) -> R) -> R {
-        // ORDERING: pairs with `break_deadlock`.
-        let blocked = self.rare.blocked_workers.fetch_add(1, Release) + 1;
-        // ORDERING: pairs with the fence in `break_deadlock`.
-        fence(SeqCst);
-        let result = wait(blocked >= self.ctl.load().started());
-        self.rare.blocked_workers.fetch_sub(1, Relaxed);
-        result
-    }
-
-    /// Waits for a running task of a batch, which may itself be waiting for room.
-    pub(crate) fn wait_for_batch<R>(&self, wait: impl FnOnce() -> R) -> R {
-        if !self.caller_is(Role::Worker) {
-            return wait();
-        }
-        self.block_worker(|is_last| {
-            if is_last {
-                self.break_deadlock();
-            }
-            wait()
-        })
     }
 }

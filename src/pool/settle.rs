@@ -81,7 +81,7 @@ impl Pool {
             let bury =
                 |job: Job| job.claim().err().into_iter().for_each(|tombstone| self.bury(tombstone));
             self.backlog.compact(bury, || {
-                // ORDERING: as in `IdleSet::wake_one`, for the linking of the backlog's front.
+                // ORDERING: as in `IdleSet::wake_one`, for the linking of the backlog's fronts.
                 fence(SeqCst);
                 self.idle.wake_one();
             });

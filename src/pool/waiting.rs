@@ -2,12 +2,19 @@
 //!
 //! Threads and futures wait in the same lines, so neither kind can starve the other.
 
+use std::cell::Cell;
+use std::ptr;
+
 use super::Pool;
 use crate::ctl::RunState;
-
 use crate::line::Line;
-use crate::signal::Signal;
-use crate::sync::{self, Arc, Deadline, SeqCst, fence};
+use crate::signal::{Signal, Waiter};
+use crate::sync::{self, Arc, Deadline, Relaxed, SeqCst, fence};
+
+sync::thread_local! {
+    /// The line for which this thread is running a waker.
+    static WAKING: Cell<*const Line> = const { Cell::new(ptr::null()) };
+}
 
 /// Something that can be waited for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,12 +66,21 @@ pub(crate) struct Turn {
     event: Event,
     signal: Arc<Signal>,
     is_redeemed: bool,
+    keeps_place: bool,
 }
 
 impl Turn {
     /// Fires when this waiter is called.
     pub(crate) fn signal(&self) -> &Signal {
         &self.signal
+    }
+
+    /// Keeps a place from callers that do not wait, who would be quicker to it than a thread that
+    /// has to wake. That is only for waiters that are sure to answer their call, so not for futures.
+    pub(crate) fn keep_place(&mut self) {
+        if !std::mem::replace(&mut self.keeps_place, true) {
+            self.pool.rare.kept_places.fetch_add(1, Relaxed);
+        }
     }
 
     /// Leaves the line in order to take the place that it was called for, so the call is not passed
@@ -76,14 +92,26 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let _waker = self.pool.lines.of(self.event).leave(&self.signal);
+        let (pool, line) = (&self.pool, self.pool.lines.of(self.event));
+        if self.keeps_place {
+            pool.rare.kept_places.fetch_sub(1, Relaxed);
+        }
+        let was_called = self.signal.is_fired();
+        let _waker = line.leave(&self.signal);
         if self.is_redeemed {
             return;
         }
-        self.pool.serve(self.event);
-        if self.event == Event::Room && !self.signal.is_fired() {
+        if ptr::eq(WAKING.with(Cell::get), line) {
+            // A waker has dropped its future. The call that ran it goes on serving; to do so here
+            // would take stack for every waiter in line.
+            // ORDERING: stands in for the fence in `Pool::serve`.
+            fence(SeqCst);
+        } else {
+            pool.serve(self.event);
+        }
+        if self.event == Event::Room && !was_called {
             // Leaving may have swept the line, and hidden a waiter from another such call.
-            self.pool.break_deadlock();
+            pool.break_deadlock();
         }
     }
 }
@@ -102,6 +130,7 @@ impl Pool {
             event,
             signal: self.lines.of(event).join(at_front),
             is_redeemed: false,
+            keeps_place: false,
         }
     }
 
@@ -111,7 +140,19 @@ impl Pool {
         // ORDERING: pairs with itself, and with `after_finishing`. Either we see the waiter, or
         // the waiter, serving the line after it has joined, sees what we did.
         fence(SeqCst);
-        self.lines.of(event).serve(|| self.vacancies(event), |waiter| self.guard(|| waiter.wake()));
+        self.lines.of(event).serve(|| self.vacancies(event), |waiter| self.wake(event, waiter));
+    }
+
+    /// Calls all who are in line, whether their wait is over or not.
+    pub(super) fn call_everyone(&self, event: Event) {
+        self.lines.of(event).call_everyone(|waiter| self.wake(event, waiter));
+        self.serve(event);
+    }
+
+    fn wake(&self, event: Event, waiter: Waiter) {
+        let outer = WAKING.with(|waking| waking.replace(self.lines.of(event)));
+        self.guard(|| waiter.wake());
+        WAKING.with(|waking| waking.set(outer));
     }
 
     /// Calls those who wait for a task to finish. It follows the ledger's `SeqCst` writes.

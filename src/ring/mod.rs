@@ -45,11 +45,16 @@ const LOOK_AHEAD: usize = 8;
 /// # Ok::<(), PushError<char>>(())
 /// ```
 ///
-/// Only a ring of `Send` values can be shared:
+/// Only a ring of `Send` values can be shared, or sent:
 ///
 /// ```compile_fail,E0277
 /// let ring = ringpool::Ring::<std::rc::Rc<u8>>::new(1);
 /// std::thread::scope(|s| drop(s.spawn(|| drop(ring.pop()))));
+/// ```
+///
+/// ```compile_fail,E0277
+/// let ring = ringpool::Ring::<std::rc::Rc<u8>>::new(1);
+/// std::thread::spawn(move || drop(ring));
 /// ```
 #[doc(alias = "ArrayBlockingQueue")]
 pub struct Ring<T> {

@@ -131,8 +131,13 @@ impl<T> JoinHandle<T> {
     }
 
     fn wait(&self, until: Deadline) -> bool {
+        self.finishes_soon(until) || self.output().done().wait(until)
+    }
+
+    /// Whether the task has ended, or ends during a spin.
+    pub(crate) fn finishes_soon(&self, until: Deadline) -> bool {
         let done = self.output().done();
-        done.is_fired() || self.spin(until, || done.is_fired()) || done.wait(until)
+        done.is_fired() || self.spin(until, || done.is_fired())
     }
 
     fn spin(&self, until: Deadline, is_done: impl Fn() -> bool) -> bool {

@@ -1,0 +1,233 @@
+//! Races between those who wait, each made to happen at every step of one of its sides.
+
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use crate::sync::{Relaxed, stepped};
+use crate::testing::*;
+use crate::{Executor, Policy, Reason, Task};
+
+const WAIT: Policy = Policy::Wait(Duration::MAX);
+
+/// Runs `code`, and `intruder` just before its nth step. False if it has no such step.
+fn intrude(nth: usize, intruder: impl FnOnce() + 'static, code: impl FnOnce()) -> bool {
+    let (steps, mut intruder) = (Counter::default(), Some(intruder));
+    let taken = steps.clone();
+    stepped::before_each_step(move |_| {
+        if let Some(intruder) = intruder.take_if(|_| taken.bump() == nth) {
+            intruder();
+        }
+    });
+    code();
+    stepped::remove_hook();
+    steps.get() > nth
+}
+
+fn at_each_step(case: impl FnMut(&usize) -> bool) {
+    let steps = (0..rounds(usize::MAX)).take_while(case).count();
+    assert!(steps >= rounds(10), "only {steps} steps were tried");
+}
+
+fn on_another_thread(code: impl FnOnce() + Send) {
+    thread::scope(|s| _ = s.spawn(code));
+}
+
+#[track_caller]
+fn await_blocked(pool: &Executor, workers: usize) {
+    settles_on("blocked workers", workers, || pool.pool.rare.blocked_workers.load(Relaxed));
+}
+
+#[test]
+fn waiter_that_takes_its_place_does_not_hide_the_next_vacancy() {
+    at_each_step(|&step| {
+        let (pool, gate) = blocked(sized(1, 1, 2));
+        let queued = [(); 2].map(|()| pool.submit(|| ()).unwrap());
+        let first = Arc::new(Mutex::new(Polled::pending(pool.run(|| ()))));
+        let second = Polled::pending(pool.run(|| ()));
+        queued[0].cancel();
+        let called = Arc::clone(&first);
+        let redeem = move || on_another_thread(|| _ = called.lock().unwrap().poll());
+        let raced = intrude(step, redeem, || _ = queued[1].cancel());
+        let wakes = second.wakes.get();
+        gate.open();
+        assert_eq!(wakes, 1, "at step {step}");
+        raced
+    });
+}
+
+#[test]
+fn sweeping_the_line_does_not_hide_a_deadlock() {
+    at_each_step(|&step| {
+        let (pool, gate) = (sized(2, 2, 0).policy(WAIT).build().unwrap(), Gate::default());
+        let (own, hold) = (pool.executor().clone(), gate.task());
+        let outer = pool.submit(move || {
+            own.scope(|s| {
+                let inner = s.spawn(|| refusal(own.execute(|| ())));
+                hold();
+                inner.join().unwrap()
+            })
+        });
+        await_blocked(&pool, 1);
+        let sweeper = Polled::pending(pool.run(|| ()));
+        (0..19).for_each(|_| drop(Polled::pending(pool.run(|| ()))));
+        let (own, opener) = (pool.executor().clone(), gate.clone());
+        let block_the_last = move || {
+            opener.open();
+            let rare = &own.pool.rare;
+            eventually("it blocks", || {
+                rare.blocked_workers.load(Relaxed) != 1 || own.stats().completed > 0
+            });
+        };
+        let raced = intrude(step, block_the_last, || drop(sweeper));
+        gate.open();
+        let refused = outer.unwrap().join_timeout(PATIENCE);
+        pool.shutdown();
+        assert_is!(refused, Ok(Ok(Some(Reason::Full))));
+        raced
+    });
+}
+
+#[test]
+fn worker_whose_batch_has_ended_is_no_longer_blocked() {
+    for _ in 0..rounds(100) {
+        let (pool, gate) = (sized(2, 2, 1).policy(WAIT).build().unwrap(), Gate::default());
+        let (own, inner) = (pool.executor().clone(), gate.clone());
+        let batch = move || {
+            own.scope(|s| {
+                s.spawn(inner.task());
+                inner.await_arrivals(1);
+            });
+        };
+        pool.execute(batch).unwrap();
+        await_blocked(&pool, 1);
+        let own = pool.executor().clone();
+        let next = pool.submit(move || [(); 2].map(|()| refusal(own.execute(|| ())))).unwrap();
+        gate.open();
+        assert_eq!(next.join().unwrap(), [None, None]);
+    }
+}
+
+#[test]
+fn worker_waits_for_room_while_another_is_starting() {
+    for starts in [true, false] {
+        let (gate, count) = (Gate::default(), Counter::default());
+        let slow = gate.clone();
+        let builder = sized(2, 2, 0).policy(WAIT).on_thread_start(move |_| match count.bump() {
+            0 => Ok(()),
+            _ => {
+                slow.pass();
+                starts.then_some(()).ok_or(std::io::ErrorKind::OutOfMemory.into())
+            }
+        });
+        let pool = builder.build().unwrap();
+        let (own, second) = (pool.executor().clone(), gate.clone());
+        let first = pool.submit(move || {
+            second.await_arrivals(1);
+            refusal(own.execute(|| ()))
+        });
+        thread::scope(|s| {
+            s.spawn(|| assert_eq!(pool.try_execute(|| ()).is_ok(), starts));
+            await_blocked(&pool, 1);
+            gate.open();
+        });
+        assert_eq!(first.unwrap().join().unwrap().is_none(), starts);
+    }
+}
+
+#[test]
+fn place_is_kept_for_a_waiting_thread_but_not_for_a_future() {
+    let (pool, gate) = blocked(sized(1, 1, 1).policy(WAIT));
+    let (queued, asleep) = (pool.submit(|| ()).unwrap(), Gate::default());
+    thread::scope(|s| {
+        s.spawn(|| {
+            let slow = asleep.clone();
+            stepped::before_each_step(move |step| {
+                if step == stepped::Step::Park {
+                    slow.pass();
+                }
+            });
+            pool.execute(|| ()).unwrap();
+        });
+        asleep.await_arrivals(1);
+        queued.cancel();
+        let refused = refusal(pool.try_execute(|| ()));
+        asleep.open();
+        gate.open();
+        assert_eq!(refused, Some(Reason::Full));
+    });
+
+    let (pool, gate) = blocked(sized(1, 1, 1));
+    let queued = pool.submit(|| ()).unwrap();
+    let _future = Polled::pending(pool.run(|| ()));
+    queued.cancel();
+    let refused = refusal(pool.try_execute(|| ()));
+    gate.open();
+    assert_eq!(refused, None);
+}
+
+#[test]
+fn wakers_that_drop_their_futures_do_not_nest() {
+    let (pool, gate) = blocked(sized(1, 1, 0));
+    let (entered, left, depths) = (Counter::default(), Counter::default(), Journal::new());
+    for _ in 0..20 {
+        let (mut future, slot) = (pool.run(|| ()), Arc::new(Mutex::new(None)));
+        let (entered, left, depths) = (entered.clone(), left.clone(), depths.clone());
+        let its_slot = Arc::clone(&slot);
+        let polled = poll_with(&mut future, move || {
+            depths.note(entered.bump() - left.get());
+            drop(its_slot.lock().unwrap().take());
+            left.bump();
+        });
+        assert!(polled.is_pending());
+        *slot.lock().unwrap() = Some(future);
+    }
+    gate.open();
+    settles_on("wakers that have run", 20, || left.get());
+    assert_eq!(depths.take(), [0; 20]);
+}
+
+/// Has the one worker compact a queue of the tasks 0 to 4 for a second time, and `intruder` run at
+/// that `step`. Gives the order in which tasks ran, or `None` if there is no such step.
+fn order_after_compacting(
+    step: usize,
+    intruder: fn(&Executor, &Journal<u8>) -> Vec<Task>,
+) -> Option<Vec<u8>> {
+    let pool = sized(1, 1, 6).policy(Policy::DiscardOldest).build().unwrap();
+    let (ran, unrun) = (Journal::new(), Journal::new());
+    let (own, its_ran, its_unrun) = (pool.executor().clone(), ran.clone(), unrun.clone());
+    let raced = pool.submit(move || {
+        (0..5).for_each(|n| own.execute(its_ran.task(n)).unwrap());
+        (0..13).for_each(|_| _ = own.submit(|| ()).unwrap().cancel());
+        let last = own.submit(|| ()).unwrap();
+        let intruder = move || on_another_thread(|| its_unrun.note(intruder(&own, &its_ran)));
+        intrude(step, intruder, || _ = last.cancel())
+    });
+    let raced = raced.unwrap().join().unwrap();
+    drained(&pool);
+    // The task that was being moved counts as taken by the worker.
+    let by_worker = ran.take();
+    let unrun: Vec<_> = unrun.take().into_iter().flatten().collect();
+    let was_stopped = !unrun.is_empty();
+    unrun.into_iter().for_each(Task::run);
+    assert!(!was_stopped || by_worker.len() <= 1, "{by_worker:?} ran after the stop");
+    raced.then(|| if was_stopped { ran.take() } else { by_worker })
+}
+
+#[test]
+fn compaction_keeps_the_order_under_eviction_and_shutdown_now() {
+    let evict = |pool: &Executor, ran: &Journal<u8>| {
+        pool.execute(ran.task(5)).unwrap();
+        Vec::new()
+    };
+    for intruder in [evict, |pool: &Executor, _: &Journal<u8>| pool.shutdown_now()] {
+        at_each_step(|&step| {
+            let order = order_after_compacting(step, intruder);
+            order
+                .inspect(|order| {
+                    assert!(order.len() >= 4 && order.is_sorted(), "{order:?} at step {step}")
+                })
+                .is_some()
+        });
+    }
+}
