@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use crate::sync::{Relaxed, stepped};
+use crate::line::Line;
+use crate::sync::{Relaxed, SeqCst, fence, stepped};
 use crate::testing::*;
 use crate::{Executor, Policy, Reason, Task};
 
@@ -41,17 +42,20 @@ fn await_blocked(pool: &Executor, workers: usize) {
 #[test]
 fn waiter_that_takes_its_place_does_not_hide_the_next_vacancy() {
     at_each_step(|&step| {
-        let (pool, gate) = blocked(sized(1, 1, 2));
-        let queued = [(); 2].map(|()| pool.submit(|| ()).unwrap());
-        let first = Arc::new(Mutex::new(Polled::pending(pool.run(|| ()))));
-        let second = Polled::pending(pool.run(|| ()));
-        queued[0].cancel();
-        let called = Arc::clone(&first);
-        let redeem = move || on_another_thread(|| _ = called.lock().unwrap().poll());
-        let raced = intrude(step, redeem, || _ = queued[1].cancel());
-        let wakes = second.wakes.get();
-        gate.open();
-        assert_eq!(wakes, 1, "at step {step}");
+        let (line, taken) = (Arc::new(Line::new()), Counter::default());
+        let (first, second) = (line.join(false), line.join(false));
+        line.serve(|| 1, drop);
+        let (its_line, its_place) = (Arc::clone(&line), taken.clone());
+        let redeem = move || {
+            its_line.leave(&first);
+            its_place.bump();
+        };
+        let vacancies = || {
+            fence(SeqCst);
+            2 - taken.get()
+        };
+        let raced = intrude(step, redeem, || line.serve(vacancies, drop));
+        assert!(second.is_fired(), "at step {step}");
         raced
     });
 }
