@@ -67,7 +67,6 @@ fn frozen_while_forcing_a_task_and_growing_the_queue() {
 }
 
 #[test]
-#[ignore = "a frozen waiter withholds both its place and its turn"]
 fn frozen_while_waiting_for_room() {
     sweep(&[0, 1], |capacity, spot| {
         let mut rig = Rig::full(capacity);
