@@ -10,7 +10,8 @@ use crate::{Growth, Reason, RunState, Stats};
 pub(super) enum Rule {
     Abort,
     AbortWithReport,
-    WaitNoTime,
+    /// For so many microseconds. Nothing makes room during a step, so the wait always runs out.
+    Wait(u64),
     CallerRuns,
     Discard,
     DiscardOldest,

@@ -26,7 +26,7 @@ enum Step {
 
 fn rule() -> impl Strategy<Value = Rule> {
     use Rule::*;
-    let refusing = [Abort, AbortWithReport, WaitNoTime, HandlerDeclines, NewThread(0)];
+    let refusing = [Abort, AbortWithReport, Wait(0), Wait(50), HandlerDeclines, NewThread(0)];
     let taking = [CallerRuns, Discard, DiscardOldest, NewThread(2), HandlerDrops, HandlerEvicts];
     select([&refusing[..], &taking].concat())
 }
@@ -36,7 +36,7 @@ fn policy(rule: Rule) -> Policy {
     match rule {
         Rule::Abort => Policy::Abort,
         Rule::AbortWithReport => Policy::AbortWithReport,
-        Rule::WaitNoTime => Policy::Wait(Duration::ZERO),
+        Rule::Wait(micros) => Policy::Wait(Duration::from_micros(micros)),
         Rule::CallerRuns => Policy::CallerRuns,
         Rule::Discard => Policy::Discard,
         Rule::DiscardOldest => Policy::DiscardOldest,

@@ -94,7 +94,9 @@ fn a_task_sent_just_as_the_only_worker_leaves_is_run() {
         for round in 0..rounds(times) as u32 {
             pool.submit(|| ()).unwrap().join_timeout(PATIENCE).unwrap().unwrap();
             let aim = Instant::now() + keep_alive + Duration::from_micros(2) * (round % 100);
-            eventually("the worker is about to leave", || Instant::now() >= aim);
+            while Instant::now() < aim {
+                std::hint::spin_loop();
+            }
         }
     }
 }
@@ -116,6 +118,7 @@ mod cpu {
     use std::path::{Path, PathBuf};
 
     use super::*;
+    use crate::sync::stepped;
 
     /// Nanoseconds on a CPU, and times switched onto one, for these threads together.
     fn usage(threads: &[PathBuf]) -> [u64; 2] {
@@ -158,17 +161,46 @@ mod cpu {
         }
     }
 
+    /// The threads that `work` starts inherit its CPU.
+    fn on_one_cpu<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+        let pinned = thread::spawn(|| {
+            assert!(core_affinity::set_for_current(core_affinity::get_core_ids().unwrap()[0]));
+            work()
+        });
+        pinned.join().unwrap()
+    }
+
     #[test]
     fn a_submitter_and_its_worker_can_share_one_cpu() {
-        let pinned = thread::spawn(|| {
-            // Threads inherit this from the one that starts them.
-            assert!(core_affinity::set_for_current(core_affinity::get_core_ids().unwrap()[0]));
+        on_one_cpu(|| {
             for (idle, times) in [(Idle::Adaptive, 1_000), (Idle::Park, 1_000), (Idle::Spin, 20)] {
                 let pool = sized(1, 1, 0).idle(idle).build().unwrap();
                 let cpus = || core_affinity::get_core_ids().unwrap().len();
                 assert!((0..times).all(|_| pool.submit(cpus).unwrap().join().unwrap() == 1));
             }
         });
-        pinned.join().unwrap();
+    }
+
+    /// A spin cannot pay off there, and each turn of one is an atomic step.
+    #[test]
+    fn on_one_cpu_the_usual_round_trip_does_not_spin() {
+        let median_steps = |idle| {
+            let (pool, steps) = (sized(1, 1, 0).idle(idle).build().unwrap(), Counter::default());
+            let count_steps = || {
+                let steps = steps.clone();
+                || stepped::before_each_step(move |_| _ = steps.bump())
+            };
+            pool.submit(count_steps()).unwrap().join().unwrap();
+            count_steps()();
+            let mut trips = [(); 201].map(|()| {
+                let before = steps.get();
+                pool.submit(|| ()).unwrap().join().unwrap();
+                steps.get() - before
+            });
+            trips.sort();
+            trips[trips.len() / 2]
+        };
+        let [adaptive, park] = on_one_cpu(move || [Idle::Adaptive, Idle::Park].map(median_steps));
+        assert!(adaptive < 2 * park, "{adaptive} steps, against {park} for a pool that only parks");
     }
 }
