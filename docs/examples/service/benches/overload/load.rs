@@ -91,8 +91,8 @@ fn is_served(response: Response<String>) -> anyhow::Result<bool> {
 }
 
 /// The latency of the served requests at `quantile`, by nearest rank, in milliseconds.
-pub fn latency<'a>(samples: impl IntoIterator<Item = &'a Sample>, quantile: f64) -> f64 {
-    let served = samples.into_iter().filter(|sample| sample.is_served);
+pub fn latency(samples: &[Sample], quantile: f64) -> f64 {
+    let served = samples.iter().filter(|sample| sample.is_served);
     let mut latencies: Vec<_> = served.map(|sample| sample.answered - sample.planned).collect();
     latencies.sort_unstable();
     let rank = (quantile * latencies.len() as f64).ceil() as usize;

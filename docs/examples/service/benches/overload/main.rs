@@ -13,83 +13,95 @@ use anyhow::{Context, ensure};
 use load::latency;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
+use pico_args::Arguments;
 use tokio::process::{Child, Command};
 
-const USAGE: &str = "usage: cargo bench -p ringpool-service -- [--long] [--seconds N]";
+const USAGE: &str =
+    "usage: cargo bench -p ringpool-service -- [--seconds N].. [--rate N] [--only SERVER]..";
 
 const RINGPOOL: &str = "ringpool";
+const SERVERS: [&str; 4] = [RINGPOOL, baselines::SHEDDING, baselines::LIMITED, baselines::PLAIN];
 
-/// How many parts a long run is reported in.
-const SLICES: u32 = 5;
+struct Plan {
+    /// How long each overload lasts.
+    seconds: Vec<u16>,
+    /// Requests a second, if not twice the measured capacity.
+    rate: Option<u16>,
+    servers: Vec<String>,
+}
 
 fn main() -> anyhow::Result<()> {
-    let mut args = pico_args::Arguments::from_env();
-    if let Some(baseline) = args.opt_value_from_str::<_, String>("--serve")? {
-        return baselines::serve(&baseline);
+    let mut args = Arguments::from_env();
+    match args.opt_value_from_str::<_, String>("--serve")? {
+        Some(baseline) => baselines::serve(&baseline),
+        None => compare(Plan::read(args).context(USAGE)?),
     }
-    let is_long = args.contains("--long");
-    let seconds = args.opt_value_from_str("--seconds").context(USAGE)?;
-    let seconds = seconds.unwrap_or(if is_long { 50 } else { 8 });
-    ensure!((1..=3600).contains(&seconds), "--seconds is {seconds}, but must be from 1 to 3600");
-    ensure!(args.finish().iter().all(|arg| arg == "--bench"), USAGE);
-    measure(is_long, Duration::from_secs(seconds))
+}
+
+impl Plan {
+    fn read(mut args: Arguments) -> anyhow::Result<Self> {
+        let mut plan = Self {
+            seconds: args.values_from_str("--seconds").context("bad --seconds")?,
+            rate: args.opt_value_from_str("--rate").context("bad --rate")?,
+            servers: args.values_from_str("--only")?,
+        };
+        ensure!(args.finish().iter().all(|arg| arg == "--bench"), "unknown arguments");
+        ensure!(!plan.seconds.contains(&0), "--seconds must be at least 1");
+        ensure!(plan.rate != Some(0), "--rate must be at least 1");
+        for name in &plan.servers {
+            ensure!(SERVERS.contains(&&**name), "--only is {name:?}, but must be in {SERVERS:?}");
+        }
+        if plan.seconds.is_empty() {
+            plan.seconds = vec![4, 16];
+        }
+        if plan.servers.is_empty() {
+            plan.servers = SERVERS.map(String::from).into();
+        }
+        Ok(plan)
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn measure(is_long: bool, length: Duration) -> anyhow::Result<()> {
+async fn compare(plan: Plan) -> anyhow::Result<()> {
     let cpus = Cpus::split()?;
-    let (server, address) = cpus.start(RINGPOOL).await?;
-    let capacity = load::capacity(address, 2 * cpus.server.len(), Duration::from_secs(3)).await?;
-    drop(server);
-    let rate = 2.0 * capacity;
-    println!("Server CPUs: {}. Capacity: {capacity:.0}/s.", cpus.server.len());
-    println!("Offering {rate:.0}/s for {length:?}.\n");
-    if is_long { endure(&cpus, rate, length).await } else { compare(&cpus, rate, length).await }
-}
-
-async fn compare(cpus: &Cpus, rate: f64, length: Duration) -> anyhow::Result<()> {
-    println!("| Server | Served/s | p50, ms | p99, ms | Refused | Health p99, ms | Peak MiB |");
-    println!("|---|--:|--:|--:|--:|--:|--:|");
-    let mut goodputs = Vec::new();
-    for name in [RINGPOOL, baselines::SHEDDING, baselines::LIMITED, baselines::PLAIN] {
-        let (server, address) = cpus.start(name).await?;
-        let (hashes, checks) = load::offer(address, rate, length).await?;
-        let in_time = hashes.iter().filter(|hash| hash.is_served && hash.answered <= length);
-        let goodput = in_time.count() as f64 / length.as_secs_f64();
-        let refused = hashes.iter().filter(|hash| !hash.is_served).count();
-        println!(
-            "| {name} | {goodput:.1} | {:.0} | {:.0} | {refused} of {} | {:.1} | {:.1} |",
-            latency(&hashes, 0.5),
-            latency(&hashes, 0.99),
-            hashes.len(),
-            latency(&checks, 0.99),
-            peak_mebibytes(&server)?,
-        );
-        goodputs.push(goodput);
+    let rate = match plan.rate {
+        Some(rate) => f64::from(rate),
+        None => 2.0 * capacity(&cpus).await?,
+    };
+    println!("Server CPUs: {}. Offering {rate:.0} requests a second.\n", cpus.server.len());
+    println!(
+        "| Overload | Server | Served/s | p50, ms | p99, ms | Refused | Health p99, ms | Peak MiB |"
+    );
+    println!("|--:|---|--:|--:|--:|--:|--:|--:|");
+    for &seconds in &plan.seconds {
+        for name in &plan.servers {
+            overload(&cpus, name, rate, Duration::from_secs(seconds.into())).await?;
+        }
     }
-    let best = goodputs.iter().copied().fold(0.0, f64::max);
-    println!("\nringpool served {:.1}% of the best.", 100.0 * goodputs[0] / best);
     Ok(())
 }
 
-/// Whether ringpool's latency grows as the overload goes on.
-async fn endure(cpus: &Cpus, rate: f64, length: Duration) -> anyhow::Result<()> {
-    let (server, address) = cpus.start(RINGPOOL).await?;
-    let (hashes, _) = load::offer(address, rate, length).await?;
-    println!("| Planned in | Served/s | p50, ms | p99, ms |\n|---|--:|--:|--:|");
-    let slice = length / SLICES;
-    for span in (0..SLICES).map(|number| number * slice..(number + 1) * slice) {
-        let served = || hashes.iter().filter(|hash| hash.is_served && span.contains(&hash.planned));
-        println!(
-            "| {:?} to {:?} | {:.1} | {:.0} | {:.0} |",
-            span.start,
-            span.end,
-            served().count() as f64 / slice.as_secs_f64(),
-            latency(served(), 0.5),
-            latency(served(), 0.99),
-        );
-    }
-    println!("\nPeak memory: {:.1} MiB.", peak_mebibytes(&server)?);
+async fn capacity(cpus: &Cpus) -> anyhow::Result<f64> {
+    let (_server, address) = cpus.start(RINGPOOL).await?;
+    load::capacity(address, 2 * cpus.server.len(), Duration::from_secs(3)).await
+}
+
+/// Overloads a new server, and prints its row.
+async fn overload(cpus: &Cpus, name: &str, rate: f64, length: Duration) -> anyhow::Result<()> {
+    let (server, address) = cpus.start(name).await?;
+    let (hashes, checks) = load::offer(address, rate, length).await?;
+    let in_time = hashes.iter().filter(|hash| hash.is_served && hash.answered <= length);
+    let refused = hashes.iter().filter(|hash| !hash.is_served);
+    println!(
+        "| {length:?} | {name} | {:.1} | {:.0} | {:.0} | {} of {} | {:.1} | {:.1} |",
+        in_time.count() as f64 / length.as_secs_f64(),
+        latency(&hashes, 0.5),
+        latency(&hashes, 0.99),
+        refused.count(),
+        hashes.len(),
+        latency(&checks, 0.99),
+        peak_mebibytes(&server)?,
+    );
     Ok(())
 }
 
