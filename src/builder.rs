@@ -12,6 +12,8 @@ use crate::pool::{TaskInfo, ThreadInfo, WorkerThread};
 use crate::sync::{Arc, JoinHandle, Mutex};
 use crate::thread_pool::ThreadPool;
 
+const MIN_STACK: usize = 64 * 1024;
+
 /// Settings for a [`ThreadPool`].
 ///
 /// The default is a thread for each CPU, started as tasks arrive, a queue of 1024, and a refusal
@@ -179,15 +181,16 @@ impl Builder {
     }
 
     /// Lets a task expire, unrun, if it has queued for longer than this when a worker reaches it.
-    /// Tasks of batches and timers are exempt.
+    /// An idle worker, too, takes a moment to reach a task. Tasks of batches and timers are exempt.
     pub fn max_queue_wait(mut self, wait: Duration) -> Self {
         self.options.max_queue_wait = Some(wait);
         self
     }
 
-    /// Each thread's stack, in bytes. The default is the standard library's.
+    /// Each thread's stack, in bytes. The pool's own calls need some, so less than 64 KiB counts as
+    /// that. The default is the standard library's.
     pub fn stack_size(mut self, bytes: usize) -> Self {
-        self.options.stack_size = Some(bytes);
+        self.options.stack_size = Some(bytes.max(MIN_STACK));
         self
     }
 
@@ -346,5 +349,20 @@ impl fmt::Debug for Builder {
             .field("config", &self.config)
             .field("prestart", &self.prestart)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests {
+    use crate::testing::{assert_is, fail};
+    use crate::{Builder, JoinError};
+
+    #[test]
+    fn tiny_stack_still_has_room_for_the_pool() {
+        for bytes in [0, 20_000] {
+            let pool = Builder::single().stack_size(bytes).build().unwrap();
+            assert_is!(pool.submit(|| fail("no")).unwrap().join(), Err(JoinError::Panicked(_)));
+            assert_eq!(pool.submit(|| 7).unwrap().join().unwrap(), 7);
+        }
     }
 }

@@ -21,6 +21,17 @@ pub enum Reason {
     ZeroPeriod,
 }
 
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Full => "full",
+            Self::ShutDown => "shut down",
+            Self::SpawnFailed => "spawn failed",
+            Self::ZeroPeriod => "zero period",
+        })
+    }
+}
+
 /// A [`Reason`], and the facts behind it.
 #[derive(Debug)]
 pub(crate) enum Cause {
@@ -97,6 +108,7 @@ impl fmt::Display for Report {
 ///
 /// let refused = pool.submit(|| "sent").unwrap_err();
 /// assert_eq!(refused.reason(), Reason::ShutDown);
+/// assert_eq!(refused.reason().to_string(), "shut down");
 /// assert_eq!(refused.to_string(), r#"pool "mail" is shut down"#);
 /// assert_eq!(refused.into_inner()(), "sent");
 /// # Ok::<(), ringpool::BuildError>(())

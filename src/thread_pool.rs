@@ -35,7 +35,7 @@ pub struct ThreadPool {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct ShutdownReport {
-    /// Whether the pool terminated, and its threads were joined.
+    /// Whether the pool terminated, and its threads were joined. Even idle threads take a moment.
     pub terminated: bool,
     /// The tasks that were still queued when the grace ran out, in order.
     pub unrun: Vec<Task>,

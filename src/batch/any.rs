@@ -231,8 +231,18 @@ impl<E: fmt::Display> fmt::Display for NoSuccess<E> {
             Some(Failure::Returned(error)) => error,
             Some(Failure::Pool(error)) => error,
         };
-        write!(f, "none of {} tasks succeeded; the last failure: {last}", self.failures.len())
+        match self.failures.len() {
+            1 => write!(f, "the only task failed: {last}"),
+            tasks => write!(f, "none of {tasks} tasks succeeded; the last failure: {last}"),
+        }
     }
 }
 
-impl<E: fmt::Debug + fmt::Display> error::Error for NoSuccess<E> {}
+impl<E: fmt::Debug + fmt::Display> error::Error for NoSuccess<E> {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        match self.failures.last()? {
+            Failure::Returned(_) => None,
+            Failure::Pool(error) => error.source(),
+        }
+    }
+}

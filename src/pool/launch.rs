@@ -26,7 +26,7 @@ impl WorkerThread {
         &self.name
     }
 
-    /// What was given to [`Builder::stack_size`](crate::Builder::stack_size).
+    /// The [stack size](crate::Builder::stack_size) that the pool would give the thread.
     pub fn stack_size(&self) -> Option<usize> {
         self.stack_size
     }

@@ -46,14 +46,23 @@ pub enum Policy {
 }
 
 impl Policy {
-    /// A policy of your own. This one spills to a second pool, and refuses when that is full too:
+    /// A policy of your own. For a closure, [`from_fn`](Self::from_fn) saves naming its types.
+    ///
+    /// This one spills to a second pool, and refuses when that is full too:
     ///
     /// ```
-    /// use ringpool::{Builder, Executor, Offer, Policy};
+    /// use ringpool::{Builder, Executor, Offer, Policy, RejectionHandler};
+    ///
+    /// struct Spill(Executor);
+    ///
+    /// impl RejectionHandler for Spill {
+    ///     fn rejected(&self, _: &Executor, offer: Offer<'_>) {
+    ///         drop(offer.spill_to(&self.0));
+    ///     }
+    /// }
     ///
     /// let backup = Builder::fixed(1).name("backup").build()?;
-    /// let second = backup.executor().clone();
-    /// let spill = Policy::custom(move |_: &Executor, offer: Offer<'_>| drop(offer.spill_to(&second)));
+    /// let spill = Policy::custom(Spill(backup.executor().clone()));
     /// let pool = Builder::fixed(1).queue_capacity(0).policy(spill).build()?;
     ///
     /// let (release, gate) = std::sync::mpsc::channel::<()>();
@@ -65,6 +74,20 @@ impl Policy {
     /// ```
     pub fn custom(handler: impl RejectionHandler) -> Self {
         Self::Custom(Arc::new(handler))
+    }
+
+    /// [`custom`](Self::custom), for a closure.
+    ///
+    /// ```
+    /// use ringpool::Policy;
+    ///
+    /// let by_size = Policy::from_fn(|pool, offer| match pool.stats().max_threads {
+    ///     1 => offer.apply(Policy::CallerRuns),
+    ///     _ => drop(offer),
+    /// });
+    /// ```
+    pub fn from_fn(handler: impl Fn(&Executor, Offer<'_>) + Send + Sync + 'static) -> Self {
+        Self::custom(handler)
     }
 }
 
