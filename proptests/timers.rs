@@ -8,7 +8,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::scheduler::timers::{Cadence, MissedTicks, SLACK, Timer, Timers};
+use crate::scheduler::timers::{BATCH, Cadence, MissedTicks, SLACK, Timer, Timers};
 use crate::task::Tick;
 
 fn tick(nanos: u64) -> Tick {
@@ -16,10 +16,19 @@ fn tick(nanos: u64) -> Tick {
 }
 
 /// Its number, and whether it is cancelled.
-impl Timer for (usize, Rc<Cell<bool>>) {
+type Fake = (usize, Rc<Cell<bool>>);
+
+impl Timer for Fake {
     fn is_cancelled(&self) -> bool {
         self.1.get()
     }
+}
+
+/// How many timers the last call took off the list.
+fn freed(timers: &mut Timers<Fake>) -> usize {
+    let swept = timers.take_swept();
+    assert!(swept.len() <= BATCH && swept.iter().all(Timer::is_cancelled), "{swept:?}");
+    swept.len()
 }
 
 #[derive(Clone, Debug)]
@@ -55,6 +64,21 @@ fn lengths() -> impl Strategy<Value = Vec<u64>> {
     vec(prop_oneof![4 => 0..20u64, 1 => 0..2000u64], 2..50)
 }
 
+#[test]
+fn cancelled_timers_are_freed_as_the_pending_ones_before_them_run() {
+    let mut timers = Timers::new();
+    for number in 0..1000 {
+        let is_cancelled = number > 500;
+        timers.push(tick(number as u64), (number, Rc::new(Cell::new(is_cancelled))));
+        is_cancelled.then(|| timers.count_cancelled());
+    }
+    for number in 0..500 {
+        assert_eq!(timers.pop_due(tick(500)).unwrap().0, number);
+        freed(&mut timers);
+    }
+    assert!(timers.into_all().count() <= 2 + SLACK);
+}
+
 proptest! {
     #![proptest_config(super::config(128))]
 
@@ -79,20 +103,25 @@ proptest! {
                         let (_, (_, is_cancelled)) = model.remove(pick.index(model.len()));
                         is_cancelled.set(true);
                         timers.count_cancelled();
-                        released += timers.take_swept().len();
+                        released += freed(&mut timers);
                         prop_assert!(scheduled - released <= 2 * model.len() + SLACK);
                     }
                 }
                 Step::Advance(by, room) => {
                     now = now.after(Duration::from_nanos(by));
                     for _ in 0..room {
-                        let is_due = model.first().is_some_and(|&(due, _)| due <= now);
+                        let first = model.first().map_or(Tick::NEVER, |&(due, _)| due);
+                        let mut found = None;
+                        while found.is_none() {
+                            found = timers.next_due();
+                            released += freed(&mut timers);
+                        }
+                        prop_assert_eq!(found, Some(first));
+                        let is_due = first <= now;
                         prop_assert_eq!(timers.pop_due(now), is_due.then(|| model.remove(0).1));
-                        released += usize::from(is_due);
+                        released += usize::from(is_due) + freed(&mut timers);
+                        prop_assert!(scheduled - released <= 2 * model.len() + SLACK);
                     }
-                    let next_due = model.first().map_or(Tick::NEVER, |&(due, _)| due);
-                    prop_assert_eq!(timers.next_due(), next_due);
-                    released += timers.take_swept().len();
                 }
             }
             prop_assert_eq!(timers.pending(), model.len());

@@ -104,11 +104,16 @@ impl Agenda {
     /// When the first timer is due, or `None` if closed. The calling thread is unparked when it
     /// should look again.
     pub(super) fn watch(&self, now: Tick) -> Option<Tick> {
-        self.with_state(|state| {
-            let (thread, next_due) = (sync::current_thread(), state.timers.next_due());
+        let look = |state: &mut State| {
+            let (next_due, thread) = (state.timers.next_due()?, sync::current_thread());
             state.watcher = Some(Watcher { thread, next_due, is_overdue: next_due <= now });
-            next_due
-        })
+            Some(next_due)
+        };
+        loop {
+            if let Some(next_due) = self.with_state(look)? {
+                return Some(next_due);
+            }
+        }
     }
 
     /// Takes the first timer that is due at `now`, and marks it as placed.

@@ -17,24 +17,41 @@ pub(super) trait Keyed {
 pub(super) struct Heap<T>(Vec<T>);
 
 impl<T: Keyed> Heap<T> {
-    pub(super) fn new(items: Vec<T>) -> Self {
-        let mut heap = Self(items);
-        (0..heap.len().div_ceil(CHILDREN)).rev().for_each(|parent| heap.sink(parent));
-        heap
+    pub(super) fn new() -> Self {
+        Self(Vec::new())
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.0.len()
+    /// The least is first, and the others are in no order.
+    pub(super) fn items(&self) -> &[T] {
+        &self.0
     }
 
-    pub(super) fn peek(&self) -> Option<&T> {
-        self.0.first()
+    pub(super) fn into_items(self) -> Vec<T> {
+        self.0
     }
 
     #[inline]
     pub(super) fn push(&mut self, item: T) {
-        let (key, mut at) = (item.key(), self.len());
         self.0.push(item);
+        self.rise(self.0.len() - 1);
+    }
+
+    /// Takes the item at that index, and gives memory back as the heap empties.
+    pub(super) fn remove(&mut self, at: usize) -> T {
+        let item = self.0.swap_remove(at);
+        if at < self.0.len() {
+            self.rise(at);
+            self.sink(at);
+        }
+        if self.0.capacity() > 4 * self.0.len() + SPARE {
+            self.0.shrink_to(2 * self.0.len());
+        }
+        item
+    }
+
+    #[inline]
+    fn rise(&mut self, mut at: usize) {
+        let key = self.0[at].key();
         while at > 0 && key < self.0[(at - 1) / CHILDREN].key() {
             let parent = (at - 1) / CHILDREN;
             self.0.swap(at, parent);
@@ -42,26 +59,10 @@ impl<T: Keyed> Heap<T> {
         }
     }
 
-    /// Takes the least item, and gives memory back as the heap empties.
-    pub(super) fn pop(&mut self) -> Option<T> {
-        self.peek()?;
-        let least = self.0.swap_remove(0);
-        self.sink(0);
-        if self.0.capacity() > 4 * self.len() + SPARE {
-            self.0.shrink_to(2 * self.len());
-        }
-        Some(least)
-    }
-
-    /// Every item, in no order.
-    pub(super) fn take_all(&mut self) -> Vec<T> {
-        std::mem::take(&mut self.0)
-    }
-
     fn sink(&mut self, mut at: usize) {
         loop {
             let first = at * CHILDREN + 1;
-            let children = first..self.len().min(first + CHILDREN);
+            let children = first..self.0.len().min(first + CHILDREN);
             let least = children.min_by_key(|&child| self.0[child].key());
             match least.filter(|&child| self.0[child].key() < self.0[at].key()) {
                 Some(child) => self.0.swap(std::mem::replace(&mut at, child), child),

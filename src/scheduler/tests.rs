@@ -116,6 +116,18 @@ fn a_cancel_frees_the_closure_and_the_bound_at_once() {
 }
 
 #[test]
+fn a_timer_behind_many_cancelled_ones_runs() {
+    let (pool, scheduler) = start(sized(1, 1, 0));
+    let gate = Gate::occupying(&pool, 1);
+    let handles = [(); 200].map(|()| scheduler.schedule(NOW, || ()).unwrap());
+    assert!(handles[..100].iter().rev().all(JoinHandle::cancel));
+    gate.open();
+    let ran = handles.map(|handle| result(handle).is_ok());
+    assert_eq!(ran, std::array::from_fn(|number| number >= 100));
+    assert_eq!((pool.stats().completed, pool.stats().cancelled), (101, 0));
+}
+
+#[test]
 fn a_timer_can_be_cancelled_in_the_queue_and_while_it_waits_for_room() {
     let (pool, scheduler) = start(sized(1, 1, 1));
     let gate = Gate::occupying(&pool, 1);

@@ -8,6 +8,9 @@ use crate::task::Tick;
 /// How many more cancelled timers than pending ones may stay listed.
 pub(crate) const SLACK: usize = 32;
 
+/// How many cancelled timers leave the list at a time, so that no call takes long. No more than [`SLACK`].
+pub(crate) const BATCH: usize = 16;
+
 /// What is kept until it is due. Whoever cancels one must call [`Timers::count_cancelled`].
 pub(crate) trait Timer {
     fn is_cancelled(&self) -> bool;
@@ -16,17 +19,20 @@ pub(crate) trait Timer {
 /// Timers in the order of their due times, and of their arrival where those are equal.
 ///
 /// A cancelled timer stays listed until it comes to the top, or until the cancelled outnumber the
-/// pending. Then all go in one sweep, so a cancel takes amortised constant time.
+/// pending. Then a sweep goes round the list, a [`BATCH`] at a time. Most of what it meets is
+/// cancelled, so it takes about two looks for each timer that it frees.
 pub(crate) struct Timers<T> {
     heap: Heap<Entry<T>>,
     arrivals: u64,
     /// Those in `heap` that are cancelled.
     cancelled: usize,
+    /// The index that the sweep looked at last. It moves towards the top.
+    cursor: usize,
     /// Cancelled timers that have left `heap`, for the caller to free once it holds no lock.
-    swept: Vec<Entry<T>>,
+    swept: Vec<T>,
 }
 
-pub(crate) struct Entry<T> {
+struct Entry<T> {
     due: Tick,
     arrival: u64,
     timer: T,
@@ -34,11 +40,11 @@ pub(crate) struct Entry<T> {
 
 impl<T: Timer> Timers<T> {
     pub(crate) fn new() -> Self {
-        Self { heap: Heap::new(Vec::new()), arrivals: 0, cancelled: 0, swept: Vec::new() }
+        Self { heap: Heap::new(), arrivals: 0, cancelled: 0, cursor: 0, swept: Vec::new() }
     }
 
     pub(crate) fn pending(&self) -> usize {
-        self.heap.len() - self.cancelled
+        self.heap.items().len() - self.cancelled
     }
 
     #[inline]
@@ -50,55 +56,59 @@ impl<T: Timer> Timers<T> {
     /// Records that one listed timer has been cancelled.
     pub(crate) fn count_cancelled(&mut self) {
         self.cancelled += 1;
-        if self.cancelled > self.pending() + SLACK {
-            self.sweep();
-        }
+        self.sweep_if_crowded();
     }
 
-    /// When the first pending timer is due, or `NEVER`.
-    pub(crate) fn next_due(&mut self) -> Tick {
-        while let Some(first) = self.heap.peek() {
-            if !first.timer.is_cancelled() {
-                return first.due;
+    /// When the first pending timer is due, or `NEVER`. `None` if it is behind a whole batch of
+    /// cancelled ones: ask again.
+    pub(crate) fn next_due(&mut self) -> Option<Tick> {
+        for _ in 0..BATCH {
+            match self.heap.items().first() {
+                Some(first) if first.timer.is_cancelled() => self.discard(0),
+                first => return Some(first.map_or(Tick::NEVER, |first| first.due)),
             }
-            self.cancelled -= 1;
-            self.swept.extend(self.heap.pop());
         }
-        Tick::NEVER
+        None
     }
 
-    /// Takes the first pending timer, if it is due at `now`.
+    /// Takes the timer that [`next_due`](Self::next_due) finds, if it is due at `now`.
     pub(crate) fn pop_due(&mut self, now: Tick) -> Option<T> {
-        if self.next_due() > now {
+        if self.next_due()? > now {
             return None;
         }
-        self.heap.pop().map(|first| first.timer)
+        let first = self.heap.remove(0);
+        self.sweep_if_crowded();
+        Some(first.timer)
     }
 
     /// The cancelled timers that are no longer listed.
-    pub(crate) fn take_swept(&mut self) -> Vec<Entry<T>> {
+    pub(crate) fn take_swept(&mut self) -> Vec<T> {
         std::mem::take(&mut self.swept)
     }
 
     /// Every timer, cancelled or not, in no order.
-    pub(crate) fn into_all(mut self) -> impl Iterator<Item = T> {
-        self.heap.take_all().into_iter().chain(self.swept).map(|entry| entry.timer)
+    pub(crate) fn into_all(self) -> impl Iterator<Item = T> {
+        self.heap.into_items().into_iter().map(|entry| entry.timer).chain(self.swept)
     }
 
-    #[cold]
-    fn sweep(&mut self) {
-        let mut pending = Vec::with_capacity(self.pending());
-        let mut listed = self.heap.take_all();
-        let mut index = 0;
-        while let Some(entry) = listed.get(index) {
-            if entry.timer.is_cancelled() {
-                index += 1;
-            } else {
-                pending.push(listed.swap_remove(index));
+    fn sweep_if_crowded(&mut self) {
+        if self.cancelled <= self.pending() + SLACK {
+            return;
+        }
+        let goal = self.cancelled - BATCH;
+        self.swept.reserve(BATCH);
+        while self.cancelled > goal {
+            let listed = self.heap.items();
+            self.cursor = self.cursor.wrapping_sub(1).min(listed.len() - 1);
+            if listed[self.cursor].timer.is_cancelled() {
+                self.discard(self.cursor);
             }
         }
-        listed.append(&mut self.swept);
-        (self.heap, self.cancelled, self.swept) = (Heap::new(pending), 0, listed);
+    }
+
+    fn discard(&mut self, at: usize) {
+        self.cancelled -= 1;
+        self.swept.push(self.heap.remove(at).timer);
     }
 }
 
