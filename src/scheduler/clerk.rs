@@ -62,9 +62,11 @@ impl Clerk<'_> {
     fn hand_over(&mut self, now: Tick) {
         let pool = &self.agenda.pool;
         let Poll::Ready(place) = pool.poll_place(&mut self.turn, Waker::noop()) else {
+            let turn = self.turn.as_mut().expect("a place is pending only for one who is in line");
+            turn.keep_place();
             // Starting a thread can park this one, and so use up an unpark. Hence a second look.
             let is_wanted = self.agenda.watch(now).is_some_and(|due| due <= now);
-            if is_wanted && self.turn.as_ref().is_some_and(|turn| !turn.signal().subscribe()) {
+            if is_wanted && !turn.signal().subscribe() {
                 sync::park(None);
             }
             return;

@@ -71,3 +71,35 @@ impl<T: Keyed> Heap<T> {
         }
     }
 }
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    /// A key, and a count of how often keys are read.
+    impl Keyed for (u32, &Cell<u32>) {
+        type Key = u32;
+
+        fn key(&self) -> u32 {
+            self.1.set(self.1.get() + 1);
+            self.0
+        }
+    }
+
+    #[test]
+    fn a_push_or_a_removal_reads_only_a_few_keys_on_each_level() {
+        let (levels, reads) = (if cfg!(miri) { 2 } else { 5 }, Cell::new(0));
+        let (items, mut heap) = (8_u32.pow(levels), Heap::new());
+        for key in (0..items).rev() {
+            heap.push((key, &reads));
+            assert!(reads.take() <= levels + 1);
+        }
+        for key in 0..items {
+            assert_eq!(heap.remove(0).0, key);
+            assert!(reads.take() <= 10 * levels + 1);
+        }
+        assert!(heap.0.capacity() <= SPARE);
+    }
+}

@@ -3,7 +3,9 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::{MissedTicks, Scheduler};
-use crate::testing::{Counter, Gate, PATIENCE, block_on, eventually, sized};
+use crate::testing::{
+    Counter, Gate, OnDrop, PATIENCE, Polled, block_on, eventually, refusal, sized,
+};
 use crate::{Builder, Idle, JoinError, JoinHandle, Policy, Reason, ThreadPool, current};
 
 const NOW: Duration = Duration::ZERO;
@@ -33,15 +35,6 @@ fn result<T>(handle: JoinHandle<T>) -> Result<T, JoinError> {
 fn assert_cancelled<T>(handle: JoinHandle<T>) {
     assert!(handle.is_finished());
     assert!(matches!(handle.join(), Err(JoinError::Cancelled)));
-}
-
-/// Runs code when it is dropped.
-struct OnDrop<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
 }
 
 #[test]
@@ -94,6 +87,51 @@ fn due_tasks_wait_for_room_in_order_whatever_the_policy() {
         assert_eq!(handles.map(|handle| result(handle).unwrap()), [0, 1, 2, 3, 4]);
         assert_eq!((pool.stats().completed, pool.stats().rejected), (6, 0));
     }
+}
+
+#[test]
+fn a_place_is_kept_for_a_due_timer_from_callers_that_do_not_wait() {
+    let (pool, scheduler) = start(sized(1, 1, 0));
+    let gate = Gate::occupying(&pool, 1);
+    // A future that never answers its call holds the timer in line, beside a free place.
+    let ahead = Polled::pending(pool.run(|| ()));
+    let timer = scheduler.schedule(NOW, || ()).unwrap();
+    gate.open();
+    eventually("the idle pool refuses", || {
+        pool.wait_idle(PATIENCE).unwrap();
+        refusal(pool.try_execute(|| ())) == Some(Reason::Full)
+    });
+    assert!(!timer.is_finished());
+    drop(ahead);
+    result(timer).unwrap();
+    pool.try_execute(|| ()).unwrap();
+}
+
+#[test]
+#[cfg(all(target_os = "linux", not(miri)))]
+fn the_timer_thread_does_not_run_while_no_timer_can() {
+    use std::fs;
+
+    let (pool, scheduler) = start(sized(1, 1, 0).name("dozing"));
+    result(scheduler.schedule(NOW, || ()).unwrap()).unwrap();
+    let mut threads = fs::read_dir("/proc/self/task").unwrap().map(|entry| entry.unwrap().path());
+    let timer_thread = threads
+        .find(|own| fs::read_to_string(own.join("comm")).is_ok_and(|name| name == "dozing-timer\n"))
+        .unwrap();
+    let usage = || fs::read_to_string(timer_thread.join("schedstat")).unwrap();
+    let stays_asleep = || {
+        let before = usage();
+        thread::sleep(150 * SOON);
+        usage() == before
+    };
+
+    eventually("it sleeps with no timer", stays_asleep);
+    scheduler.schedule(HOUR, || ()).unwrap();
+    eventually("it sleeps with a distant timer", stays_asleep);
+    let gate = Gate::occupying(&pool, 1);
+    scheduler.schedule(NOW, || ()).unwrap();
+    eventually("it sleeps while the pool is full", stays_asleep);
+    gate.open();
 }
 
 #[test]
