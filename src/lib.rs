@@ -32,7 +32,8 @@
 //!    most once, exactly one outcome in [`Stats`] counts it, and its handle always resolves.
 //! 3. **No early refusal.** While the settings stay the same and threads can start,
 //!    [`Reason::Full`] means that `max_threads + queue_capacity` places were taken at some instant
-//!    of the call. When `join` returns a result, that task's place is free.
+//!    of the call. A place that has just come free for a blocked submitter or a due timer counts
+//!    as taken. When `join` returns a result, that task's place is free.
 //! 4. **No stranded task.** Once every submitting call has returned and every woken worker has
 //!    run, no task is queued while a worker sleeps or while the pool has no thread.
 //! 5. **No fault takes the pool down.** No unwinding panic in a task, hook, handler, waker or
@@ -126,4 +127,9 @@ mod manual {
     struct Integrations;
     #[doc = include_str!("../docs/overload.md")]
     struct Overload;
+    #[doc = include_str!("../docs/scheduler.md")]
+    struct Scheduler;
+    #[cfg(feature = "advice")]
+    #[doc = include_str!("../docs/sizing.md")]
+    struct Sizing;
 }

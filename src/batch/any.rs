@@ -111,24 +111,39 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         }
     }
 
-    /// Takes in the tasks that have ended, until one is a success.
+    /// Takes in the tasks that have ended. If any is a success, it cancels the rest.
     fn collect(&mut self) -> Option<T> {
-        let mut success = None;
+        // An earlier task can have ended just after it was looked at, and before the one found.
+        let success = std::iter::from_fn(|| self.oldest_success()).last()?;
+        self.cancel_all_but(0);
+        Some(success)
+    }
+
+    /// Takes in the tasks that have ended until one is a success, and cancels those after it.
+    fn oldest_success(&mut self) -> Option<T> {
+        let (mut success, mut earlier) = (None, 0);
         self.running.retain_mut(|handle| {
             if success.is_some() {
                 return true;
             }
             match Pin::new(handle).poll(&mut Context::from_waker(&self.waker)) {
-                Poll::Pending => return true,
+                Poll::Pending => {
+                    earlier += 1;
+                    return true;
+                }
                 Poll::Ready(Ok(Ok(value))) => success = Some(value),
                 Poll::Ready(Ok(Err(error))) => self.failures.push(Failure::Returned(error)),
                 Poll::Ready(Err(error)) => self.failures.push(Failure::Pool(error.into())),
             }
             false
         });
-        // Newest first: a running task that stops would free its worker for one not yet cancelled.
-        while success.is_some() && self.running.pop().is_some() {}
+        self.cancel_all_but(earlier);
         success
+    }
+
+    fn cancel_all_but(&mut self, oldest: usize) {
+        // Newest first: a running task that stops would free its worker for one not yet cancelled.
+        self.running.drain(oldest..).rev().for_each(drop);
     }
 
     /// `None` in place of a place means that the caller must run the task.

@@ -3,7 +3,7 @@
 use crossbeam_utils::CachePadded;
 
 use crate::queue::Queue;
-use crate::sync::{Acquire, AtomicUsize, Link, Relaxed, Release};
+use crate::sync::{Acquire, AtomicUsize, Link, Relaxed, Release, SeqCst, fence};
 use crate::task::{Job, TaskRef};
 
 pub(super) struct Backlog {
@@ -52,6 +52,15 @@ impl Backlog {
         self.pop_if(&|| self.protected.load(Relaxed) == 0)
     }
 
+    /// Pops every task, in order. One that a compaction has in hand may be left behind.
+    pub(super) fn take_all(&self) -> Vec<Job> {
+        // ORDERING: pairs with the fence in `compact`. Either we see which front is
+        // being filled, or that compaction sees the pool stopped.
+        fence(SeqCst);
+        let jobs = self.queues().flat_map(|queue| std::iter::from_fn(|| queue.pop()));
+        jobs.inspect(|job| self.unlist(job)).collect()
+    }
+
     #[inline(never)]
     fn pop_if(&self, wanted: &dyn Fn() -> bool) -> Option<Job> {
         self.queues().find_map(|queue| queue.pop_if(wanted))
@@ -80,18 +89,27 @@ impl Backlog {
     }
 
     /// Hands every tombstone to `bury`, and moves the live tasks, in order and one at a time, to
-    /// a front. Each was out of sight for a moment, so `moved` must wake a worker for it.
+    /// a front. Each was out of sight for a moment, so `moved` must wake a worker for it. It gives up
+    /// once the pool `is_stopped`, which must come before `take_all`.
     ///
     /// Only a worker may call this. Another worker can pass a task that is being moved, just as
     /// it could if the caller had taken that task to run it.
     #[cold]
-    pub(super) fn compact(&self, bury: impl Fn(Job), moved: impl Fn()) {
+    pub(super) fn compact(
+        &self,
+        bury: impl Fn(Job),
+        moved: impl Fn(),
+        is_stopped: impl Fn() -> bool,
+    ) {
         // ORDERING: pairs with the addition below. The last compaction's moves are all seen.
         if self.compactions.fetch_or(1, Acquire) % 2 == 1 {
             return;
         }
         let [new, old] = self.in_turn(self.fronts.get_or_init(|| [16, 16].map(Queue::new)));
-        for job in [old, &self.back].into_iter().flat_map(Queue::drain) {
+        // ORDERING: pairs with the fence in `take_all`.
+        fence(SeqCst);
+        let mut jobs = [old, &self.back].into_iter().flat_map(Queue::drain);
+        while let Some(job) = (!is_stopped()).then(|| jobs.next()).flatten() {
             if job.task().is_some_and(TaskRef::is_claimed) {
                 self.unlist(&job);
                 bury(job);

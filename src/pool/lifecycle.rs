@@ -25,7 +25,7 @@ impl Pool {
         // Before the state changes: a task that stops must not free its worker for the next one.
         self.notices.begin_drain();
         self.advance(RunState::Stop);
-        let jobs: Vec<_> = std::iter::from_fn(|| self.backlog.pop()).collect();
+        let jobs = self.backlog.take_all();
         self.notices.end_drain();
         self.serve(Event::Stopped);
         let mut unrun = Vec::with_capacity(jobs.len());

@@ -4,6 +4,7 @@
 use super::Pool;
 use super::ledger::{Fate, Stripe};
 use super::role::Role;
+use crate::ctl::RunState;
 use crate::idle::Idle;
 use crate::panic::Panic;
 use crate::sync::{Arc, SeqCst, fence};
@@ -80,11 +81,12 @@ impl Pool {
         if self.caller_is(Role::Worker) {
             let bury =
                 |job: Job| job.claim().err().into_iter().for_each(|tombstone| self.bury(tombstone));
-            self.backlog.compact(bury, || {
+            let moved = || {
                 // ORDERING: as in `IdleSet::wake_one`, for the linking of the backlog's fronts.
                 fence(SeqCst);
                 self.idle.wake_one();
-            });
+            };
+            self.backlog.compact(bury, moved, || self.state() >= RunState::Stop);
         }
     }
 }
