@@ -113,7 +113,7 @@ fn a_pool_is_small_until_a_backlog_needs_its_queue() {
     }
     let places = rounds(50_000);
     let backlog = bytes_kept(|| {
-        let (pool, gate) = blocked(sized(1, 1, places));
+        let (pool, gate) = blocked(sized(1, 8, places));
         (0..places).for_each(|_| pool.execute(|| ()).unwrap());
         gate.open();
         pool

@@ -3,7 +3,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use super::*;
-use crate::testing::{Bomb, Counter, Journal, rounds, together};
+use crate::testing::{Bomb, Counter, Journal, PATIENCE, rounds, together};
 
 #[test]
 #[should_panic = "capacity must be from 1 to 1073741824, not 0"]
@@ -86,7 +86,8 @@ fn a_pop_after_a_push_is_never_told_that_the_ring_is_empty() {
         for _ in 0..10 {
             s.spawn(|| (0..each).for_each(|n| post.send(ring.push(n)).unwrap()));
         }
-        for pushed in permits.iter().take(10 * each) {
+        for _ in 0..10 * each {
+            let pushed = permits.recv_timeout(PATIENCE).unwrap();
             assert!(pushed.is_ok() && !ring.is_empty() && ring.pop().is_some());
         }
     });

@@ -1,6 +1,7 @@
 //! Which tasks get in, and which thread takes them.
 
 use super::*;
+use crate::sync::stepped;
 
 #[test]
 fn a_pool_grows_refuses_drains_and_terminates() {
@@ -84,6 +85,22 @@ fn a_refused_closure_comes_back_unrun_and_undropped() {
     drained(&pool);
     drop(pool.submit(closure).unwrap().join().unwrap());
     assert_eq!(drops.get(), 1);
+}
+
+#[test]
+fn a_task_that_clearly_has_room_gets_in_without_a_count_of_finished_tasks() {
+    let (pool, gate) = blocked(sized(1, 1, 8));
+    let steps_of = |call: &dyn Fn()| {
+        let steps = Counter::default();
+        let counted = steps.clone();
+        stepped::before_each_step(move |_| _ = counted.bump());
+        call();
+        stepped::remove_hook();
+        steps.get()
+    };
+    let count = steps_of(&|| _ = pool.pool.ledger.finished());
+    assert!(steps_of(&|| pool.execute(|| ()).unwrap()) < count);
+    gate.open();
 }
 
 #[test]

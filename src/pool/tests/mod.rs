@@ -5,6 +5,7 @@ mod cancelling;
 mod failed_starts;
 mod hooks;
 mod lifecycle;
+mod pending_starts;
 mod policies;
 mod settings;
 mod threads;
