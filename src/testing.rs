@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
 use std::task::{Context, Poll, Wake};
 use std::thread;
@@ -86,6 +86,12 @@ pub(crate) fn outcomes(stats: &Stats) -> u64 {
 /// Panics, without a word on standard error.
 pub(crate) fn fail(message: &'static str) {
     std::panic::resume_unwind(Box::new(message));
+}
+
+/// Like `mem::forget`, but the value stays reachable, so that leak checkers let it be.
+pub(crate) fn forget<T>(value: T) {
+    static FORGOTTEN: Mutex<Vec<AtomicPtr<()>>> = Mutex::new(Vec::new());
+    FORGOTTEN.lock().unwrap().push(Box::into_raw(Box::new(value)).cast::<()>().into());
 }
 
 /// Holds the threads that come to it until it is opened.

@@ -1,6 +1,6 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
 use std::time::Duration;
-use std::{mem, thread};
 
 use crate::testing::*;
 use crate::{Error, Executor, Failure, JoinError, Policy, Reason, Scope, current};
@@ -153,7 +153,7 @@ fn a_scope_waits_though_its_closure_panics_or_forgets_a_handle() {
                 let _leaving = left_closure.token();
                 let handle = s.spawn(|| borrowed = true);
                 assert!(!handle.is_finished());
-                if panics { fail("closure") } else { mem::forget(handle) }
+                if panics { fail("closure") } else { forget(handle) }
             });
         }));
         assert!(borrowed);
