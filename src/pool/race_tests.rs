@@ -126,15 +126,21 @@ fn worker_waits_for_room_while_another_is_starting() {
         });
         let pool = builder.build().unwrap();
         let (own, second) = (pool.executor().clone(), gate.clone());
+        let decided = Gate::default();
+        let keep_place = decided.task();
         let first = pool.submit(move || {
             second.await_arrivals(1);
-            refusal(own.execute(|| ()))
+            let refusal = refusal(own.execute(|| ()));
+            // Or the caller whose start has failed could be given this task's place.
+            keep_place();
+            refusal
         });
         thread::scope(|s| {
             s.spawn(|| assert_eq!(pool.try_execute(|| ()).is_ok(), starts));
             await_blocked(&pool, 1);
             gate.open();
         });
+        decided.open();
         assert_eq!(first.unwrap().join().unwrap().is_none(), starts);
     }
 }
