@@ -1,7 +1,10 @@
 //! Which tasks get in, and which thread takes them.
 
 use super::*;
+use crate::pool::Terms;
+use crate::pool::meter::Meter;
 use crate::sync::stepped;
+use crate::task::Tick;
 
 #[test]
 fn a_pool_grows_refuses_drains_and_terminates() {
@@ -101,6 +104,18 @@ fn a_task_that_clearly_has_room_gets_in_without_a_count_of_finished_tasks() {
     let count = steps_of(&|| _ = pool.pool.ledger.finished());
     assert!(steps_of(&|| pool.execute(|| ()).unwrap()) < count);
     gate.open();
+}
+
+#[test]
+fn a_task_is_stamped_with_the_time_only_if_something_needs_it() {
+    let timing = |builder: Builder| builder.build().unwrap().pool.timing(Terms::USUAL, true);
+    eventually("time passes", || Tick::now() > Tick::START);
+    let before = Tick::now();
+    assert_eq!(timing(Builder::new()).accepted() >= before, Meter::TIMES_TASKS);
+    assert!(timing(Builder::new().before_task(|_| ())).accepted() >= before);
+    assert!(timing(Builder::new().after_task(|_| ())).accepted() >= before);
+    let expires = timing(Builder::new().max_queue_wait(PATIENCE)).expires;
+    assert!((before.after(PATIENCE)..=Tick::now().after(PATIENCE)).contains(&expires));
 }
 
 #[test]
