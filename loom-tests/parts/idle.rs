@@ -4,22 +4,24 @@ use std::time::Duration;
 
 use crate::idle::{IdleSet, Seat, Woken};
 use crate::loom_tests::harness::{model, race, rest, share, spawn};
-use crate::sync::{self, AtomicUsize, Relaxed, SeqCst};
+use crate::sync::{self, AtomicUsize, Relaxed, SeqCst, Tally};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Shop {
     idle: IdleSet,
     work: AtomicUsize,
+    added: Tally,
 }
 
 impl Shop {
     fn new() -> Self {
-        Self { idle: IdleSet::new(), work: AtomicUsize::new(0) }
+        Self { idle: IdleSet::new(), work: AtomicUsize::new(0), added: Tally::new() }
     }
 
     fn add_work(&self) {
         self.work.fetch_add(1, SeqCst);
+        self.added.bump();
         self.idle.wake_one();
     }
 
@@ -150,5 +152,62 @@ fn a_stray_unpark_is_not_taken_for_work() {
         let woken = shop.idle.seat(0).sleep(None, || shop.has_work());
         assert!(shop.has_work());
         woken
+    });
+}
+
+/// The outcome is whether the higher worker's spin ended before there was any work.
+#[test]
+fn no_claim_is_lost_when_a_lower_worker_displaces_the_spinner() {
+    model(3, 1).reaches([false, true], || {
+        let shop = share(Shop::new());
+        race();
+        let workers = [1, 0].map(|number| {
+            spawn(&shop, move |shop| {
+                let seat = shop.idle.seat(number);
+                let woken = seat.spin(TIMEOUT, || shop.has_work(), || ());
+                let was_displaced = woken == Some(Woken::ForWork) && shop.added.get() == 0;
+                shop.sleep_for_work(&seat);
+                was_displaced
+            })
+        });
+        shop.add_work();
+        rest();
+        assert!(!shop.has_work());
+        shop.add_work();
+        let [higher, lower] = workers.map(|worker| worker.join());
+        assert!(!lower, "the lowest worker is never displaced");
+        higher
+    });
+}
+
+/// The outcome is whether the nap was cut short. The sleep after it uses the same slot.
+#[test]
+fn waking_all_cuts_a_nap_short_or_misses_it_and_spoils_no_later_sleep() {
+    model(3, 2).reaches([true, false], || {
+        let (shop, until) = (share(Shop::new()), sync::now() + TIMEOUT);
+        race();
+        let worker = spawn(&shop, move |shop| {
+            let seat = shop.idle.seat(0);
+            seat.nap(until);
+            let was_cut_short = sync::now() < until;
+            shop.sleep_for_work(&seat);
+            was_cut_short
+        });
+        shop.idle.wake_all();
+        shop.add_work();
+        rest();
+        sync::advance_clock(TIMEOUT);
+        worker.join()
+    });
+}
+
+/// Under `Idle::Spin` no sleep follows the spin, so nothing would make up for a missed claim.
+#[test]
+fn a_spinner_that_never_gives_up_sees_the_work_or_is_claimed() {
+    model(4, 2).reaches([Some(Woken::ForWork)], || {
+        let shop = share(Shop::new());
+        race();
+        spawn(&shop, |shop| shop.add_work());
+        shop.idle.seat(0).spin(Duration::MAX, || shop.has_work(), rest)
     });
 }

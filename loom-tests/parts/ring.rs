@@ -160,3 +160,18 @@ fn the_supply_of_spares_grows_under_three_pushes() {
         drain(&ring).try_into().unwrap()
     });
 }
+
+/// Linearizability composes, so one of the pushes comes before the other thread's pop.
+#[test]
+fn two_rings_are_never_both_empty_after_a_push_to_each() {
+    model(4, 2).reaches([(Some(2), Some(1)), (Some(2), None), (None, Some(1))], || {
+        let (left, right) = (ring_of(1, &[]), ring_of(1, &[]));
+        race();
+        let other = spawn(&(left.clone(), right.clone()), |(left, right)| {
+            right.push(2).unwrap();
+            left.pop()
+        });
+        left.push(1).unwrap();
+        (right.pop(), other.join())
+    });
+}

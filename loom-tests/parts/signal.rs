@@ -82,3 +82,15 @@ fn a_wait_that_times_out_can_be_taken_up_again() {
         in_time
     });
 }
+
+/// No caller does this, but the signal's safe methods allow it.
+#[test]
+fn two_threads_never_register_at_once() {
+    model(4, 2).reaches([true], || {
+        let signal = share(Signal::new());
+        race();
+        let other = spawn(&signal, |signal| signal.poll(Waker::noop()));
+        assert!(!signal.poll(Waker::noop()) && !other.join());
+        matches!(signal.fire(), Ok(Some(_)))
+    });
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{asleep, build, busy, reason, sized};
+use super::{asleep, build, busy, gated, reason, sized};
 use crate::loom_tests::harness::{Plain, model, race, rest};
 use crate::sync::thread_number;
 use crate::{JoinError, Policy, Stopped, current};
@@ -142,5 +142,25 @@ fn a_task_that_a_compaction_moves_is_not_stranded() {
         });
         rest();
         outer.unwrap().join().unwrap()
+    });
+}
+
+#[test]
+fn a_task_that_polls_for_a_stop_request_sees_what_came_before_it() {
+    model(3, 2).reaches([None, Some(1)], || {
+        let (pool, why) = (build(sized(1, 1, 0)), Plain::new());
+        let ((gate, held), its_why) = (gated(), why.clone());
+        let handle = pool.submit(move || {
+            held();
+            current::stop_requested().then(|| its_why.get())
+        });
+        let handle = handle.unwrap();
+        rest();
+        drop(gate);
+        race();
+        why.bump();
+        assert!(!handle.cancel());
+        rest();
+        handle.join().unwrap()
     });
 }

@@ -2,7 +2,7 @@
 
 use std::panic::resume_unwind;
 
-use super::{asleep, build, sized};
+use super::{build, sized};
 use crate::loom_tests::harness::{Plain, block_on, model, race, rest};
 use crate::sync::thread_number;
 
@@ -49,47 +49,5 @@ fn a_panic_whose_handle_is_dropped_is_reported_once() {
         drop(handle);
         rest();
         reporters.try_iter().collect()
-    });
-}
-
-#[test]
-fn a_scope_ends_only_after_its_tasks() {
-    model(2, 1).reaches([2], || {
-        let (pool, work) = (asleep(sized(1, 1, 1)), Plain::new());
-        race();
-        pool.scope(|scope| (0..2).for_each(|_| drop(scope.spawn(|| work.bump()))));
-        work.get()
-    });
-}
-
-#[test]
-fn a_scope_ends_when_shutdown_now_takes_its_task() {
-    model(2, 1).reaches([0, 1], || {
-        let (pool, work) = (asleep(sized(1, 1, 1)), Plain::new());
-        let ran = pool.scope(|scope| {
-            let task = scope.spawn(|| work.bump());
-            race();
-            pool.beside(|pool| drop(pool.shutdown_now()));
-            task.join().is_ok()
-        });
-        assert_eq!(work.get(), u32::from(ran));
-        work.get()
-    });
-}
-
-/// The outcome is the worker that ran the inner task.
-#[test]
-fn a_scope_on_a_worker_races_another_worker_for_its_task() {
-    model(2, 1).reaches([1, 2], || {
-        let pool = asleep(sized(2, 2, 0));
-        let executor = pool.executor();
-        let outer = pool.submit(move || {
-            let mut ran_on = 0;
-            race();
-            executor.scope(|scope| drop(scope.spawn(|| ran_on = thread_number())));
-            ran_on
-        });
-        rest();
-        outer.unwrap().join().unwrap()
     });
 }

@@ -1,21 +1,41 @@
 //! The whole pool, through its public calls. A stranded task or a lost wake-up is a deadlock.
 
 mod admission;
+mod batches;
+mod blocked;
 mod cancelling;
 mod handles;
+mod room;
 mod scheduler;
 mod settings;
 mod shutdown;
 mod threads;
 mod waiting;
 
+use std::io;
+use std::ops::Range;
+use std::time::Duration;
+
 use super::harness::{Spawned, rest, share, spawn};
-use crate::sync::{Arc, handoff};
-use crate::{Builder, Executor, Idle, Reason, Rejected, RunState};
+use crate::sync::{self, Arc, Tally, handoff};
+use crate::{Builder, Executor, Idle, Policy, Reason, Rejected, RunState};
+
+const FOR_EVER: Policy = Policy::Wait(Duration::MAX);
 
 /// Workers do not spin, unless a model says so.
 fn sized(core: usize, max: usize, capacity: usize) -> Builder {
     Builder::new().core_threads(core).max_threads(max).queue_capacity(capacity).idle(Idle::Park)
+}
+
+/// Has the factory fail for these threads, counted from 1.
+fn failing(builder: Builder, failures: Range<u64>) -> Builder {
+    let starts = Tally::new();
+    builder.thread_factory(move |worker| {
+        if failures.contains(&starts.bump()) {
+            return Err(io::Error::other("no thread"));
+        }
+        sync::spawn(String::new(), None, || worker.run())
+    })
 }
 
 /// A pool whose end is checked when this is dropped: it terminates, and its counters add up.

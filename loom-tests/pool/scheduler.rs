@@ -68,3 +68,45 @@ fn a_series_that_is_cancelled_around_a_run_ends() {
         runs.get()
     });
 }
+
+#[test]
+fn an_earlier_timer_reaches_a_timer_thread_that_is_going_to_sleep() {
+    model(2, 1).reaches([7], || {
+        let pool = asleep(sized(1, 1, 1));
+        let scheduler = Scheduler::new(&pool).unwrap();
+        let _later = scheduler.schedule(DELAY, || unreachable!()).unwrap();
+        race();
+        let timer = scheduler.schedule(Duration::ZERO, || 7).unwrap();
+        rest();
+        timer.join().unwrap()
+    });
+}
+
+#[test]
+fn a_timer_whose_scheduler_is_dropped_as_it_falls_due_is_resolved() {
+    model(3, 1).reaches([false, true], || {
+        let pool = asleep(sized(1, 1, 1));
+        let scheduler = Scheduler::new(&pool).unwrap();
+        let timer = scheduler.schedule(Duration::ZERO, || ()).unwrap();
+        race();
+        drop(scheduler);
+        rest();
+        timer.join().is_ok()
+    });
+}
+
+#[test]
+fn a_due_timer_that_is_cancelled_gives_up_its_turn_for_room() {
+    model(2, 1).reaches([true, false], || {
+        let (pool, gate) = busy(sized(1, 1, 0));
+        let scheduler = Scheduler::new(&pool).unwrap();
+        let timer = scheduler.schedule(Duration::ZERO, || ()).unwrap();
+        rest();
+        drop(gate);
+        race();
+        let cancelled = timer.cancel();
+        rest();
+        pool.try_execute(|| ()).unwrap();
+        cancelled
+    });
+}

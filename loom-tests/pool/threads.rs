@@ -3,23 +3,12 @@
 use std::io;
 use std::time::Duration;
 
-use super::{asleep, build, reason, sized};
+use super::{asleep, build, failing, gated, reason, sized};
+use crate::Reason;
 use crate::loom_tests::harness::{Plain, model, race, rest, spawn};
-use crate::sync::{self, Tally};
-use crate::{Builder, Reason};
+use crate::sync;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
-
-/// Has the factory fail for the first `failures` threads.
-fn failing(builder: Builder, failures: u64) -> Builder {
-    let starts = Tally::new();
-    builder.thread_factory(move |worker| {
-        if starts.bump() <= failures {
-            return Err(io::Error::other("no thread"));
-        }
-        sync::spawn(String::new(), None, || worker.run())
-    })
-}
 
 /// The outcome is the thread that ran the task: the old worker, or a new one.
 #[test]
@@ -66,7 +55,7 @@ fn workers_that_time_out_together_leave_the_core() {
 fn a_task_is_not_queued_for_a_thread_that_fails_to_start() {
     const FAILED: Result<(), Reason> = Err(Reason::SpawnFailed);
     model(3, 2).reaches([[FAILED; 2]], || {
-        let pool = build(failing(sized(1, 1, 1), 2));
+        let pool = build(failing(sized(1, 1, 1), 1..3));
         race();
         let other = pool.beside(|pool| reason(pool.execute(|| ())));
         [reason(pool.execute(|| ())), other.join()]
@@ -77,7 +66,7 @@ fn a_task_is_not_queued_for_a_thread_that_fails_to_start() {
 fn a_failed_start_leaves_the_next_submitter_to_start_a_thread() {
     const FAILED: Result<(), Reason> = Err(Reason::SpawnFailed);
     model(2, 1).reaches([[FAILED, Ok(())], [Ok(()), FAILED], [Ok(()), Ok(())]], || {
-        let pool = build(failing(sized(1, 1, 1), 1));
+        let pool = build(failing(sized(1, 1, 1), 1..2));
         race();
         let other = pool.beside(|pool| reason(pool.execute(|| ())));
         [reason(pool.execute(|| ())), other.join()]
@@ -108,5 +97,26 @@ fn a_thread_that_is_being_prestarted_counts_as_room() {
         let starter = pool.beside(|pool| pool.prestart_core_threads());
         pool.execute(|| ()).unwrap();
         starter.join()
+    });
+}
+
+/// The outcome is the thread that then runs a task: the second only if the first is napping.
+#[test]
+fn a_task_that_races_a_nap_does_not_wait_for_its_end() {
+    /// A flood is this many tiny tasks in this time.
+    const FLOOD: (usize, Duration) = (40, Duration::from_micros(200));
+    model(2, 1).reaches([1, 2], || {
+        let (pool, work) = (asleep(sized(2, 2, FLOOD.0)), Plain::new());
+        let (gate, last) = gated();
+        sync::advance_clock(FLOOD.1);
+        (1..FLOOD.0).for_each(|_| pool.execute(|| ()).unwrap());
+        pool.execute(last).unwrap();
+        rest();
+        drop(gate);
+        race();
+        pool.execute(work.task()).unwrap();
+        rest();
+        assert_eq!(work.get(), 1);
+        pool.submit(sync::thread_number).unwrap().join().unwrap()
     });
 }
