@@ -10,7 +10,7 @@ use crossbeam_epoch::{Atomic, Owned};
 use super::{Config, Event, Policy, Pool, RejectionHandler};
 use crate::ctl::{Growth, Limits, MAX_THREADS};
 use crate::error::BuildError;
-use crate::sync::{self, AcqRel, Acquire, Arc, AtomicU64, Mutex, Relaxed, Weak};
+use crate::sync::{self, Acquire, Arc, AtomicU64, Mutex, Relaxed, Release, Weak};
 
 const MAX_SHIFT: u32 = 16;
 const CAPACITY_SHIFT: u32 = 32;
@@ -88,6 +88,7 @@ impl Live {
     fn read<R>(&self, look: impl FnOnce(&Settings<WeakPolicy>) -> R) -> R {
         let guard = sync::pin();
         // ORDERING: pairs with the swap in `replace`, so that the settings are seen whole.
+        // Loom cannot tell it from `Relaxed`: they are plain memory, which it does not watch.
         let settings = self.published.load(Acquire, &guard);
         // SAFETY: it is never null, and is not destroyed while a guard that could see it lives.
         look(unsafe { settings.deref() })
@@ -98,8 +99,9 @@ impl Live {
         let mut master = self.master.lock();
         let new = change.clone().over(&master)?;
         let guard = sync::pin();
-        // ORDERING: releases the new settings to `read`, and acquires the old ones to drop them.
-        let old = self.published.swap(Owned::new(weaken(&new)), AcqRel, &guard);
+        // ORDERING: releases the new settings to `read`. The lock has acquired the old ones.
+        // Loom cannot tell it from `Relaxed`, for the reason given there.
+        let old = self.published.swap(Owned::new(weaken(&new)), Release, &guard);
         self.packed.store(pack(&new), Relaxed);
         let limits = new.limits;
         let replaced = std::mem::replace(&mut *master, new);

@@ -316,8 +316,8 @@ impl<T> Ring<T> {
     fn replace(&self, end: End, new: Entry) -> bool {
         let entry = &self.entries[self.layout.slot(end.position)];
         // ORDERING: pairs with itself and `read`. It releases the cell that we give, and acquires
-        // the one that we get.
-        entry.compare_exchange(end.entry.0, new.0, SeqCst, SeqCst).is_ok()
+        // the one that we get. A failure decides nothing: the caller finds the end again.
+        entry.compare_exchange(end.entry.0, new.0, SeqCst, Relaxed).is_ok()
     }
 }
 

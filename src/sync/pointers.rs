@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ptr;
 
-use super::{AcqRel, Acquire, Arc, AtomicPtr, Relaxed};
+use super::{AcqRel, Acquire, Arc, AtomicPtr, Relaxed, Release};
 
 /// A box that is set once, and then stays for as long as the link does.
 pub(crate) struct Link<T> {
@@ -34,7 +34,7 @@ impl<T> Link<T> {
         }
         let ours = Box::into_raw(Box::new(build()));
         // ORDERING: the winner releases its value to `get`, and to the losers here.
-        match self.pointer.compare_exchange(ptr::null_mut(), ours, AcqRel, Acquire) {
+        match self.pointer.compare_exchange(ptr::null_mut(), ours, Release, Acquire) {
             // SAFETY: the link now owns the box, which only `drop` frees.
             Ok(_) => unsafe { &*ours },
             // SAFETY: nobody else has seen our box, and the link owns the winner's.
@@ -48,7 +48,7 @@ impl<T> Link<T> {
 
 impl<T> Drop for Link<T> {
     fn drop(&mut self) {
-        let pointer = self.pointer.swap(ptr::null_mut(), Acquire);
+        let pointer = self.pointer.swap(ptr::null_mut(), Relaxed);
         if !pointer.is_null() {
             // SAFETY: it is a leaked box, and every reference to it borrowed the link.
             drop(unsafe { Box::from_raw(pointer) });
