@@ -64,11 +64,11 @@ fn a_map_on_a_worker_runs_its_item_or_is_woken_for_it() {
 
 /// The outcome is how many of the two tasks ran.
 #[test]
-fn invoke_any_returns_a_success_and_cancels_the_rest() {
+fn invoke_any_returns_the_first_success_and_cancels_the_rest() {
     model(2, 1).reaches([1, 2], || {
         let pool = asleep(sized(1, 1, 1));
         race();
-        assert_eq!(pool.invoke_any([|| Ok::<_, ()>(7); 2]).unwrap(), 7);
+        assert_eq!(pool.invoke_any([7, 8].map(|value| move || Ok::<_, ()>(value))).unwrap(), 7);
         rest();
         pool.stats().completed
     });

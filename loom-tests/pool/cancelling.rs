@@ -164,3 +164,30 @@ fn a_task_that_polls_for_a_stop_request_sees_what_came_before_it() {
         handle.join().unwrap()
     });
 }
+
+/// The outcome is the order of the tasks that were handed back. The worker runs the others.
+#[test]
+fn shutdown_now_returns_tasks_in_order_during_a_compaction() {
+    model(2, 1).reaches([vec![1, 2], vec![1], vec![2], vec![]], || {
+        let pool = asleep(sized(1, 1, 0));
+        let (executor, (gate, held)) = (pool.executor(), gated());
+        let (runs, ran) = std::sync::mpsc::channel();
+        let compact = move || {
+            let [_, _, lingering] = [1, 2, 3].map(|number| {
+                let runs = runs.clone();
+                executor.task().force().submit(move || runs.send(number).unwrap()).unwrap()
+            });
+            held();
+            lingering.cancel();
+        };
+        pool.execute(compact).unwrap();
+        rest();
+        drop(gate);
+        race();
+        let returned = pool.shutdown_now();
+        rest();
+        ran.try_iter().for_each(drop);
+        returned.into_iter().for_each(crate::Task::run);
+        ran.try_iter().collect()
+    });
+}
