@@ -20,8 +20,8 @@ use layout::{Entry, Layout, Phase, Position};
 /// The largest capacity of a [`Ring`].
 const MAX_CAPACITY: usize = 1 << 30;
 
-/// One cache line of entries.
-const LOOK_AHEAD: usize = 8;
+/// About as many calls as can be made while a cache line comes from a distant core.
+const LOOK_AHEAD: usize = 32;
 
 /// A bounded, lock-free, first-in first-out queue for many producers and many consumers.
 ///
@@ -256,7 +256,7 @@ impl<T> Ring<T> {
         if self.layout.phase(entry, position) == phase {
             self.cells.prefetch(self.layout.cell(entry), intent);
             sync::prefetch(
-                self.entries.as_ptr().wrapping_add(slot + 3 * LOOK_AHEAD),
+                self.entries.as_ptr().wrapping_add(slot + 2 * LOOK_AHEAD),
                 Intent::Write,
             );
         }
