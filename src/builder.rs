@@ -36,7 +36,8 @@ const MIN_STACK: usize = 64 * 1024;
 ///
 /// A hook that is not set costs nothing. A hook may call back into the pool, and if it panics,
 /// [`on_panic`](Self::on_panic) is told and the pool carries on. Setting a hook again replaces it.
-/// A hook that holds its own pool's [`Executor`] keeps the pool's memory for good, as any `Arc` cycle does.
+/// A hook that holds its own pool's [`Executor`] keeps the pool's memory for good, as any `Arc`
+/// cycle does.
 #[must_use = "a builder does nothing until `build`"]
 #[doc(alias = "Executors")]
 pub struct Builder {

@@ -18,8 +18,8 @@ impl Executor {
     /// blocks except to start a thread. Dropping it [cancels](JoinHandle::cancel) the task.
     ///
     /// When its turn comes, later waiters leave it a place until it is polled or dropped, as in any
-    /// fair queue. So do not leave one unpolled while awaiting another. Calls that do not wait, such
-    /// as `try_run`, may take that place; the future then stays first in line.
+    /// fair queue. So do not leave one unpolled while awaiting another. Calls that do not wait,
+    /// such as `try_run`, may take that place; the future then stays first in line.
     ///
     /// Each waiting future holds its closure, so the wait is only as bounded as its callers are.
     /// To shed load, use [`try_run`](Self::try_run).

@@ -26,16 +26,19 @@
 //!
 //! 1. **Lock-free.** Submitting a task and taking one never lock or wait. A thread that is frozen
 //!    at any instruction withholds at most one task, one place and one worker. This does not cover
-//!    starting and ending threads, the allocator, your own code, waits that you ask for, or the
-//!    tasks that `shutdown_now` is taking out.
+//!    starting and ending threads, the allocator, your own code, waits that you ask for
+//!    (batches among them), setting and cancelling timers, or the tasks that `shutdown_now` is
+//!    taking out.
 //! 2. **One fate.** A call either hands the closure back or accepts it. An accepted task runs at
-//!    most once, exactly one outcome in [`Stats`] counts it, and its handle always resolves.
+//!    most once, exactly one outcome in [`Stats`] counts it, and its handle always resolves. A
+//!    timer's task is accepted when it is due.
 //! 3. **No early refusal.** While the settings stay the same and threads can start,
 //!    [`Reason::Full`] means that `max_threads + queue_capacity` places were taken at some instant
-//!    of the call. A place that has just come free for a blocked submitter or a due timer counts
-//!    as taken. When `join` returns a result, that task's place is free.
+//!    of the call. A place that a blocked submitter or a due timer is about to take counts as
+//!    taken. When `join` returns a result, that task's place is free.
 //! 4. **No stranded task.** Once every submitting call has returned and every woken worker has
-//!    run, no task is queued while a worker sleeps or while the pool has no thread.
+//!    run, no task is queued while a worker sleeps or while the pool has no thread. A worker that
+//!    takes a short nap during a flood of tiny tasks wakes by itself, and counts as woken.
 //! 5. **No fault takes the pool down.** No unwinding panic in a task, hook, handler, waker or
 //!    destructor, no failed thread start, and no call from the pool's own thread kills a worker or
 //!    corrupts the pool.
@@ -54,7 +57,7 @@
 #[cfg(not(target_has_atomic = "64"))]
 compile_error!("ringpool needs 64-bit atomics, which this target does not have");
 
-// The layers. Each uses only those listed before it.
+// The layers, from the bottom. A module uses only its own layer and those before it.
 mod sync;
 
 mod latch;
@@ -68,9 +71,10 @@ mod idle;
 mod queue;
 mod task;
 
-mod error;
 mod line;
 mod stats;
+
+mod error;
 
 mod pool;
 

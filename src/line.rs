@@ -1,9 +1,9 @@
 //! A lock-free line of threads and futures that wait their turn for something.
 //!
 //! Waiters are *called* in order, and only as many at a time as there are vacancies. A call is an
-//! invitation to try, and it stays counted until the waiter leaves. Whoever makes a vacancy, joins
-//! or leaves must then [`serve`](Line::serve) the line, after a `SeqCst` fence. Of any two such
-//! threads one sees what the other did, so no call is lost.
+//! invitation to try, and it stays counted until the waiter leaves. Whoever makes a vacancy, joins,
+//! or leaves other than to answer a call must then [`serve`](Line::serve) the line, after a
+//! `SeqCst` fence. Of any two such threads one sees what the other did, so no call is lost.
 
 use crate::queue::Queue;
 use crate::signal::{Signal, Unwanted, Waiter};
@@ -20,6 +20,8 @@ pub(crate) struct Line {
     counts: AtomicU64,
     /// Waiters who were called, but found the vacancy gone. They keep their turn.
     front: Queue<Arc<Signal>>,
+    /// Waiters that a sweep has moved out of `back`.
+    swept: Queue<Arc<Signal>>,
     back: Queue<Arc<Signal>>,
 }
 
@@ -35,13 +37,19 @@ fn called(counts: u64) -> usize {
 
 impl Line {
     pub(crate) fn new() -> Self {
-        Self { counts: AtomicU64::new(0), front: Queue::new(SLACK), back: Queue::new(SLACK) }
+        let [front, swept, back] = [SLACK; 3].map(Queue::new);
+        Self { counts: AtomicU64::new(0), front, swept, back }
     }
 
     /// Waiters present, called or not.
     #[inline]
     pub(crate) fn len(&self) -> usize {
         present(self.counts.load(Relaxed))
+    }
+
+    /// Waiters that have not been called, with those that have left and not been swept out.
+    pub(crate) fn listed(&self) -> usize {
+        self.queues().map(Queue::len).sum()
     }
 
     /// Whether serving could achieve anything.
@@ -66,7 +74,7 @@ impl Line {
         let (was_called, waiter) = signal.close();
         let share = if was_called { ONE_PRESENT + ONE_CALLED } else { ONE_PRESENT };
         let present = present(self.counts.fetch_sub(share, Relaxed));
-        if !was_called && self.front.len() + self.back.len() > 2 * present + SLACK {
+        if !was_called && self.listed() > 2 * present + SLACK {
             self.sweep();
         }
         waiter
@@ -92,7 +100,7 @@ impl Line {
                     // ORDERING: pairs with the fence after `join`. A newcomer that took our call
                     // for a real one, and so did not serve itself, is seen here.
                     fence(SeqCst);
-                    if self.front.is_empty() && self.back.is_empty() {
+                    if self.queues().all(Queue::is_empty) {
                         return;
                     }
                 }
@@ -102,7 +110,7 @@ impl Line {
 
     /// Calls everyone who is in line now, vacancies or not. Serve the line afterwards.
     pub(crate) fn call_everyone(&self, wake: impl Fn(Waiter)) {
-        for signal in self.front.drain().chain(self.back.drain()) {
+        for signal in self.queues().flat_map(Queue::drain) {
             self.counts.fetch_add(ONE_CALLED, Relaxed);
             match signal.fire() {
                 Ok(waiter) => waiter.into_iter().for_each(&wake),
@@ -114,21 +122,26 @@ impl Line {
     /// Fires the signal of the first waiter that has not left. `None` if there is none.
     fn call_next(&self) -> Option<Option<Waiter>> {
         loop {
-            if let Ok(waiter) = self.front.pop().or_else(|| self.back.pop())?.fire() {
+            if let Ok(waiter) = self.queues().find_map(Queue::pop)?.fire() {
                 return Some(waiter);
             }
         }
     }
 
     /// Drops the signals of waiters that have left, which would pile up in a line that never
-    /// moves. The others end up in `front`, in their order.
+    /// moves. The others keep their order.
     #[cold]
     fn sweep(&self) {
-        for queue in [&self.front, &self.back] {
-            for signal in queue.drain().filter(|signal| !signal.is_closed()) {
-                self.front.push(signal, || 0);
-            }
+        for (from, to) in self.queues().zip([&self.front, &self.swept, &self.swept]) {
+            from.drain()
+                .filter(|signal| !signal.is_closed())
+                .for_each(|signal| to.push(signal, || 0));
         }
+    }
+
+    /// In the order in which they are served.
+    fn queues(&self) -> impl Iterator<Item = &Queue<Arc<Signal>>> {
+        [&self.front, &self.swept, &self.back].into_iter()
     }
 }
 

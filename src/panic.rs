@@ -59,6 +59,12 @@ pub(crate) fn catch<R>(code: impl FnOnce() -> R) -> Result<R, Panic> {
     panic::catch_unwind(AssertUnwindSafe(code)).map_err(Panic::new)
 }
 
+/// Runs user code whose panic has nowhere to go.
+#[cfg(any(feature = "metrics", feature = "tracing"))]
+pub(crate) fn shielded(code: impl FnOnce()) {
+    catch(code).unwrap_or_else(Panic::dispose);
+}
+
 impl fmt::Debug for Panic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Panic").field(&self.message()).finish()

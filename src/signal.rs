@@ -103,7 +103,8 @@ impl Signal {
         // ORDERING: releases the waiter to `end`, and acquires from an `end` that came meanwhile.
         let fired = self.state.fetch_sub(REGISTERING, AcqRel) & FIRED != 0;
         if fired {
-            // Nobody will wake it. Its destructor is user code, so it must run here, on its own thread.
+            // Nobody will wake it. Its destructor is user code, so it must run here, on its own
+            // thread.
             // SAFETY: the state never returns to 0, so the waiter is still ours.
             drop(self.waiter.with_mut(|slot| unsafe { slot.replace(None) }));
         }

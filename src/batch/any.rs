@@ -151,15 +151,21 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         // More than this could only queue, unless queueing is how the pool grows.
         let limits = self.pool.limits();
         if limits.core == limits.max && self.running.len() > limits.max {
+            self.turn = None;
             return Poll::Pending;
         }
         if !self.helps {
-            return self.pool.poll_place(&mut self.turn, &self.waker).map_ok(Some);
+            let place = self.pool.poll_place(&mut self.turn, &self.waker);
+            self.turn.iter_mut().for_each(Turn::keep_place);
+            return place.map_ok(Some);
         }
         match self.pool.try_place() {
             Err(Cause::ShutDown) => Poll::Ready(Err(Cause::ShutDown)),
-            Err(_) if !self.running.is_empty() => Poll::Pending,
-            place => Poll::Ready(Ok(place.ok())),
+            Ok(place) => Poll::Ready(Ok(Some(place))),
+            Err(no_room) => {
+                self.pool.guard(|| drop(no_room));
+                if self.running.is_empty() { Poll::Ready(Ok(None)) } else { Poll::Pending }
+            }
         }
     }
 

@@ -29,7 +29,8 @@ fn submit<T>(
     let helps = pool.depends_on_caller();
     match if helps { pool.try_place() } else { pool.wait_for_place(Duration::MAX) } {
         Ok(place) => Ok(pool.fill(place, Terms::PATIENT, |timing| erase(timing, Standing::Placed))),
-        Err(Cause::Full { .. } | Cause::SpawnFailed(_)) if helps => {
+        Err(cause @ (Cause::Full { .. } | Cause::SpawnFailed(_))) if helps => {
+            pool.guard(|| drop(cause));
             let (job, handle) = erase(Timing::NONE, Standing::Unplaced);
             pool.run_on_caller(job);
             Ok(handle)

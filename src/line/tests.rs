@@ -1,12 +1,5 @@
 use super::*;
 
-impl Line {
-    /// Waiters that have their place in the order, and have not been called.
-    pub(crate) fn listed(&self) -> usize {
-        self.front.len() + self.back.len()
-    }
-}
-
 #[test]
 fn waiters_keep_their_order_while_those_who_left_are_swept_out() {
     let line = Line::new();
@@ -20,4 +13,16 @@ fn waiters_keep_their_order_while_those_who_left_are_swept_out() {
         line.serve(|| vacancies, drop);
         assert!(stayers.iter().map(|signal| signal.is_fired()).eq((0..5).map(|n| n < vacancies)));
     }
+}
+
+#[test]
+fn beaten_waiter_is_first_again_after_a_sweep() {
+    let line = Line::new();
+    let (first, second) = (line.join(false), line.join(false));
+    (0..10 * SLACK).for_each(|_| drop(line.leave(&line.join(false))));
+    line.serve(|| 1, drop);
+    line.leave(&first);
+    let first = line.join(true);
+    line.serve(|| 1, drop);
+    assert_eq!((first.is_fired(), second.is_fired()), (true, false));
 }

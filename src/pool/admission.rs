@@ -168,12 +168,13 @@ impl Pool {
     /// Applies `admit`, and returns its verdict with the snapshot that it was reached on.
     fn decide(&self, limits: Limits, margin: Margin) -> (Snapshot, Admit) {
         loop {
-            // The counts are read after `ctl`, so they cannot make the pool seem fuller than it was.
+            // The counts are read after `ctl`, so they cannot make the pool seem fuller than it
+            // was.
             let (seen, verdict) = self.ctl.update(|ctl| {
                 let held = ctl.held(self.ledger.refresh());
                 let margin = match margin {
                     Margin::Places(places) => places,
-                    Margin::Kept => self.rare.kept_places.load(Relaxed),
+                    Margin::Kept => self.kept_places(),
                 };
                 let (next, verdict) = ctl.admit(held + margin, limits, self.options.growth);
                 (next, (ctl, verdict))

@@ -89,11 +89,11 @@ impl Backlog {
     }
 
     /// Hands every tombstone to `bury`, and moves the live tasks, in order and one at a time, to
-    /// a front. Each was out of sight for a moment, so `moved` must wake a worker for it. It gives up
-    /// once the pool `is_stopped`, which must come before `take_all`.
+    /// a front. Each was out of sight for a moment, so `moved` must wake a worker for it. It gives
+    /// up once the pool `is_stopped`, which must come before `take_all`.
     ///
-    /// Only a worker may call this. Another worker can pass a task that is being moved, just as
-    /// it could if the caller had taken that task to run it.
+    /// Only a worker may call this. A pop that overlaps it can pass tasks that are being moved, but
+    /// those that stay keep their order.
     #[cold]
     pub(super) fn compact(
         &self,
@@ -109,7 +109,12 @@ impl Backlog {
         // ORDERING: pairs with the fence in `take_all`.
         fence(SeqCst);
         let mut jobs = [old, &self.back].into_iter().flat_map(Queue::drain);
-        while let Some(job) = (!is_stopped()).then(|| jobs.next()).flatten() {
+        loop {
+            if is_stopped() {
+                // This one never ends, so that no later one swaps the two half-filled fronts.
+                return;
+            }
+            let Some(job) = jobs.next() else { break };
             if job.task().is_some_and(TaskRef::is_claimed) {
                 self.unlist(&job);
                 bury(job);

@@ -198,7 +198,7 @@ impl Pool {
             // The factory has called `run` itself. Waiting for orders would be waiting for itself.
             return;
         }
-        self.adopt_caller();
+        self.claim_calling_thread();
         let roster = Arc::clone(&self.roster);
         sync::at_thread_exit(move || roster.mark_gone(birth));
 

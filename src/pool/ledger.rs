@@ -45,8 +45,8 @@ pub(super) struct Stripe {
 impl Stripe {
     #[inline]
     pub(super) fn complete(&self) {
-        // ORDERING: pairs with `Ledger::finished`. Whoever sees the place free sees the task's work.
-        // It is `SeqCst` for the implied fence in `Pool::after_finishing`.
+        // ORDERING: pairs with `Ledger::finished`. Whoever sees the place free sees the task's
+        // work. It is `SeqCst` for the implied fence in `Pool::after_finishing`.
         self.completed.fetch_add(1, SeqCst);
     }
 
@@ -69,11 +69,11 @@ pub(super) struct Ledger {
     stripes: [CachePadded<Stripe>; STRIPES],
     /// A past value of `finished`. Since that never falls, this is always safe to admit on.
     cached: CachePadded<AtomicU64>,
-    rest: CachePadded<Rest>,
+    others: CachePadded<Others>,
 }
 
 #[derive(Default)]
-struct Rest {
+struct Others {
     /// Places given up other than by completing.
     released: AtomicU64,
     /// Cancelled tasks that the queue still lists: those with no place, and those with one.
@@ -91,7 +91,7 @@ struct Rest {
 impl Ledger {
     pub(super) fn new() -> Self {
         let stripes = std::array::from_fn(|_| CachePadded::default());
-        Self { stripes, cached: CachePadded::default(), rest: CachePadded::default() }
+        Self { stripes, cached: CachePadded::default(), others: CachePadded::default() }
     }
 
     #[inline]
@@ -108,7 +108,7 @@ impl Ledger {
     pub(super) fn finished(&self) -> u64 {
         // ORDERING: pairs with `Stripe::complete` and `release`. Each task counted here took its
         // ticket before, so a later reading of `ctl` includes it.
-        self.completed() + self.rest.released.load(Acquire)
+        self.completed() + self.others.released.load(Acquire)
     }
 
     #[inline]
@@ -134,28 +134,28 @@ impl Ledger {
     pub(super) fn release(&self) {
         // ORDERING: pairs with `finished`.
         // It is `SeqCst` for the implied fence in `Pool::after_finishing`.
-        self.rest.released.fetch_add(1, SeqCst);
+        self.others.released.fetch_add(1, SeqCst);
     }
 
     /// Books a tombstone that the caller is about to leave. At most `allowance` of them give up
     /// their places, which bounds the queue's length however many tasks are cancelled.
     pub(super) fn add_tombstone(&self, allowance: usize) -> Tombstone {
         let one_more = |freed| (freed < allowance).then_some(freed + 1);
-        if self.rest.freed.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+        if self.others.freed.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
             return Tombstone::Freed;
         }
-        self.rest.lingering.fetch_add(1, Relaxed);
+        self.others.lingering.fetch_add(1, Relaxed);
         Tombstone::Lingering
     }
 
     pub(super) fn freed_tombstones(&self) -> usize {
-        self.rest.freed.load(Relaxed)
+        self.others.freed.load(Relaxed)
     }
 
     pub(super) fn remove_tombstone(&self, tombstone: Tombstone) {
         match tombstone {
-            Tombstone::Freed => self.rest.freed.fetch_sub(1, Relaxed),
-            Tombstone::Lingering => self.rest.lingering.fetch_sub(1, Relaxed),
+            Tombstone::Freed => self.others.freed.fetch_sub(1, Relaxed),
+            Tombstone::Lingering => self.others.lingering.fetch_sub(1, Relaxed),
         };
     }
 }
@@ -163,7 +163,7 @@ impl Ledger {
 impl Pool {
     /// Counts a task's outcome. A worker counts `Completed` on its stripe instead.
     pub(super) fn count(&self, fate: Fate) {
-        self.ledger.rest.fates[fate as usize].bump();
+        self.ledger.others.fates[fate as usize].bump();
         self.meter.ended(fate);
     }
 
@@ -175,21 +175,21 @@ impl Pool {
     }
 
     pub(super) fn count_unticketed(&self) {
-        self.ledger.rest.unticketed.bump();
+        self.ledger.others.unticketed.bump();
     }
 
     pub(super) fn count_rejection(&self) {
-        self.ledger.rest.rejected.bump();
+        self.ledger.others.rejected.bump();
         self.meter.rejected();
     }
 
     pub(super) fn count_failed_start(&self) {
-        self.ledger.rest.spawn_failed.bump();
+        self.ledger.others.spawn_failed.bump();
         self.meter.spawn_failed();
     }
 
     pub(super) fn count_start(&self, threads: usize) {
-        let largest = self.ledger.rest.largest_threads.raise_to(threads as u64);
+        let largest = self.ledger.others.largest_threads.raise_to(threads as u64);
         self.meter.thread_started(threads.saturating_sub(largest as usize));
     }
 
@@ -207,9 +207,9 @@ impl Pool {
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let rest = &self.ledger.rest;
+        let others = &self.ledger.others;
         let [_, panicked, discarded, cancelled, expired, returned, ran_outside] =
-            rest.fates.each_ref().map(Tally::get);
+            others.fates.each_ref().map(Tally::get);
         let completed = self.ledger.completed();
         let finished = self.ledger.finished();
         let ctl = self.ctl.load();
@@ -218,18 +218,18 @@ impl Pool {
         // A task that was let in because a worker was idle is that worker's, popped yet or not.
         let may_wait = limits.capacity.max(held.saturating_sub(ctl.started())).min(held);
         let placed_in_queue =
-            self.backlog.len().saturating_sub(rest.freed.load(Relaxed)).min(may_wait);
+            self.backlog.len().saturating_sub(others.freed.load(Relaxed)).min(may_wait);
         Stats {
             threads: ctl.started(),
             active: (held - placed_in_queue).min(ctl.started()),
-            queued: placed_in_queue.saturating_sub(rest.lingering.load(Relaxed)),
-            largest_threads: (rest.largest_threads.get() as usize).max(ctl.started()),
+            queued: placed_in_queue.saturating_sub(others.lingering.load(Relaxed)),
+            largest_threads: (others.largest_threads.get() as usize).max(ctl.started()),
             core_threads: limits.core,
             max_threads: limits.max,
             queue_capacity: limits.capacity,
-            accepted: ctl.tickets(finished) + rest.unticketed.get(),
-            rejected: rest.rejected.get(),
-            spawn_failed: rest.spawn_failed.get(),
+            accepted: ctl.tickets(finished) + others.unticketed.get(),
+            rejected: others.rejected.get(),
+            spawn_failed: others.spawn_failed.get(),
             completed,
             panicked,
             discarded,

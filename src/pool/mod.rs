@@ -51,7 +51,6 @@ pub(crate) use waiting::{Event, Turn};
 
 use crate::ctl::{Ctl, Growth, RunState, Snapshot};
 use crate::idle::{Idle, IdleSet};
-
 use crate::sync::{self, Arc, AtomicUsize, Tally};
 
 /// A handle to a pool: cheap to clone, and usable from any thread.

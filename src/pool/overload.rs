@@ -77,24 +77,25 @@ impl Pool {
             Err(cause) if self.lacks_room(&cause) => cause,
             Err(cause) => return Err(cause),
         };
-        match policy {
-            Policy::Abort | Policy::Wait(_) => return Err(full),
-            Policy::AbortWithReport if full.reason() != Reason::Full => return Err(full),
-            Policy::AbortWithReport => {
-                return Err(Cause::Report(Box::new(Report {
-                    state: self.state(),
-                    stats: self.stats(),
-                })));
+        let verdict = match policy {
+            Policy::AbortWithReport if full.reason() == Reason::Full => {
+                Err(Cause::Report(Box::new(Report { state: self.state(), stats: self.stats() })))
             }
-            Policy::CallerRuns => self.run_on_caller(self.unplaced(terms, accept)),
-            Policy::Discard => self.discard(self.unplaced(terms, accept)),
-            Policy::DiscardOldest => return self.discard_oldest(limits, terms, accept),
-            Policy::NewThread { limit } => {
-                return self.overflow((*limit).min(MAX_THREADS), terms, accept);
-            }
+            Policy::Abort | Policy::AbortWithReport | Policy::Wait(_) => return Err(full),
             Policy::Custom(handler) => return self.ask(&**handler, full, terms, accept),
-        }
-        Ok(())
+            Policy::CallerRuns => {
+                self.run_on_caller(self.unplaced(terms, accept));
+                Ok(())
+            }
+            Policy::Discard => {
+                self.discard(self.unplaced(terms, accept));
+                Ok(())
+            }
+            Policy::DiscardOldest => self.discard_oldest(limits, terms, accept),
+            Policy::NewThread { limit } => self.overflow((*limit).min(MAX_THREADS), terms, accept),
+        };
+        self.guard(|| drop(full));
+        verdict
     }
 
     fn unplaced(&self, terms: Terms<'_>, accept: Accept<'_>) -> Job {

@@ -9,7 +9,8 @@ use super::{Executor, Offer};
 /// What a full, running pool does with one more task.
 ///
 /// A pool that has threads but fails to start another counts as full. If the policy then refuses,
-/// the reason is `SpawnFailed`. After shutdown no policy applies: every call hands the closure back.
+/// the reason is `SpawnFailed`. After shutdown no policy applies: every call hands the closure
+/// back.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 #[doc(alias = "RejectedExecutionHandler")]
@@ -24,8 +25,8 @@ pub enum Policy {
     /// Drops the new task. The call succeeds, and the handle resolves as `Discarded`.
     #[doc(alias = "DiscardPolicy")]
     Discard,
-    /// Drops the oldest queued task to make room. With nothing to evict, drops the new one. So it
-    /// does while the queue lists a forced task, or one of a batch or a timer.
+    /// Drops the oldest queued task to make room. It drops the new one instead if there is nothing
+    /// to evict, or while the queue lists a forced task, or one of a batch or a timer.
     #[doc(alias = "DiscardOldestPolicy")]
     DiscardOldest,
     /// Runs the task on a temporary thread, with the thread hooks but not the task hooks.
@@ -38,8 +39,8 @@ pub enum Policy {
     /// second.
     AbortWithReport,
     /// Waits this long, in turn, for room, and then refuses. If every worker would be waiting for
-    /// room in its own pool, the last is refused at once. A place that comes free is the waiter's:
-    /// callers that do not wait find it taken.
+    /// room in its own pool, the last is refused at once. A place that comes free is kept for the
+    /// waiter while it wakes, so callers that do not wait find it taken.
     Wait(Duration),
     /// Asks a handler. See [`Policy::custom`].
     Custom(Arc<dyn RejectionHandler>),

@@ -177,6 +177,63 @@ fn place_is_kept_for_a_waiting_thread_but_not_for_a_future() {
 }
 
 #[test]
+fn place_is_kept_for_a_due_timer_and_for_invoke_any() {
+    let (pool, gate) = blocked(sized(1, 1, 0));
+    let scheduler = crate::Scheduler::new(&pool).unwrap();
+    let timer = scheduler.schedule(Duration::ZERO, || ()).unwrap();
+    thread::scope(|s| {
+        s.spawn(|| pool.invoke_any([|| Ok::<_, ()>(())]).unwrap());
+        settles_on("kept places", 2, || pool.pool.kept_places());
+        gate.open();
+    });
+    timer.join().unwrap();
+    assert_eq!(pool.pool.kept_places(), 0);
+}
+
+#[test]
+fn no_place_is_kept_behind_a_future_that_is_not_polled() {
+    let (pool, gate) = blocked(sized(1, 1, 0).policy(WAIT));
+    let future = Polled::pending(pool.run(|| ()));
+    thread::scope(|s| {
+        s.spawn(|| pool.execute(|| ()).unwrap());
+        settles_on("kept places", 1, || pool.pool.rare.kept_places.load(Relaxed));
+        gate.open();
+        drained(&pool);
+        let refused = refusal(pool.try_execute(|| ()));
+        drop(future);
+        assert_eq!(refused, None);
+    });
+}
+
+#[test]
+fn error_of_a_failed_start_cannot_unwind_into_a_waiter() {
+    #[derive(Debug)]
+    struct Explosive(Bomb<()>);
+
+    impl std::fmt::Display for Explosive {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("explosive")
+        }
+    }
+
+    impl std::error::Error for Explosive {}
+
+    let (starts, panics) = (Counter::default(), Journal::new());
+    let builder = sized(1, 2, 0).on_panic(panics.panics()).on_thread_start(move |_| {
+        if starts.bump() == 0 { Ok(()) } else { Err(std::io::Error::other(Explosive(Bomb(())))) }
+    });
+    let (pool, gate) = blocked(builder);
+    pool.task().policy(Policy::CallerRuns).execute(|| ()).unwrap();
+    assert_eq!(panics.take(), ["bomb"]);
+
+    let scheduler = crate::Scheduler::new(&pool).unwrap();
+    let timer = scheduler.schedule(Duration::ZERO, || 7).unwrap();
+    pool.await_waiters(1);
+    gate.open();
+    assert_is!(timer.join_timeout(PATIENCE), Ok(Ok(7)));
+}
+
+#[test]
 fn wakers_that_drop_their_futures_do_not_nest() {
     let (pool, gate) = blocked(sized(1, 1, 0));
     let (entered, left, depths) = (Counter::default(), Counter::default(), Journal::new());

@@ -49,7 +49,6 @@ impl<'a> Rest<'a> {
         spun.unwrap_or_else(|| {
             let woken = self.nap().unwrap_or_else(|| self.seat.sleep(until(), has_work));
             self.traffic.woke(sync::now());
-
             woken
         })
     }

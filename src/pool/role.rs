@@ -81,7 +81,7 @@ impl Pool {
     }
 
     /// Marks the calling thread as this pool's, for the rest of its life.
-    pub(super) fn adopt_caller(&self) {
+    pub(super) fn claim_calling_thread(&self) {
         HOME.with(|home| home.set(Arc::as_ptr(&self.roster)));
     }
 

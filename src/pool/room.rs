@@ -34,7 +34,7 @@ enum Waited {
 }
 
 impl Pool {
-    /// A place now, or a refusal. It may pass futures that are waiting, but no thread.
+    /// A place now, or a refusal. It leaves only the places that are kept.
     pub(crate) fn try_place(self: &Arc<Self>) -> Result<Place, Cause> {
         self.reserve(self.limits(), Margin::Kept)
     }
@@ -42,7 +42,11 @@ impl Pool {
     /// One attempt at a place, leaving `margin` for others. `Pending` if there is no room.
     fn attempt(self: &Arc<Self>, margin: usize) -> Poll<Result<Place, Cause>> {
         match self.reserve(self.limits(), Margin::Places(margin)) {
-            Err(cause) if self.lacks_room(&cause) => Poll::Pending,
+            Err(cause) if self.lacks_room(&cause) => {
+                // The error of a failed start is the user's, and so is its destructor.
+                self.guard(|| drop(cause));
+                Poll::Pending
+            }
             decided => Poll::Ready(decided),
         }
     }
@@ -112,6 +116,7 @@ impl Pool {
             if !(decided.as_ref().is_err_and(|cause| self.lacks_room(cause)) && goes_on()) {
                 return decided;
             }
+            self.guard(|| drop(decided));
             turn = self.join_line(Event::Room, true);
             turn.keep_place();
         }

@@ -45,8 +45,8 @@ impl Pool {
     pub(super) fn release_place(&self) {
         self.ledger.release();
         self.after_finishing();
-        // ORDERING: the fence implied there pairs with the one in `Worker::leave_or_wait`. Either we see
-        // the shutdown, or a worker that has seen it sees this place free.
+        // ORDERING: the fence implied there pairs with the one in `Worker::leave_or_wait`. Either
+        // we see the shutdown, or a worker that has seen it sees this place free.
         if !self.ctl.load().is_running() {
             self.notify_one_worker();
         }

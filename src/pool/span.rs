@@ -8,7 +8,7 @@ use std::mem;
 use tracing::{Dispatch, Id, Span, dispatcher};
 
 use super::Context;
-use crate::panic::{Panic, catch};
+use crate::panic::{Panic, catch, shielded};
 
 /// The caller's span, if it is in one.
 pub(super) fn current_span() -> Option<Context> {
@@ -48,8 +48,4 @@ impl Drop for Carried {
         // This may be the last of the subscriber.
         shielded(|| drop(default));
     }
-}
-
-fn shielded(code: impl FnOnce()) {
-    catch(code).unwrap_or_else(Panic::dispose);
 }

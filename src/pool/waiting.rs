@@ -76,7 +76,8 @@ impl Turn {
     }
 
     /// Keeps a place from callers that do not wait, who would be quicker to it than a thread that
-    /// has to wake. That is only for waiters that are sure to answer their call, so not for futures.
+    /// has to wake. That is only for waiters that are sure to answer their call, so not for
+    /// futures.
     pub(crate) fn keep_place(&mut self) {
         if !std::mem::replace(&mut self.keeps_place, true) {
             self.pool.rare.kept_places.fetch_add(1, Relaxed);
@@ -121,6 +122,13 @@ impl Pool {
         let turn = self.join_line(event, at_front);
         self.serve(event);
         turn
+    }
+
+    /// Places that callers who do not wait must leave for threads in line. There are none while a
+    /// future is in line too: it may hold up those threads for ever, by not being polled.
+    pub(super) fn kept_places(&self) -> usize {
+        let threads = self.rare.kept_places.load(Relaxed);
+        if threads > 0 && threads >= self.lines.room.len() { threads } else { 0 }
     }
 
     /// The caller must serve the line before it waits.
@@ -172,7 +180,8 @@ impl Pool {
         let for_all = match event {
             Event::Room => return self.room_to_call_for(),
             Event::Idle => {
-                // The count is read before `ctl`, so it cannot make the pool seem emptier than it was.
+                // The count is read before `ctl`, so it cannot make the pool seem emptier than it
+                // was.
                 let finished = self.ledger.finished();
                 self.ctl.load().tickets(finished) == finished && self.ledger.is_settled()
             }

@@ -8,7 +8,6 @@ use super::rest::Rest;
 use super::{Pool, Settings, TaskInfo};
 use crate::ctl::{Leave, Limits, Stay};
 use crate::idle::Woken;
-
 use crate::sync::{self, Deadline, SeqCst, fence};
 use crate::task::{Claimed, Ended, Job, JoinError, Outcome, Tick};
 
@@ -20,7 +19,6 @@ struct Worker<'a> {
     pool: &'a Pool,
     rest: Rest<'a>,
     stripe: &'a Stripe,
-
     /// The notices that `settings` and `is_running` take into account.
     seen: Seen,
     settings: Settings<()>,
@@ -47,7 +45,6 @@ impl Pool {
             pool: self,
             rest: Rest::new(self, index),
             stripe,
-
             seen,
             settings: self.settings.for_workers(),
             is_running: self.ctl.load().is_running(),

@@ -12,7 +12,7 @@ use crate::task::{Owner, Tick};
 
 /// How long before a due time a sleep is set to end. Linux lets one overrun by 50 µs, to merge
 /// wake-ups, and then takes a moment to run the thread. What is left is spun away.
-const HEAD_START: Duration = Duration::from_micros(140);
+const LEAD: Duration = Duration::from_micros(140);
 
 /// The pause after a thread did not start doubles from the first of these to the second. Nothing
 /// announces that threads can start again.
@@ -37,8 +37,8 @@ pub(super) fn work(agenda: &Agenda) {
         let due = due.max(clerk.paused_until);
         if due <= now {
             clerk.hand_over(now);
-        } else {
-            clerk.turn = None;
+        } else if clerk.turn.take().is_none() {
+            // Leaving the line runs wakers, which may use up an unpark. So that takes a new look.
             clerk.wait(now, due);
         }
     }
@@ -47,12 +47,12 @@ pub(super) fn work(agenda: &Agenda) {
 impl Clerk<'_> {
     /// Waits until `due`, or less.
     fn wait(&self, now: Tick, due: Tick) {
-        let head_start = if self.agenda.allows_spinning() { HEAD_START } else { Duration::ZERO };
+        let lead = if self.agenda.allows_spinning() { LEAD } else { Duration::ZERO };
         let left = due.since(now);
         if due == Tick::NEVER {
             sync::park(None);
-        } else if left > head_start {
-            sync::park(sync::epoch().checked_add(due.since(Tick::START) - head_start));
+        } else if left > lead {
+            sync::park(sync::epoch().checked_add(due.since(Tick::START) - lead));
         } else {
             sync::spin(left, || due.has_passed());
         }
@@ -93,7 +93,7 @@ impl Clerk<'_> {
         pool.guard(move || {
             if is_news {
                 let name = &pool.options.name;
-                log::warn!("pool {name:?} could not start a thread, so its timers wait: {error}");
+                log::warn!(target: "ringpool", "pool {name:?} could not start a thread, so its timers wait: {error}");
             }
         });
         self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);

@@ -80,7 +80,8 @@ impl Scheduler {
     }
 
     /// Refuses new timers, with [`Reason::Full`](crate::Reason::Full), while this many are
-    /// [`pending`](Self::pending). The default is 1,048,576. A series is never refused its next run.
+    /// [`pending`](Self::pending). The default is 1,048,576. A series is never refused its next
+    /// run.
     pub fn max_pending(mut self, timers: usize) -> Self {
         self.max_pending = timers;
         self

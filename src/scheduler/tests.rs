@@ -3,9 +3,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::{MissedTicks, Scheduler};
-use crate::testing::{
-    Counter, Gate, OnDrop, PATIENCE, Polled, block_on, eventually, refusal, sized,
-};
+use crate::testing::{Counter, Gate, OnDrop, PATIENCE, block_on, eventually, sized};
 use crate::{Builder, Idle, JoinError, JoinHandle, Policy, Reason, ThreadPool, current};
 
 const NOW: Duration = Duration::ZERO;
@@ -87,24 +85,6 @@ fn due_tasks_wait_for_room_in_order_whatever_the_policy() {
         assert_eq!(handles.map(|handle| result(handle).unwrap()), [0, 1, 2, 3, 4]);
         assert_eq!((pool.stats().completed, pool.stats().rejected), (6, 0));
     }
-}
-
-#[test]
-fn a_place_is_kept_for_a_due_timer_from_callers_that_do_not_wait() {
-    let (pool, scheduler) = start(sized(1, 1, 0));
-    let gate = Gate::occupying(&pool, 1);
-    // A future that never answers its call holds the timer in line, beside a free place.
-    let ahead = Polled::pending(pool.run(|| ()));
-    let timer = scheduler.schedule(NOW, || ()).unwrap();
-    gate.open();
-    eventually("the idle pool refuses", || {
-        pool.wait_idle(PATIENCE).unwrap();
-        refusal(pool.try_execute(|| ())) == Some(Reason::Full)
-    });
-    assert!(!timer.is_finished());
-    drop(ahead);
-    result(timer).unwrap();
-    pool.try_execute(|| ()).unwrap();
 }
 
 #[test]

@@ -8,7 +8,8 @@ use crate::task::Tick;
 /// How many more cancelled timers than pending ones may stay listed.
 pub(crate) const SLACK: usize = 32;
 
-/// How many cancelled timers leave the list at a time, so that no call takes long. No more than [`SLACK`].
+/// How many cancelled timers leave the list at a time, to spread the cost of freeing them. No more
+/// than [`SLACK`].
 pub(crate) const BATCH: usize = 16;
 
 /// What is kept until it is due. Whoever cancels one must call [`Timers::count_cancelled`].

@@ -62,6 +62,7 @@ trait AnyCell: Send + Sync {
 }
 
 trait CellOf<T>: AnyCell {
+    /// Takes the result, if it is still there. Like the others, it requires the right to the stage.
     unsafe fn take(&self) -> Option<Result<T, JoinError>>;
     /// Trait upcasting, which Rust 1.85 lacks.
     fn erase(self: Arc<Self>) -> Arc<dyn AnyCell>;

@@ -10,7 +10,7 @@ impl Pool {
     /// Places taken, tombstones that have given theirs up, and busy overflow threads.
     pub(crate) fn tallies(&self) -> (usize, usize, usize) {
         let held = self.ctl.load().held(self.ledger.finished());
-        (held, self.ledger.rest.freed.load(Relaxed), self.rare.overflow.load(Relaxed))
+        (held, self.ledger.others.freed.load(Relaxed), self.rare.overflow.load(Relaxed))
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use metrics::{Counter, Gauge, Histogram, Unit};
 
 use crate::ctl::Limits;
-use crate::panic::{Panic, catch};
+use crate::panic::{Panic, catch, shielded};
 use crate::pool::ledger::Fate;
 use crate::sync::Relaxed;
 
@@ -157,10 +157,6 @@ impl Meter {
 /// Making, using and dropping it all run user code. A panic there costs only that one update. It
 /// does not go to `on_panic`, which may itself record a metric or submit a task.
 struct Handle<H>(Option<H>);
-
-fn shielded(code: impl FnOnce()) {
-    catch(code).unwrap_or_else(Panic::dispose);
-}
 
 impl<H> Handle<H> {
     fn register(register: impl FnOnce() -> H) -> Self {
