@@ -26,11 +26,18 @@ pub(super) fn model(preemptions: usize, stale_loads: usize) -> Model {
     Model(Bounds {
         preemptions: preemptions + deeper,
         stale_loads: stale_loads + deeper,
+        races_fences: deeper > 0,
         reclaims: false,
     })
 }
 
 impl Model {
+    /// Also stops threads just before a `SeqCst` fence. Loom by itself never does, so a later fence
+    /// can hide that a write was not yet visible.
+    pub(super) fn with_racing_fences(self) -> Self {
+        Self(Bounds { races_fences: true, ..self.0 })
+    }
+
     /// Runs crossbeam-epoch on loom too. A model that reconfigures a pool must.
     pub(super) fn with_epochs(self) -> Self {
         Self(Bounds { reclaims: true, ..self.0 })

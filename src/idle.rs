@@ -10,9 +10,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{
-    self, AcqRel, Acquire, Arc, AtomicU64, AtomicUsize, Deadline, Link, Relaxed, Release,
-};
+use crate::sync::{self, Acquire, Arc, AtomicU64, AtomicUsize, Deadline, Link, Relaxed, Release};
 use crate::sync::{SeqCst, Slot, Thread, fence};
 
 const PAGE: usize = u64::BITS as usize;
@@ -97,7 +95,7 @@ impl IdleSet {
 
     /// Claims every idle worker, and rouses those that nap.
     pub(crate) fn wake_all(&self) {
-        // ORDERING: as in `wake_one`.
+        // ORDERING: as in `wake_one`. It also releases our work to the fence in `Seat::woken`.
         fence(SeqCst);
         self.claim_spinner();
         for page in self.pages() {
@@ -121,7 +119,8 @@ impl IdleSet {
     }
 
     fn wake_sleeper(&self) {
-        // ORDERING: as in `wake_one`, for the loads below.
+        // ORDERING: as in `wake_one`, for the loads below. It also releases our work, through
+        // `strike`, to the fence in `Seat::woken`.
         fence(SeqCst);
         for page in self.pages() {
             loop {
@@ -148,9 +147,9 @@ impl IdleSet {
 
     /// Takes a sleeper out of the set. True for the one caller that does so.
     fn strike(&self, page: &Page, index: usize) -> bool {
-        // ORDERING: pairs with the fence in `Seat::woken`, so that the worker finds our work,
-        // and with the enlisting in `Seat::sleep`, so that the count never falls short.
-        let struck = page.asleep.fetch_and(!(1 << index), AcqRel) & (1 << index) != 0;
+        // ORDERING: pairs with the enlisting in `Seat::sleep`, so that the count never falls short.
+        // Loom cannot tell it from `Relaxed`: it applies writes in the order in which they are run.
+        let struck = page.asleep.fetch_and(!(1 << index), Acquire) & (1 << index) != 0;
         if struck {
             self.summary.sleepers.fetch_sub(1, Relaxed);
         }
@@ -199,6 +198,7 @@ impl Seat<'_> {
         let (page, index) = (self.page, self.number % PAGE);
         self.set.summary.sleepers.fetch_add(1, Relaxed);
         // ORDERING: pairs with `strike`, whose subtraction must come after the addition above.
+        // Loom cannot tell it from `Relaxed`, for the reason given there.
         page.asleep.fetch_add(1 << index, Release);
         let saw_work = Self::sees_work(has_work);
         // Tasks may park and unpark this thread themselves, so only the bit is a signal.
@@ -228,7 +228,7 @@ impl Seat<'_> {
     }
 
     fn woken(for_work: bool) -> Woken {
-        // ORDERING: pairs with the claims in `claim_spinner` and `strike`.
+        // ORDERING: pairs with the claim in `claim_spinner`, and the fence before a `strike`.
         fence(Acquire);
         if for_work { Woken::ForWork } else { Woken::TimedOut }
     }

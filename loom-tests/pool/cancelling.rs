@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{asleep, build, busy, gated, reason, sized};
-use crate::loom_tests::harness::{Plain, model, race, rest};
+use crate::loom_tests::harness::{Plain, model, race, rest, spawn};
 use crate::sync::thread_number;
 use crate::{JoinError, Policy, Stopped, current};
 
@@ -165,29 +165,55 @@ fn a_task_that_polls_for_a_stop_request_sees_what_came_before_it() {
     });
 }
 
-/// The outcome is the order of the tasks that were handed back. The worker runs the others.
-#[test]
-fn shutdown_now_returns_tasks_in_order_during_a_compaction() {
-    model(2, 1).reaches([vec![1, 2], vec![1], vec![2], vec![]], || {
-        let pool = asleep(sized(1, 1, 0));
-        let (executor, (gate, held)) = (pool.executor(), gated());
-        let (runs, ran) = std::sync::mpsc::channel();
-        let compact = move || {
-            let [_, _, lingering] = [1, 2, 3].map(|number| {
-                let runs = runs.clone();
-                executor.task().force().submit(move || runs.send(number).unwrap()).unwrap()
-            });
-            held();
-            lingering.cancel();
+/// Has `shutdown_now` race a compaction that moves two tasks, and returns those that it got.
+fn returned_during_a_compaction(earlier_compactions: usize) -> Vec<u8> {
+    let pool = asleep(sized(1, 1, 0));
+    let [(start, starts), (_end, ends)] = [gated(), gated()];
+    let (executor, (runs, ran)) = (pool.executor(), std::sync::mpsc::channel());
+    let compact = move || {
+        let force = |number| {
+            let runs = runs.clone();
+            executor.task().force().submit(move || _ = runs.send(number)).unwrap()
         };
-        pool.execute(compact).unwrap();
-        rest();
-        drop(gate);
+        let _live = [1, 2].map(force);
+        (0..earlier_compactions).for_each(|_| assert!(force(0).cancel()));
+        let lingering = force(0);
+        starts();
+        lingering.cancel();
+        ends();
+    };
+    pool.execute(compact).unwrap();
+    rest();
+    drop(start);
+    race();
+    let returned = pool.shutdown_now();
+    rest();
+    returned.into_iter().for_each(crate::Task::run);
+    ran.try_iter().collect()
+}
+
+#[test]
+fn shutdown_now_misses_at_most_one_task_of_a_compaction() {
+    model(2, 1).reaches([vec![1, 2], vec![1], vec![2]], || returned_during_a_compaction(0));
+}
+
+#[test]
+fn shutdown_now_keeps_the_order_as_a_compaction_changes_fronts() {
+    model(3, 1).reaches([vec![1, 2], vec![1], vec![2]], || returned_during_a_compaction(1));
+}
+
+/// The canceller may find the pool running. The worker must then find the place free.
+#[test]
+fn a_worker_that_learns_of_a_shutdown_sees_the_places_freed_before_it() {
+    model(1, 2).reaches([true, false], || {
+        let (pool, gate) = busy(sized(1, 1, 1));
+        let handle = pool.submit(|| ()).unwrap();
+        let canceller = spawn(&handle.cancel_handle(), |task| task.cancel());
+        pool.beside(|pool| {
+            pool.shutdown();
+            drop(gate);
+        });
         race();
-        let returned = pool.shutdown_now();
-        rest();
-        ran.try_iter().for_each(drop);
-        returned.into_iter().for_each(crate::Task::run);
-        ran.try_iter().collect()
+        canceller.join()
     });
 }

@@ -7,7 +7,7 @@ use crate::loom_tests::harness::{Plain, model, race};
 
 #[test]
 fn wait_idle_returns_with_the_work_done_and_its_handle_resolved() {
-    model(3, 2).reaches([1], || {
+    model(3, 2).with_racing_fences().reaches([1], || {
         let (pool, work) = (build(sized(1, 1, 0)), Plain::new());
         let handle = pool.submit(work.task()).unwrap();
         race();
@@ -39,6 +39,17 @@ fn wait_idle_sees_the_work_of_a_task_that_panicked() {
             std::panic::resume_unwind(Box::new(()))
         };
         pool.execute(panicking).unwrap();
+        race();
+        pool.wait_idle(Duration::MAX).unwrap();
+        work.get()
+    });
+}
+
+#[test]
+fn wait_idle_sees_the_work_of_a_task_with_no_handle() {
+    model(3, 2).with_racing_fences().reaches([1], || {
+        let (pool, work) = (build(sized(1, 1, 0)), Plain::new());
+        pool.execute(work.task()).unwrap();
         race();
         pool.wait_idle(Duration::MAX).unwrap();
         work.get()

@@ -29,6 +29,9 @@ const NEVER_HELD: u64 = 0xDEAD_10AD_DEAD_10AD;
 pub(crate) fn fence(order: Ordering) {
     let order = weaken::ordering(0, order);
     if order == SeqCst {
+        if search::bounds().races_fences {
+            MEMORY.with_borrow_mut(|memory| memory.fences.get_or_insert_default().clone()).touch();
+        }
         MEMORY.with_borrow_mut(|memory| memory.fenced[thread_number()] = memory.time);
     }
     if order != Relaxed {
@@ -96,6 +99,7 @@ struct Memory {
     time: u64,
     /// By thread, the time of its last `SeqCst` fence.
     fenced: [u64; MAX_THREADS],
+    fences: Option<Rc<Conflict>>,
 }
 
 impl Memory {

@@ -9,6 +9,8 @@ pub(crate) struct Bounds {
     pub(crate) preemptions: usize,
     /// How many loads, in one execution, return a value that has been overwritten.
     pub(crate) stale_loads: usize,
+    /// Whether each order of two `SeqCst` fences is tried, even where nothing else tells them apart.
+    pub(crate) races_fences: bool,
     /// Whether crossbeam-epoch takes part.
     pub(crate) reclaims: bool,
 }

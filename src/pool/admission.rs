@@ -184,6 +184,7 @@ impl Pool {
             }
             // A thread that starts without a task is room to come, so "full" would be early.
             // ORDERING: pairs with `start_bare_workers`. If its starts have ended, `ctl` shows so.
+            // Loom cannot tell it from `Relaxed`: there a `SeqCst` load of `ctl` is never stale.
             if seen.starting() > 0 && self.rare.bare_starts.load(Acquire) > 0 {
                 return (seen, Admit::Pending);
             }

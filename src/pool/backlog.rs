@@ -3,7 +3,7 @@
 use crossbeam_utils::CachePadded;
 
 use crate::queue::Queue;
-use crate::sync::{Acquire, AtomicUsize, Link, Relaxed, Release, SeqCst, fence};
+use crate::sync::{AtomicUsize, Link, Relaxed, Release, SeqCst, fence};
 use crate::task::{Job, TaskRef};
 
 pub(super) struct Backlog {
@@ -101,12 +101,13 @@ impl Backlog {
         moved: impl Fn(),
         is_stopped: impl Fn() -> bool,
     ) {
-        // ORDERING: pairs with the addition below. The last compaction's moves are all seen.
-        if self.compactions.fetch_or(1, Acquire) % 2 == 1 {
+        if self.compactions.fetch_or(1, Relaxed) % 2 == 1 {
             return;
         }
         let [new, old] = self.in_turn(self.fronts.get_or_init(|| [16, 16].map(Queue::new)));
-        // ORDERING: pairs with the fence in `take_all`.
+        // ORDERING: pairs with the fence in `take_all`, and with the addition below, so that the
+        // last compaction's moves are all seen. Also with the fence in `Seat::sees_work`: either
+        // that worker sees the fronts linked, or `moved` sees it enlisted.
         fence(SeqCst);
         let mut jobs = [old, &self.back].into_iter().flat_map(Queue::drain);
         loop {
@@ -123,7 +124,8 @@ impl Backlog {
                 moved();
             }
         }
-        // ORDERING: pairs with the `fetch_or` above.
+        // ORDERING: pairs with the next compaction's fence. Loom cannot tell it from `Relaxed`:
+        // there a `SeqCst` load, such as a ring's, is never stale.
         self.compactions.fetch_add(1, Release);
     }
 

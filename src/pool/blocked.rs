@@ -12,7 +12,8 @@ use crate::sync::{self, Acquire, Arc, AtomicUsize, Relaxed, Release, SeqCst, Thr
 impl Pool {
     /// Counts the caller as blocked, and says whether every worker now is.
     pub(super) fn block_worker(&self) -> bool {
-        // ORDERING: pairs with `break_deadlock`.
+        // ORDERING: pairs with `break_deadlock`. Loom cannot tell it from `Relaxed`, for the reason
+        // given there.
         let before = self.rare.blocked_workers.fetch_add(1, Release);
         // ORDERING: pairs with the fence in `break_deadlock`.
         fence(SeqCst);
@@ -36,6 +37,7 @@ impl Pool {
         fence(SeqCst);
         if self.all_blocked_but(0) {
             // ORDERING: pairs with `block_worker`: whoever is counted there is seen in line.
+            // Loom cannot tell it from no fence: there the line's `SeqCst` loads are never stale.
             fence(Acquire);
             self.call_everyone(Event::Room);
         }

@@ -126,6 +126,7 @@ impl Pool {
             result = self.start_worker(false).map(|_| count += 1);
         }
         // ORDERING: pairs with the load in `Pool::decide`, which then sees the starts ended.
+        // Loom cannot tell it from `Relaxed`, for the reason given there.
         self.rare.bare_starts.fetch_sub(1, sync::Release);
         self.roster.notify();
         (count, result)

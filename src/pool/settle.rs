@@ -7,7 +7,7 @@ use super::role::Role;
 use crate::ctl::RunState;
 use crate::idle::Idle;
 use crate::panic::Panic;
-use crate::sync::{Arc, SeqCst, fence};
+use crate::sync::Arc;
 use crate::task::{Claimed, Ended, Job, JoinError, Owner, Standing, TaskRef, Tick, Tombstone};
 
 impl Pool {
@@ -81,11 +81,7 @@ impl Pool {
         if self.caller_is(Role::Worker) {
             let bury =
                 |job: Job| job.claim().err().into_iter().for_each(|tombstone| self.bury(tombstone));
-            let moved = || {
-                // ORDERING: as in `IdleSet::wake_one`, for the linking of the backlog's fronts.
-                fence(SeqCst);
-                self.idle.wake_one();
-            };
+            let moved = || self.idle.wake_one();
             self.backlog.compact(bury, moved, || self.state() >= RunState::Stop);
         }
     }
