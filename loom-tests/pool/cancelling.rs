@@ -205,15 +205,13 @@ fn shutdown_now_keeps_the_order_as_a_compaction_changes_fronts() {
 /// The canceller may find the pool running. The worker must then find the place free.
 #[test]
 fn a_worker_that_learns_of_a_shutdown_sees_the_places_freed_before_it() {
-    model(1, 2).reaches([true, false], || {
+    model(2, 3).reaches([true, false], || {
         let (pool, gate) = busy(sized(1, 1, 1));
         let handle = pool.submit(|| ()).unwrap();
-        let canceller = spawn(&handle.cancel_handle(), |task| task.cancel());
-        pool.beside(|pool| {
-            pool.shutdown();
-            drop(gate);
-        });
         race();
+        let canceller = spawn(&handle.cancel_handle(), |task| task.cancel());
+        pool.shutdown();
+        drop(gate);
         canceller.join()
     });
 }

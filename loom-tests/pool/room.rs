@@ -139,29 +139,37 @@ fn a_second_place_is_offered_while_the_first_is_being_taken() {
     });
 }
 
+/// The first future's place is taken from it. As its waker drops it, another place comes free.
 #[test]
 fn a_waker_that_drops_its_future_passes_the_call_on() {
-    struct Dropper<F>(std::sync::Mutex<Option<F>>);
+    struct OnWake<F>(std::sync::Mutex<Option<F>>);
 
-    impl<F> Wake for Dropper<F> {
+    impl<F: FnOnce()> Wake for OnWake<F> {
         fn wake(self: Arc<Self>) {
-            let future = self.0.lock().unwrap().take();
-            drop(future);
+            let action = self.0.lock().unwrap().take();
+            action.unwrap()();
         }
     }
 
-    model(2, 1).reaches([[1, 1]], || {
+    model(2, 1).reaches([1], || {
         let (pool, _gate, queued) = full(2);
-        let [mut first, mut second, mut third] = [(); 3].map(|()| pool.run(|| ()));
-        let dropper = Arc::new(Dropper(None.into()));
-        assert!(poll(&mut first, &Waker::from(Arc::clone(&dropper))).is_pending());
-        *dropper.0.lock().unwrap() = Some(first);
-        let calls = [&mut second, &mut third].map(line_up);
-        race();
-        cancel_beside(&queued[1]);
+        let [mut ahead, mut first, mut second] = [(); 3].map(|()| pool.run(|| ()));
+        line_up(&mut ahead);
+        let on_wake = Arc::new(OnWake(None.into()));
+        assert!(poll(&mut first, &Waker::from(Arc::clone(&on_wake))).is_pending());
+        let calls = line_up(&mut second);
+        let (executor, last) = (pool.executor(), queued[1].cancel_handle());
+        *on_wake.0.lock().unwrap() = Some(move || {
+            executor.try_execute(|| ()).unwrap();
+            race();
+            spawn(&last, |task| assert!(task.cancel()));
+            drop(first);
+        });
         assert!(queued[0].cancel());
+        // Unlike a cancel, this serves the line only once.
+        drop(ahead);
         rest();
-        calls.map(|calls| calls.0.get())
+        calls.0.get()
     });
 }
 

@@ -23,6 +23,8 @@ impl Notices {
     #[inline]
     pub(super) fn read(&self) -> Seen {
         // ORDERING: pairs with `add`, so that the change behind a notice is visible.
+        // Loom cannot tell it from `Relaxed`: there a `SeqCst` load of `ctl` is never stale, and
+        // the settings are read after a pin, which is a fence.
         Seen(self.0.load(Acquire))
     }
 

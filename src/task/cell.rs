@@ -180,7 +180,9 @@ impl Header {
     /// Changes the state of a task that is not claimed, and returns the old one.
     fn update(&self, change: impl Fn(usize) -> usize) -> Result<usize, Tombstone> {
         let unclaimed = |state| (state & CLAIMED == 0).then(|| change(state));
-        // ORDERING: pairs with itself. Whoever meets a tombstone sees it counted.
+        // ORDERING: pairs with itself. Whoever meets a tombstone sees it counted, and so takes it
+        // off the count after it was put on. Loom cannot tell it from `Relaxed`: it applies writes
+        // in the order in which they are run. Loom cannot tell its failure from `Relaxed` either.
         let before = self.state.fetch_update(AcqRel, Acquire, unclaimed);
         before.map_err(
             |state| if state & FREED != 0 { Tombstone::Freed } else { Tombstone::Lingering },
