@@ -1,9 +1,12 @@
 //! The counts behind admission, which the public figures do not show.
 
+use super::Ledger;
 use crate::Reason;
-use crate::ctl::Snapshot;
+use crate::ctl::{MAX_THREADS, Snapshot};
 use crate::pool::Pool;
 use crate::sync::Relaxed;
+use crate::sync::stepped::{self, Step};
+use crate::task::Tombstone;
 use crate::testing::{Gate, Journal, drained, sized};
 
 impl Pool {
@@ -29,7 +32,38 @@ fn capacity_and_order_are_exact_while_the_tickets_wrap() {
             assert_eq!(pool.execute(|| ()).unwrap_err().reason(), Reason::Full);
             gate.open();
             assert_eq!(drained(&pool).completed, past + round * (capacity as u64 + 1));
+            assert_eq!(pool.pool.tickets(), pool.stats().completed);
             assert_eq!(ran.take(), Vec::from_iter(0..capacity));
         }
     }
+}
+
+#[test]
+fn every_worker_has_a_stripe_and_neighbours_do_not_share_one() {
+    let ledger = Ledger::new();
+    for worker in [0, MAX_THREADS - 1] {
+        assert!(!std::ptr::eq(ledger.stripe(worker), ledger.stripe(worker + 1)));
+    }
+}
+
+#[test]
+fn tombstones_give_up_their_places_only_within_the_allowance() {
+    let ledger = Ledger::new();
+    let add = || (matches!(ledger.add_tombstone(2), Tombstone::Freed), ledger.freed_tombstones());
+    assert_eq!([add(), add(), add()], [(true, 1), (true, 2), (false, 2)]);
+    ledger.remove_tombstone(Tombstone::Freed);
+    assert_eq!(add(), (true, 2));
+}
+
+#[test]
+fn a_task_whose_worker_has_not_woken_is_queued_and_not_active() {
+    let (pool, asleep) = (sized(1, 1, 4).build().unwrap(), Gate::default());
+    let hold = asleep.clone();
+    let oversleep = move |step| _ = (step == Step::Park).then(|| hold.pass());
+    pool.execute(|| stepped::before_each_step(oversleep)).unwrap();
+    asleep.await_arrivals(1);
+    pool.execute(|| ()).unwrap();
+    let stats = pool.stats();
+    asleep.open();
+    assert_eq!((stats.queued, stats.active), (1, 0));
 }
