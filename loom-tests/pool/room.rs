@@ -3,7 +3,7 @@
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use super::{Checked, FOR_EVER, Gate, build, busy, reason, sized};
+use super::{Checked, FOR_EVER, Gate, build, busy, gated, reason, sized};
 use crate::loom_tests::harness::{Plain, block_on, model, poll, race, rest, spawn, unparker};
 use crate::sync::{self, Arc, Tally};
 use crate::{JoinHandle, Policy, Reason};
@@ -127,12 +127,15 @@ fn a_thread_and_a_future_are_served_in_their_order() {
 #[test]
 fn a_second_place_is_offered_while_the_first_is_being_taken() {
     model(3, 2).reaches([1], || {
-        let (pool, _gate, queued) = full(2);
+        // The worker frees the second place, since a cancel would serve the line twice.
+        let ((pool, gate), (_next_gate, next)) = (busy(sized(1, 1, 2)), gated());
+        pool.execute(next).unwrap();
+        let queued = pool.submit(|| ()).unwrap();
         let [mut first, mut second] = [(); 2].map(|()| pool.run(|| ()));
         let [_, calls] = [&mut first, &mut second].map(line_up);
-        assert!(queued[0].cancel());
+        assert!(queued.cancel());
+        drop(gate);
         race();
-        cancel_beside(&queued[1]);
         line_up(&mut first);
         rest();
         calls.0.get()
