@@ -3,8 +3,8 @@
 //! The header of `traces.txt` gives the format. To replay another recording:
 //!
 //! ```text
-//! java proptests/Record.java 7 50 12 > /tmp/traces.txt
-//! RINGPOOL_TRACES=/tmp/traces.txt cargo test --lib java
+//! java proptests/Record.java 7 50 12 > target/traces.txt
+//! RINGPOOL_TRACES=target/traces.txt cargo test --lib java
 //! ```
 
 use std::time::Duration;
