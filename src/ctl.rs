@@ -263,9 +263,8 @@ impl Ctl {
                 return verdict;
             }
             // ORDERING: pairs with `load`, and with itself.
-            // Loom cannot tell it from `Release`: the load has acquired the same value, and each
-            // change that a sleeper must not miss is followed by a fence. Loom cannot tell its
-            // failure from `Acquire`: there a failed exchange always reads the newest value.
+            // Loom cannot tell its failure from `Acquire`: there a failed exchange always reads the
+            // newest value.
             match self.0.compare_exchange(current.0, next.0, SeqCst, SeqCst) {
                 Ok(_) => return verdict,
                 Err(actual) => current = Snapshot(actual),

@@ -284,8 +284,7 @@ impl<T> Ring<T> {
         after: impl Fn(Layout, Entry, usize) -> Position,
     ) -> End {
         // ORDERING: pairs with `set_hint`. Without it we could read an entry from before the
-        // hint's lap, and take the ring for full or empty. Loom cannot tell it from `Relaxed`:
-        // there a `SeqCst` load, such as that of the entry, is never stale.
+        // hint's lap, and take the ring for full or empty.
         let mut end = self.read(Position(hint.load(Acquire)));
         if done(end.phase) {
             while done(end.phase) {
@@ -300,8 +299,7 @@ impl<T> Ring<T> {
 
     #[inline]
     fn set_hint(hint: &AtomicU64, position: Position) {
-        // ORDERING: pairs with the load in `find`. Loom cannot tell it from `Relaxed`, for the
-        // reason given there.
+        // ORDERING: pairs with the load in `find`.
         hint.store(position.0, Release);
     }
 
