@@ -4,6 +4,7 @@
 //! seat. A borrower gives back a cell, though rarely the same one. When every seat is bare, the
 //! supply grows, so no thread ever waits for a spare.
 
+use std::cell::Cell;
 use std::iter::successors;
 use std::mem::MaybeUninit;
 
@@ -18,6 +19,11 @@ const BARE: usize = usize::MAX;
 /// Blocks up to this size are written when built, so that no push meets a page fault. Larger ones
 /// take up memory only as they are used.
 const TOUCH_BYTES: usize = 1 << 20;
+
+sync::thread_local! {
+    /// How many seats this thread has moved along, in every ring, since it began.
+    static MOVED: Cell<usize> = const { Cell::new(0) };
+}
 
 /// A block of cells and seats, and the chain of blocks added after it.
 pub(super) struct Cells<T> {
@@ -71,7 +77,7 @@ impl<T> Cells<T> {
     /// Borrows a cell that holds no value.
     #[inline]
     pub(super) fn borrow(&self) -> Spare<'_, T> {
-        let home = sync::thread_number();
+        let home = sync::thread_number().wrapping_add(MOVED.with(Cell::get));
         self.borrow_from(self, home).unwrap_or_else(|| self.borrow_elsewhere(home))
     }
 
@@ -85,6 +91,8 @@ impl<T> Cells<T> {
 
     #[cold]
     fn borrow_elsewhere(&self, home: usize) -> Spare<'_, T> {
+        // The borrower may have been preempted, and so keep the seat bare for a long time.
+        MOVED.with(|moved| moved.set(moved.get().wrapping_add(1)));
         let mut block = self;
         loop {
             let seats = block.seats.len();
