@@ -31,7 +31,7 @@ pub(super) fn nap_length(others: usize) -> Duration {
 pub(super) struct Traffic {
     /// Tasks run since the queue was last found empty.
     streak: u32,
-    /// When the worker last woke, and the tasks it has run since.
+    /// When the worker last woke, put forward by any spin in vain, and the tasks it has run since.
     woke: Instant,
     ran: u32,
     tasks_are_tiny: bool,
@@ -71,6 +71,11 @@ impl Traffic {
             self.is_fast = FLOOD_GAP * arrived >= now - then;
         }
         self.is_fast && self.tasks_are_tiny
+    }
+
+    /// That time was not spent on tasks.
+    pub(super) fn spun_in_vain(&mut self, length: Duration) {
+        self.woke += length;
     }
 
     pub(super) fn woke(&mut self, now: Instant) {

@@ -65,6 +65,9 @@ impl<'a> Rest<'a> {
         }
         let paid_off = self.spin(spin::LIMIT, has_work)? == Woken::ForWork;
         self.habit.record(paid_off);
+        if !paid_off {
+            self.traffic.spun_in_vain(spin::LIMIT);
+        }
         paid_off.then_some(Woken::ForWork)
     }
 
