@@ -13,7 +13,7 @@ Usage: cargo bench -p ringpool-benches [-- OPTIONS]
 
   --cases A,B     only the cases whose names contain A or B
   --only A,B      only the contenders named A or B
-  --rounds N      trials of each contender at each case (default 7)
+  --rounds N      trials of each contender at each case (default 11)
   --scale X       multiplies the length of each trial (default 1)
   --smoke         one very short round: shows that everything runs, and measures nothing
   --out FOLDER    for the plots and report.md, from the repository's root (default target/bench)
@@ -69,7 +69,7 @@ impl Command {
 
 impl Options {
     fn parse(args: &mut Arguments) -> Result<Self> {
-        let (rounds, scale) = if args.contains("--smoke") { (1, 0.03) } else { (7, 1.0) };
+        let (rounds, scale) = if args.contains("--smoke") { (1, 0.03) } else { (11, 1.0) };
         let rounds = args.opt_value_from_str("--rounds").context("--rounds")?.unwrap_or(rounds);
         let scale = args.opt_value_from_str("--scale").context("--scale")?.unwrap_or(scale);
         ensure!(rounds > 0, "--rounds must be at least 1");

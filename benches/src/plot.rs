@@ -11,6 +11,7 @@ use crate::case::{self, Case, Column, Role, Section};
 use crate::metric::{Metric, Unit};
 use crate::workloads::delay::{P50, P90, P99, P999};
 use crate::workloads::flood::RATE;
+use crate::workloads::round_trip::TIME;
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
@@ -34,12 +35,12 @@ const PEER_LINES: [RGBColor; 7] = [
     RGBColor(0x44, 0x4C, 0x56),
 ];
 
-/// The README's plot: the plainest flood and the hardest, and the delay's middle and tail.
+/// The README's plot: the plainest flood and the hardest, a start and a round trip.
 const HEADLINE: [(&str, Metric, &str); 4] = [
     ("flood/1x1", RATE, "Throughput: 1 submitter, 1 worker"),
     ("flood/1x8", RATE, "Throughput: 1 submitter, 8 workers"),
     ("delay/25us", P50, "Median start delay: one task per 25 µs"),
-    ("delay/25us", P99, "Tail start delay: one task per 25 µs"),
+    ("join/free", TIME, "Submit and join"),
 ];
 
 pub fn draw_all(sections: &[Section], folder: &Path) -> Result<()> {
