@@ -134,7 +134,8 @@ fn percentiles(file: &Path, title: &str, case: &Case) -> Result<()> {
         .build_cartesian_2d(0..3, low..high)?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .max_light_lines(1)
+        .light_line_style(TRANSPARENT)
         .bold_line_style(GRID)
         .axis_style(FAINT)
         .label_style(("sans-serif", 16, &INK))
