@@ -1,4 +1,4 @@
-//! The only place that names atomics, cells, locks, threads and the clock.
+//! Where the protocols get their atomics, cells, locks, threads and clock.
 //!
 //! A release build gets the standard library's. The loom build swaps in modelled ones, and the
 //! ordinary test build swaps in atomics at which a test can freeze a thread.
@@ -36,7 +36,7 @@ pub(crate) fn deadline_after(timeout: Duration) -> Deadline {
 #[inline]
 pub(crate) fn implied_fence() {}
 
-/// A figure that is only reported. No protocol depends on it, so no model needs to see it.
+/// A count that orders nothing, so no model needs to see it.
 #[derive(Default)]
 pub(crate) struct Tally(std::sync::atomic::AtomicU64);
 
