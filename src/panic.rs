@@ -60,7 +60,6 @@ pub(crate) fn catch<R>(code: impl FnOnce() -> R) -> Result<R, Panic> {
 }
 
 /// Runs user code whose panic has nowhere to go.
-#[cfg(any(feature = "metrics", feature = "tracing"))]
 pub(crate) fn shielded(code: impl FnOnce()) {
     catch(code).unwrap_or_else(Panic::dispose);
 }

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use super::{asleep, build, busy, reason, sized};
+use super::{Checked, asleep, build, busy, reason, sized};
 use crate::loom_tests::harness::{Plain, block_on, model, race, rest};
-use crate::{Policy, Reason, RunState};
+use crate::{Builder, Policy, Reason, RunState};
 
-#[test]
-fn a_task_that_races_shutdown_runs_or_is_refused() {
-    model(2, 1).reaches([(Ok(()), 1), (Err(Reason::ShutDown), 0)], || {
-        let (pool, work) = (asleep(sized(1, 1, 1)), Plain::new());
+fn races_shutdown(make: fn(Builder) -> Checked) {
+    model(2, 1).reaches([(Ok(()), 1), (Err(Reason::ShutDown), 0)], move || {
+        let (pool, work) = (make(sized(1, 1, 1)), Plain::new());
         race();
         pool.beside(|pool| pool.shutdown());
         let result = reason(pool.execute(work.task()));
@@ -19,15 +18,13 @@ fn a_task_that_races_shutdown_runs_or_is_refused() {
 }
 
 #[test]
+fn a_task_that_races_shutdown_runs_or_is_refused() {
+    races_shutdown(asleep);
+}
+
+#[test]
 fn a_first_task_that_races_shutdown_runs_or_is_refused() {
-    model(2, 1).reaches([(Ok(()), 1), (Err(Reason::ShutDown), 0)], || {
-        let (pool, work) = (build(sized(1, 1, 1)), Plain::new());
-        race();
-        pool.beside(|pool| pool.shutdown());
-        let result = reason(pool.execute(work.task()));
-        rest();
-        (result, work.get())
-    });
+    races_shutdown(build);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! How a worker with no task waits: it pauses, spins, naps or sleeps.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Pool;
 use super::flood::{Traffic, nap_length};
@@ -41,10 +41,7 @@ impl<'a> Rest<'a> {
             (Idle::Park, _) => None,
             (_, Some(pause)) => Some(Self::pause(pause)),
             (Idle::Adaptive, None) => self.spin_if_it_pays(&has_work),
-            (Idle::Spin, None) => {
-                let left = |until: Instant| until.saturating_duration_since(sync::now());
-                self.spin(until().map_or(Duration::MAX, left), &has_work)
-            }
+            (Idle::Spin, None) => self.spin(sync::time_left(until()), &has_work),
         };
         spun.unwrap_or_else(|| {
             let woken = self.nap().unwrap_or_else(|| self.seat.sleep(until(), has_work));

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::panic::{Panic, catch};
+use crate::panic::shielded;
 use crate::sync::{self, Condvar, Deadline, JoinHandle, Mutex};
 
 #[derive(Default)]
@@ -66,7 +66,7 @@ impl Roster {
         };
         for thread in gone {
             // Only a factory's own code can have panicked, and the panic hook has shown that.
-            catch(|| drop(thread.join())).unwrap_or_else(Panic::dispose);
+            shielded(|| drop(thread.join()));
         }
         self.state.lock().joining -= 1;
         self.changed.notify_all();

@@ -159,8 +159,7 @@ impl Periodic {
             return Err(self);
         }
         let last = self.series.progress.lock().latest.take().expect("a series has a run");
-        let left = |until: std::time::Instant| until.saturating_duration_since(sync::now());
-        match last.join_timeout(until.map_or(Duration::MAX, left)) {
+        match last.join_timeout(sync::time_left(until)) {
             Ok(Err(JoinError::Panicked(panic))) => Ok(Err(panic)),
             Ok(_) => Ok(Ok(())),
             Err(last) => {

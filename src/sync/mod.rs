@@ -31,6 +31,12 @@ pub(crate) fn deadline_after(timeout: Duration) -> Deadline {
     now().checked_add(timeout)
 }
 
+/// How long it is until the deadline: zero once it has passed, and `MAX` for never.
+#[inline]
+pub(crate) fn time_left(until: Deadline) -> Duration {
+    until.map_or(Duration::MAX, |until| until.saturating_duration_since(now()))
+}
+
 /// Stands between a `SeqCst` write and a later `SeqCst` load. The language keeps those two in
 /// order as a fence would, at no further cost.
 #[inline]

@@ -142,9 +142,7 @@ impl<T> JoinHandle<T> {
 
     fn spin(&self, until: Deadline, is_done: impl Fn() -> bool) -> bool {
         sync::thread_local!(static HABIT: Cell<Habit> = const { Cell::new(Habit::HOPEFUL) });
-        let too_soon =
-            |until: std::time::Instant| until.saturating_duration_since(sync::now()) < spin::LIMIT;
-        if !self.owner.allows_spinning() || until.is_some_and(too_soon) {
+        if !self.owner.allows_spinning() || sync::time_left(until) < spin::LIMIT {
             return false;
         }
         let mut habit = HABIT.with(Cell::get);
