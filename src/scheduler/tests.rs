@@ -151,7 +151,11 @@ fn a_timer_can_be_cancelled_in_the_queue_and_while_it_waits_for_room() {
     let gate = Gate::occupying(&pool, 1);
     let [queued, waiting] = [(); 2].map(|()| scheduler.schedule(NOW, || ()).unwrap());
     eventually("one is queued", || pool.stats().queued == 1);
-    assert!(waiting.cancel() && queued.cancel());
+    pool.await_waiters(1);
+    assert!(waiting.cancel());
+    // Until the timer thread has seen that, it would take a free place and count it as cancelled.
+    pool.await_no_waiter();
+    assert!(queued.cancel());
     gate.open();
     result(scheduler.schedule(NOW, || ()).unwrap()).unwrap();
     pool.wait_idle(PATIENCE).unwrap();

@@ -27,6 +27,12 @@ impl Executor {
     pub(crate) fn await_waiters(&self, waiters: usize) {
         settles_on("waiters for room", waiters, || self.pool.lines.room.listed());
     }
+
+    /// Blocks until all have left that line, which may go on listing them.
+    #[track_caller]
+    pub(crate) fn await_no_waiter(&self) {
+        settles_on("waiters for room", 0, || self.pool.lines.room.len());
+    }
 }
 
 /// Every policy that ends a call without waiting, and one that waits.
