@@ -118,11 +118,18 @@ impl Agenda {
 
     /// Takes the first timer that is due at `now`, and marks it as placed.
     pub(super) fn place_due(&self, now: Tick) -> Option<TaskRef> {
-        self.with_state(|state| {
+        let take = |state: &mut State| {
             let task = state.timers.pop_due(now)?;
             task.set_standing(Standing::Placed).expect("a pending timer is not claimed");
             Some(task)
-        })?
+        };
+        loop {
+            let task = self.with_state(take)?;
+            // One that is due may be behind more cancelled timers than a single look clears.
+            if task.is_some() || self.watch(now)? > now {
+                return task;
+            }
+        }
     }
 
     /// Cancels every pending timer, refuses new ones and ends the timer thread.

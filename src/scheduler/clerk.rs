@@ -74,7 +74,8 @@ impl Clerk<'_> {
         match place {
             Ok(place) => {
                 self.pause = Duration::ZERO;
-                match self.agenda.place_due(now) {
+                // More may have fallen due while the place was being found.
+                match self.agenda.place_due(Tick::now()) {
                     Some(task) => pool.adopt(place, task),
                     None => pool.forfeit(place),
                 }
