@@ -3,8 +3,9 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::ctl::{Admit, Ctl, Growth, Leave, Limits, MAX_PLACES, MAX_THREADS};
-use crate::ctl::{RunState, Snapshot, Stay};
+use crate::config::{Growth, Limits, MAX_PLACES, MAX_THREADS};
+use crate::state::ctl::{Admit, Ctl, Leave, Snapshot, Stay};
+use crate::stats::RunState;
 
 const TICKETS: u64 = 1 << 29;
 
@@ -25,21 +26,21 @@ struct Plain {
     state: RunState,
     started: usize,
     starting: usize,
-    tickets: u64,
+    admitted: u64,
     finished: u64,
 }
 
 impl Plain {
-    fn held(self) -> usize {
-        (self.tickets - self.finished) as usize
+    fn in_flight(self) -> usize {
+        (self.admitted - self.finished) as usize
     }
 
     fn admit(&mut self, limits: Limits, growth: Growth) -> Admit {
         let may_grow = self.started + self.starting < limits.max;
-        let has_room = self.held() < self.started + limits.capacity;
+        let has_room = self.in_flight() < self.started + limits.capacity;
         let prefers_thread = match growth {
             Growth::QueueFirst => self.started + self.starting < limits.core,
-            Growth::ThreadsFirst => self.held() >= self.started,
+            Growth::ThreadsFirst => self.in_flight() >= self.started,
         };
         if self.state != RunState::Running {
             Admit::ShutDown
@@ -47,7 +48,7 @@ impl Plain {
             self.starting += 1;
             Admit::Start
         } else if has_room && self.started > 0 {
-            self.tickets += 1;
+            self.admitted += 1;
             Admit::Queue
         } else if has_room && self.starting > 0 {
             Admit::Pending
@@ -61,7 +62,7 @@ impl Plain {
         if self.started <= least {
             return Err(Stay::Wanted);
         }
-        if matches!(why, Leave::Idle { .. }) && self.held() > self.started - 1 {
+        if matches!(why, Leave::Idle { .. }) && self.in_flight() > self.started - 1 {
             return Err(Stay::Needed);
         }
         self.started -= 1;
@@ -70,10 +71,10 @@ impl Plain {
 
     /// Takes `step` on both sides, and compares the verdicts.
     fn take(&mut self, step: Step, ctl: &Ctl) {
-        let (held, is_running) = (self.held(), self.state == RunState::Running);
+        let (in_flight, is_running) = (self.in_flight(), self.state == RunState::Running);
         match step {
             Step::Admit(limits, growth) => {
-                let verdict = ctl.update(|word| word.admit(held, limits, growth));
+                let verdict = ctl.update(|word| word.admit(in_flight, limits, growth));
                 assert_eq!(verdict, self.admit(limits, growth));
             }
             Step::Reserve(limit) => {
@@ -87,15 +88,15 @@ impl Plain {
                 self.starting -= 1;
             }
             Step::Confirm { with_task } => {
-                let has_ticket = with_task && is_running;
-                assert_eq!(ctl.update(|word| word.confirm_thread(with_task)), has_ticket);
+                let has_permit = with_task && is_running;
+                assert_eq!(ctl.update(|word| word.confirm_thread(with_task)), has_permit);
                 (self.started, self.starting) = (self.started + 1, self.starting - 1);
-                self.tickets += u64::from(has_ticket);
+                self.admitted += u64::from(has_permit);
             }
-            Step::Finish => self.finished = self.tickets.min(self.finished + 1),
+            Step::Finish => self.finished = self.admitted.min(self.finished + 1),
             Step::Retire(why) => {
-                assert_eq!(ctl.load().retire(held, why).map(drop), self.retire(why));
-                ctl.try_update(|word| word.retire(held, why).ok());
+                assert_eq!(ctl.load().retire(in_flight, why).map(drop), self.retire(why));
+                ctl.try_update(|word| word.retire(in_flight, why).ok());
             }
             Step::Advance(state) => {
                 ctl.update(|word| (word.advance(state), ()));
@@ -144,18 +145,21 @@ fn steps(base: usize) -> impl Strategy<Value = Vec<Step>> {
 /// Brings the word to where `plain` is, and then takes `steps` on both.
 fn check(mut plain: Plain, steps: Vec<Step>) {
     let reserve = |word: Snapshot| word.reserve_thread(MAX_THREADS).unwrap();
-    let word = Snapshot::running(plain.tickets);
+    let word = Snapshot::running(plain.admitted);
     let word = (0..plain.started).fold(word, |word, _| reserve(word).confirm_thread(false).0);
     let ctl = Ctl::new((0..plain.starting).fold(word, |word, _| reserve(word)));
     for step in steps {
         let before = ctl.load();
         plain.take(step, &ctl);
-        let (word, Plain { state, started, starting, tickets, finished }) = (ctl.load(), plain);
+        let (word, Plain { state, started, starting, admitted, finished }) = (ctl.load(), plain);
         assert!(word.state() >= before.state());
         assert_eq!((word.state(), word.is_running()), (state, state == RunState::Running));
         assert_eq!((word.started(), word.starting()), (started, starting));
         assert_eq!(word.threads(), started + starting);
-        assert_eq!((word.held(finished), word.tickets(finished)), (plain.held(), tickets));
+        assert_eq!(
+            (word.in_flight(finished), word.admitted(finished)),
+            (plain.in_flight(), admitted)
+        );
     }
 }
 
@@ -166,7 +170,7 @@ fn history() -> impl Strategy<Value = u64> {
 }
 
 fn at_rest(finished: u64, started: usize, starting: usize) -> Plain {
-    Plain { state: RunState::Running, started, starting, tickets: finished, finished }
+    Plain { state: RunState::Running, started, starting, admitted: finished, finished }
 }
 
 proptest! {
@@ -181,26 +185,26 @@ proptest! {
     fn room_is_how_many_tasks_would_get_in(
         limits in limits(0).prop_filter("a small, valid pool", |l| l.max > 0 && l.capacity < 9),
         growth in growth(),
-        (started, starting, mut held) in (1..=4usize, 0..=2usize, 0..=9usize),
+        (started, starting, mut in_flight) in (1..=4usize, 0..=2usize, 0..=9usize),
     ) {
         let reserve = |word: Snapshot| word.reserve_thread(MAX_THREADS).unwrap();
         let word = (0..started + starting).fold(Snapshot::running(0), |word, _| reserve(word));
         let mut word = (0..started).fold(word, |word, _| word.confirm_thread(false).0);
         // More than the threads and the queue can hold is possible only after a change of sizes.
-        held = held.min(started + limits.capacity);
-        for left in (0..=word.room(held, limits)).rev() {
-            let (next, verdict) = word.admit(held, limits, growth);
+        in_flight = in_flight.min(started + limits.capacity);
+        for left in (0..=word.available(in_flight, limits)).rev() {
+            let (next, verdict) = word.admit(in_flight, limits, growth);
             prop_assert_eq!(verdict == Admit::Full, left == 0);
             word = if verdict == Admit::Start { next.confirm_thread(true).0 } else { next };
-            held += 1;
+            in_flight += 1;
         }
     }
 
     #[test]
     fn a_stale_count_of_finished_tasks_errs_on_a_known_side(past in history(), by in 1..1u64 << 27) {
-        let (tickets, word) = (past + TICKETS, Snapshot::running(past));
-        prop_assert_eq!(word.held(tickets - by), by as usize);
-        prop_assert_eq!(word.held(tickets + by), 0);
+        let (admitted, word) = (past + TICKETS, Snapshot::running(past));
+        prop_assert_eq!(word.in_flight(admitted - by), by as usize);
+        prop_assert_eq!(word.in_flight(admitted + by), 0);
     }
 }
 
@@ -216,7 +220,7 @@ proptest! {
 }
 
 #[test]
-fn half_the_ticket_range_tells_a_full_pool_from_a_stale_reading() {
-    assert_eq!(Snapshot::running(TICKETS / 2 - 1).held(0) as u64, TICKETS / 2 - 1);
-    assert_eq!(Snapshot::running(TICKETS / 2).held(0), 0);
+fn half_the_permit_range_tells_a_full_pool_from_a_stale_reading() {
+    assert_eq!(Snapshot::running(TICKETS / 2 - 1).in_flight(0) as u64, TICKETS / 2 - 1);
+    assert_eq!(Snapshot::running(TICKETS / 2).in_flight(0), 0);
 }

@@ -10,7 +10,7 @@
 use std::time::Duration;
 
 use super::stage::Stage;
-use crate::testing::{rounds, settles_on, sized};
+use crate::tests::support::{rounds, settles_on, sized};
 use crate::{Executor, Policy, Reason, Stats, ThreadPool};
 
 #[test]

@@ -1,9 +1,8 @@
 //! Property tests, the reference model and the recorded Java traces.
 
 mod ctl;
-mod freeze;
 mod java;
-mod linearizable;
+pub(crate) mod linearizable;
 mod model;
 mod pool;
 mod ring;

@@ -9,7 +9,7 @@ use proptest::sample::{Index, select};
 
 use super::model::{End, Model, Rule, Sizes, Terms};
 use super::stage::Stage;
-use crate::testing::{PATIENCE, outcomes, settles_on, sized};
+use crate::tests::support::{PATIENCE, outcomes, settles_on, sized};
 use crate::{Config, Executor, Growth, Idle, JoinError, JoinHandle, Offer, Policy, Reason};
 
 #[derive(Clone, Debug)]

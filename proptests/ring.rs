@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use proptest::prelude::*;
 
-use crate::queue::Queue;
-use crate::ring::{Nothing, PushError, Ring};
-use crate::testing::Counter;
+use crate::lockfree::queue::Queue;
+use crate::lockfree::ring::{Nothing, PushError, Ring};
+use crate::tests::support::Counter;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, ThreadId};
 
-use crate::testing::fail;
+use crate::tests::support::fail;
 use crate::{Task, current};
 
 /// Dropping it ends every task, so declare it after the pool.

@@ -8,8 +8,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::scheduler::timers::{BATCH, Cadence, MissedTicks, SLACK, Timer, Timers};
-use crate::task::Tick;
+use crate::timer::timers::{BATCH, Cadence, MissedTicks, SLACK, Timer, Timers};
+use crate::util::time::Tick;
 
 fn tick(nanos: u64) -> Tick {
     Tick::START.after(Duration::from_nanos(nanos))

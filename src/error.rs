@@ -3,9 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{error, fmt, io};
 
-use crate::ctl::{Limits, RunState};
-use crate::stats::Stats;
-use crate::task::JoinError;
+use crate::stats::{RunState, Stats};
+use crate::util::panic::Panic;
 
 /// Why a pool refused a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,10 +47,6 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
-    pub(crate) fn full(limits: Limits) -> Self {
-        Self::Full { threads: limits.max, capacity: limits.capacity }
-    }
-
     pub(crate) fn reason(&self) -> Reason {
         match self {
             Self::Full { .. } | Self::Report(_) | Self::Limit(..) => Reason::Full,
@@ -173,6 +168,34 @@ impl<F> error::Error for Rejected<F> {
         }
     }
 }
+
+/// Why a task gave no result.
+#[derive(Debug)]
+#[non_exhaustive]
+#[doc(alias("ExecutionException", "CancellationException"))]
+pub enum JoinError {
+    /// It panicked.
+    Panicked(Panic),
+    /// It was cancelled before it started, or given up by its pool and then dropped.
+    Cancelled,
+    /// A rejection policy dropped it.
+    Discarded,
+    /// It did not start in time.
+    Expired,
+}
+
+impl fmt::Display for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Panicked(panic) => write!(f, "the task panicked: {panic}"),
+            Self::Cancelled => f.write_str("the task was cancelled before it started"),
+            Self::Discarded => f.write_str("the task was discarded because its pool was full"),
+            Self::Expired => f.write_str("the task expired before it could start"),
+        }
+    }
+}
+
+impl std::error::Error for JoinError {}
 
 /// Why a task gave no result: it was refused, or it was accepted and did not complete.
 #[derive(Debug)]

@@ -57,38 +57,32 @@
 #[cfg(not(target_has_atomic = "64"))]
 compile_error!("ringpool needs 64-bit atomics, which this target does not have");
 
-// The layers, from the bottom. A module uses only its own layer and those before it.
+// The layers, from the bottom. A module uses only those before it, which `.ci/layers` checks.
 mod sync;
 
-mod latch;
-mod panic;
-mod ring;
-mod signal;
-mod spin;
+mod util;
 
-mod ctl;
-mod idle;
-mod queue;
-mod task;
+mod lockfree;
 
-mod line;
 mod stats;
 
 mod error;
 
+mod task;
+
+mod config;
+
+mod state;
+
+mod observe;
+
 mod pool;
 
+mod api;
+
 mod batch;
-mod builder;
-pub mod current;
-mod executor;
-mod future;
-mod reconfigure;
-mod scheduler;
-#[cfg(feature = "serde")]
-mod serde;
 pub mod sizing;
-mod thread_pool;
+mod timer;
 
 #[cfg(all(test, ringpool_loom))]
 #[path = "../loom-tests/mod.rs"]
@@ -97,25 +91,25 @@ mod loom_tests;
 #[path = "../proptests/mod.rs"]
 mod proptests;
 #[cfg(all(test, not(ringpool_loom)))]
-mod testing;
+mod tests;
 
+pub use api::builder::Builder;
+pub use api::current::{self, Stopped};
+pub use api::executor::TaskBuilder;
+pub use api::future::{Run, Terminated};
+pub use api::reconfigure::Reconfigure;
+pub use api::thread_pool::{ShutdownReport, ThreadPool};
 pub use batch::{Failure, Map, NoSuccess, Scope, ScopedJoinHandle};
-pub use builder::Builder;
-pub use ctl::{Growth, RunState};
-pub use current::Stopped;
-pub use error::{BuildError, Error, Reason, Rejected, WaitError};
-pub use executor::TaskBuilder;
-pub use future::{Run, Terminated};
-pub use idle::Idle;
-pub use panic::Panic;
-pub use pool::{Config, Executor, Offer, Policy, RejectionHandler};
-pub use pool::{TaskInfo, ThreadInfo, WorkerThread};
-pub use reconfigure::Reconfigure;
-pub use ring::{PushError, Ring};
-pub use scheduler::{MissedTicks, Periodic, Scheduler};
-pub use stats::Stats;
-pub use task::{CancelHandle, JoinError, JoinHandle, Outcome, Task};
-pub use thread_pool::{ShutdownReport, ThreadPool};
+pub use config::{Config, Growth, Idle, Policy, RejectionHandler};
+pub use error::{BuildError, Error, JoinError, Reason, Rejected, WaitError};
+pub use lockfree::ring::{PushError, Ring};
+pub use observe::hooks::{TaskInfo, ThreadInfo, WorkerThread};
+pub use pool::Executor;
+pub use pool::submit::Offer;
+pub use stats::{RunState, Stats};
+pub use task::{CancelHandle, JoinHandle, Outcome, Task};
+pub use timer::{MissedTicks, Periodic, Scheduler};
+pub use util::panic::Panic;
 
 /// The manual's code runs as doctests.
 #[cfg(doctest)]

@@ -1,4 +1,45 @@
-//! A pool's figures.
+//! What a pool says about itself: its run state and its figures.
+
+use std::fmt;
+
+/// Where a pool is in its life. It only moves forward, and may skip `Shutdown` or `Stop`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum RunState {
+    /// Accepts tasks and runs them.
+    Running,
+    /// Refuses new tasks, and runs those it has accepted.
+    Shutdown,
+    /// Has given back its queue, and asks running tasks to stop.
+    Stop,
+    /// Has no task or thread left, and is running its `on_terminated` hook.
+    Tidying,
+    /// Is done.
+    Terminated,
+}
+
+impl fmt::Display for RunState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Running => "running",
+            Self::Shutdown => "shutdown",
+            Self::Stop => "stop",
+            Self::Tidying => "tidying",
+            Self::Terminated => "terminated",
+        })
+    }
+}
+
+/// The one outcome that counts an accepted task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Completed,
+    Panicked,
+    Discarded,
+    Cancelled,
+    Expired,
+    Returned,
+    RanOutside,
+}
 
 /// Gauges, and counters that never fall. See [`Executor::stats`](crate::Executor::stats).
 ///
@@ -55,7 +96,7 @@ pub struct Stats {
 
 #[cfg(all(test, not(ringpool_loom)))]
 mod tests {
-    use crate::testing::{drained, rounds, sized};
+    use crate::tests::support::{drained, rounds, sized};
 
     #[test]
     fn task_on_its_way_to_an_idle_worker_does_not_overfill_the_queue() {

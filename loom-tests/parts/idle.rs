@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::idle::{IdleSet, Seat, Woken};
+use crate::lockfree::idle::{IdleHandle, IdleSet, Woken};
 use crate::loom_tests::harness::{model, race, rest, share, spawn};
 use crate::sync::{self, AtomicUsize, Relaxed, SeqCst, Tally};
 
@@ -34,7 +34,7 @@ impl Shop {
     }
 
     /// Sleeps, as often as it takes, until it has had one piece of work. Returns how often.
-    fn sleep_for_work(&self, seat: &Seat<'_>) -> usize {
+    fn sleep_for_work(&self, seat: &IdleHandle<'_>) -> usize {
         let mut sleeps = 0;
         while !self.take_work() {
             assert_eq!(seat.sleep(None, || self.has_work()), Woken::ForWork);
@@ -50,7 +50,7 @@ fn a_sleeper_sees_the_work_or_is_woken_for_it() {
         let shop = share(Shop::new());
         race();
         spawn(&shop, |shop| shop.add_work());
-        let woken = shop.idle.seat(0).sleep(None, || shop.has_work());
+        let woken = shop.idle.handle(0).sleep(None, || shop.has_work());
         assert!(shop.has_work());
         woken
     });
@@ -60,7 +60,7 @@ fn a_sleeper_sees_the_work_or_is_woken_for_it() {
 fn a_spinner_that_is_claimed_finds_the_work_and_one_that_gives_up_loses_none() {
     model(4, 2).reaches([Woken::ForWork, Woken::TimedOut], || {
         let shop = share(Shop::new());
-        let seat = shop.idle.seat(0);
+        let seat = shop.idle.handle(0);
         race();
         spawn(&shop, |shop| shop.add_work());
         let woken = seat.spin(TIMEOUT, || shop.has_work(), || ()).unwrap();
@@ -79,7 +79,7 @@ fn two_pieces_of_work_reach_two_idle_workers() {
         race();
         let workers = [0, 1].map(|number| {
             spawn(&shop, move |shop| {
-                let seat = shop.idle.seat(number);
+                let seat = shop.idle.handle(number);
                 let was_spinner = seat.spin(TIMEOUT, || shop.has_work(), || ()).is_some();
                 shop.sleep_for_work(&seat);
                 was_spinner
@@ -97,7 +97,7 @@ fn racing_wakers_claim_different_sleepers() {
         let shop = share(Shop::new());
         // The second sleeps on the set's second page.
         let workers = [0, 64].map(|seat| {
-            spawn(&shop, move |shop| shop.sleep_for_work(&shop.idle.seat(seat)).min(1))
+            spawn(&shop, move |shop| shop.sleep_for_work(&shop.idle.handle(seat)).min(1))
         });
         rest();
         race();
@@ -113,8 +113,8 @@ fn a_sleeper_that_times_out_does_not_swallow_a_wake_up() {
     model(3, 1).reaches([Woken::ForWork, Woken::TimedOut], || {
         let shop = share(Shop::new());
         let until = sync::deadline_after(TIMEOUT);
-        let timed = spawn(&shop, move |shop| shop.idle.seat(0).sleep(until, || shop.has_work()));
-        let other = spawn(&shop, |shop| shop.sleep_for_work(&shop.idle.seat(1)));
+        let timed = spawn(&shop, move |shop| shop.idle.handle(0).sleep(until, || shop.has_work()));
+        let other = spawn(&shop, |shop| shop.sleep_for_work(&shop.idle.handle(1)));
         rest();
         race();
         sync::advance_clock(TIMEOUT);
@@ -134,7 +134,7 @@ fn waking_all_misses_no_worker() {
         let shop = share(Shop::new());
         race();
         let workers = [0, 1].map(|number| {
-            spawn(&shop, move |shop| shop.idle.seat(number).sleep(None, || shop.has_work()))
+            spawn(&shop, move |shop| shop.idle.handle(number).sleep(None, || shop.has_work()))
         });
         shop.work.fetch_add(1, Relaxed);
         shop.idle.wake_all();
@@ -149,7 +149,7 @@ fn a_stray_unpark_is_not_taken_for_work() {
         race();
         spawn(&sync::current_thread(), |sleeper| sleeper.unpark());
         spawn(&shop, |shop| shop.add_work());
-        let woken = shop.idle.seat(0).sleep(None, || shop.has_work());
+        let woken = shop.idle.handle(0).sleep(None, || shop.has_work());
         assert!(shop.has_work());
         woken
     });
@@ -163,7 +163,7 @@ fn no_claim_is_lost_when_a_lower_worker_displaces_the_spinner() {
         race();
         let workers = [1, 0].map(|number| {
             spawn(&shop, move |shop| {
-                let seat = shop.idle.seat(number);
+                let seat = shop.idle.handle(number);
                 let woken = seat.spin(TIMEOUT, || shop.has_work(), || ());
                 let was_displaced = woken == Some(Woken::ForWork) && shop.added.get() == 0;
                 shop.sleep_for_work(&seat);
@@ -187,7 +187,7 @@ fn waking_all_cuts_a_nap_short_or_misses_it_and_spoils_no_later_sleep() {
         let (shop, until) = (share(Shop::new()), sync::now() + TIMEOUT);
         race();
         let worker = spawn(&shop, move |shop| {
-            let seat = shop.idle.seat(0);
+            let seat = shop.idle.handle(0);
             seat.nap(until);
             let was_cut_short = sync::now() < until;
             shop.sleep_for_work(&seat);
@@ -208,6 +208,6 @@ fn a_spinner_that_never_gives_up_sees_the_work_or_is_claimed() {
         let shop = share(Shop::new());
         race();
         spawn(&shop, |shop| shop.add_work());
-        shop.idle.seat(0).spin(Duration::MAX, || shop.has_work(), rest)
+        shop.idle.handle(0).spin(Duration::MAX, || shop.has_work(), rest)
     });
 }

@@ -1,8 +1,8 @@
 //! The building blocks, each by itself. These models are small, and are explored deepest.
 
 mod idle;
-mod line;
 mod pointers;
 mod queue;
 mod ring;
 mod signal;
+mod wait_queue;

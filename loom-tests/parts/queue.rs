@@ -2,8 +2,8 @@
 
 use std::iter::from_fn;
 
+use crate::lockfree::queue::Queue;
 use crate::loom_tests::harness::{model, race, rest, share, spawn};
-use crate::queue::Queue;
 use crate::sync::Arc;
 
 /// A queue whose only ring is full of the value 1.

@@ -2,8 +2,8 @@
 
 use std::iter::from_fn;
 
+use crate::lockfree::ring::{Nothing, PushError, Ring};
 use crate::loom_tests::harness::{Plain, model, race, rest, share, spawn};
-use crate::ring::{Nothing, PushError, Ring};
 use crate::sync::Arc;
 
 fn ring_of(capacity: usize, values: &[u8]) -> Arc<Ring<u8>> {

@@ -3,8 +3,8 @@
 use std::task::Waker;
 use std::time::Duration;
 
+use crate::lockfree::signal::Signal;
 use crate::loom_tests::harness::{Plain, Spawned, model, race, share, spawn, unparker};
-use crate::signal::Signal;
 use crate::sync::{self, Arc};
 
 /// Does `work` and fires, on a new thread. The result says whether it had a waiter to wake.

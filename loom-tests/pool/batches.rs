@@ -2,7 +2,7 @@
 
 use super::{asleep, build, sized};
 use crate::loom_tests::harness::{Plain, model, race, rest, spawn};
-use crate::pool::Parker;
+use crate::pool::parker::Parker;
 use crate::sync::thread_number;
 
 #[test]

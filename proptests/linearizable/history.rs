@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use todc_utils::{Action, History, Specification, WGLChecker};
 
-use crate::queue::Queue;
+use crate::lockfree::queue::Queue;
 use crate::{PushError, Ring};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

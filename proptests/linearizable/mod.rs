@@ -3,8 +3,8 @@
 //! Few cores seldom interleave calls this short. So most histories come from threads that take
 //! turns, and change over between atomic steps as a seed dictates.
 
-pub(super) mod history;
-pub(super) mod planted;
+pub(crate) mod history;
+pub(crate) mod planted;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Barrier, Condvar, Mutex};
@@ -13,7 +13,7 @@ use std::{hint, thread};
 use fastrand::Rng;
 
 use crate::Ring;
-use crate::queue::Queue;
+use crate::lockfree::queue::Queue;
 use crate::sync::stepped;
 use history::{Call, Operation, Recorded, Reply, Subject};
 use planted::{Flaw, TwoStepRing};
@@ -29,7 +29,7 @@ enum Pace {
 }
 
 /// The right to run, which passes from thread to thread.
-struct Baton {
+struct NextRun {
     race: Mutex<Race>,
     passed: Condvar,
 }
@@ -42,7 +42,7 @@ struct Race {
     stint: u32,
 }
 
-impl Baton {
+impl NextRun {
     fn new(threads: usize, mut rng: Rng) -> Self {
         let race = Race { runners: (0..threads).collect(), stint: rng.u32(1..12), rng };
         Self { race: Mutex::new(race), passed: Condvar::new() }
@@ -66,7 +66,7 @@ impl Baton {
 }
 
 /// A thread's part in a race. It passes the baton on when dropped, even by a panic.
-struct Runner(Arc<Baton>, usize);
+struct Runner(Arc<NextRun>, usize);
 
 impl Drop for Runner {
     fn drop(&mut self) {
@@ -90,7 +90,7 @@ fn script(thread: usize, rng: &mut Rng) -> Vec<Call> {
 fn race(subject: impl Subject, pace: Pace, seed: u64) -> Result<Vec<Operation>, Vec<Operation>> {
     let (recorded, mut rng) = (Recorded::new(subject), Rng::with_seed(seed));
     let threads = rng.usize(2..=4);
-    let (baton, start) = (Arc::new(Baton::new(threads, rng.fork())), Barrier::new(threads));
+    let (baton, start) = (Arc::new(NextRun::new(threads, rng.fork())), Barrier::new(threads));
     thread::scope(|s| {
         for me in 0..threads {
             let (script, mut rng) = (script(me, &mut rng), rng.fork());

@@ -15,8 +15,8 @@ mod chaos;
 mod ledger;
 mod submitter;
 #[allow(unused, reason = "it is written for the library's own tests")]
-#[path = "../../src/testing.rs"]
-mod testing;
+#[path = "../../src/tests/support/mod.rs"]
+mod support;
 mod vitals;
 
 use std::time::{Duration, Instant};
@@ -26,7 +26,7 @@ use fastrand::Rng;
 use ringpool::*;
 
 use ledger::Totals;
-use testing::PATIENCE;
+use support::PATIENCE;
 use vitals::{Vitals, Watchdog};
 
 /// The longest that submitters go on in one wave.

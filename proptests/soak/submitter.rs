@@ -12,7 +12,7 @@ use ringpool::{Error, Executor, JoinHandle, Reason, Rejected, RunState, current}
 
 use crate::chaos;
 use crate::ledger::{Id, Mark, Probe, blame, throw};
-use crate::testing::block_on;
+use crate::support::block_on;
 
 /// Offers tasks until the time is up, the ledger is full or the pool has been shut down. One call
 /// in `variety` is other than a plain `execute` or `submit`.

@@ -7,7 +7,7 @@ use std::{fmt, fs, thread};
 
 use ringpool::Executor;
 
-use crate::testing::{PATIENCE, eventually};
+use crate::support::{PATIENCE, eventually};
 
 /// The most heap that may be in use between waves, however long the run. A pool whose queue has
 /// grown as far as these sizes let it takes about half.

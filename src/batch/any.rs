@@ -5,10 +5,15 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use std::{error, fmt};
 
+use crate::error::JoinError;
 use crate::error::{Cause, Error};
-use crate::pool::{Executor, Parker, Place, Pool, Terms, Turn};
+use crate::pool::notify::Waiting;
+use crate::pool::parker::Parker;
+use crate::pool::role::depends_on_caller;
+use crate::pool::submit::{self, Permit, SubmitOptions};
+use crate::pool::{Executor, Pool};
 use crate::sync::{self, Arc, Deadline, Mutex};
-use crate::task::{CancelHandle, JoinError, JoinHandle, Owner, Standing, Timing};
+use crate::task::{CancelHandle, JoinHandle, Standing, Timing};
 
 /// How long a worker that called `invoke_any` leaves a queued task to an idle worker.
 const HEAD_START: Duration = Duration::from_millis(10);
@@ -71,7 +76,7 @@ struct Race<'a, T, E> {
     helps_at: Option<Deadline>,
     parker: Arc<Parker>,
     waker: Waker,
-    turn: Option<Turn>,
+    turn: Option<Waiting>,
     /// The pool has refused a task, and would refuse the rest.
     is_shut_out: bool,
     running: Vec<JoinHandle<Result<T, E>>>,
@@ -99,7 +104,7 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         let (parker, waker) = Parker::new(pool);
         Self {
             pool,
-            helps: pool.depends_on_caller(),
+            helps: depends_on_caller(pool),
             helps_at: None,
             parker,
             waker,
@@ -147,7 +152,7 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
     }
 
     /// `None` in place of a place means that the caller must run the task.
-    fn poll_place(&mut self) -> Poll<Result<Option<Place>, Cause>> {
+    fn poll_place(&mut self) -> Poll<Result<Option<Permit<'a>>, Cause>> {
         // More than this could only queue, unless queueing is how the pool grows.
         let limits = self.pool.limits();
         if limits.core == limits.max && self.running.len() > limits.max {
@@ -155,11 +160,11 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
             return Poll::Pending;
         }
         if !self.helps {
-            let place = self.pool.poll_place(&mut self.turn, &self.waker);
-            self.turn.iter_mut().for_each(Turn::keep_place);
+            let place = submit::poll_acquire(self.pool, &mut self.turn, &self.waker);
+            self.turn.iter_mut().for_each(Waiting::keep_permit);
             return place.map_ok(Some);
         }
-        match self.pool.try_place() {
+        match submit::try_acquire(self.pool) {
             Err(Cause::ShutDown) => Poll::Ready(Err(Cause::ShutDown)),
             Ok(place) => Poll::Ready(Ok(Some(place))),
             Err(no_room) => {
@@ -171,23 +176,24 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
 
     fn enter(
         &mut self,
-        place: Result<Option<Place>, Cause>,
+        place: Result<Option<Permit<'a>>, Cause>,
         task: impl FnOnce() -> Result<T, E> + Send + 'static,
     ) {
         let (pool, helped) = (self.pool, Arc::clone(&self.helped));
         let task = move || task().inspect(|_| Helped::win(&helped));
         let handle = match place {
-            Ok(Some(place)) => pool.fill(place, Terms::PATIENT, |timing| {
-                pool.joinable_job(task, timing, Standing::Placed)
+            Ok(Some(place)) => place.send(SubmitOptions::NO_SHED, |timing| {
+                submit::joinable_job(pool, task, timing, Standing::Placed)
             }),
             Ok(None) => {
-                let (job, handle) = pool.joinable_job(task, Timing::NONE, Standing::Unplaced);
-                pool.run_on_caller(job);
+                let (job, handle) =
+                    submit::joinable_job(pool, task, Timing::NONE, Standing::Unplaced);
+                submit::run_on_caller(pool, job);
                 handle
             }
             Err(cause) => {
                 self.is_shut_out = true;
-                return self.failures.push(Failure::Pool(pool.refuse(cause).into()));
+                return self.failures.push(Failure::Pool(submit::refuse(pool, cause).into()));
             }
         };
         self.running.push(handle.cancel_on_drop());
@@ -221,7 +227,7 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
     fn report_panics(self) {
         for failure in self.failures {
             if let Failure::Pool(Error::Join(JoinError::Panicked(panic))) = failure {
-                self.pool.report(panic);
+                self.pool.hooks.panics.report(panic);
             }
         }
     }

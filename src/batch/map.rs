@@ -5,7 +5,7 @@ use std::fmt;
 use std::iter::{Fuse, FusedIterator};
 
 use crate::error::Error;
-use crate::pool::{Executor, Pool};
+use crate::pool::{Executor, Pool, submit};
 use crate::sync::Arc;
 use crate::task::JoinHandle;
 
@@ -85,7 +85,7 @@ where
         for item in self.items.by_ref().take(wanted) {
             let (pool, f) = (&self.pool, Arc::clone(&self.f));
             let handle = super::submit(pool, |timing, standing| {
-                pool.joinable_job(move || f(item), timing, standing)
+                submit::joinable_job(pool, move || f(item), timing, standing)
             });
             self.pending.push_back(handle.map(JoinHandle::cancel_on_drop).map_err(Error::from));
         }

@@ -16,32 +16,42 @@ pub use any::{Failure, NoSuccess};
 pub use map::Map;
 pub use scope::{Scope, ScopedJoinHandle};
 
+use crate::error::JoinError;
 use crate::error::{Cause, Rejected};
-use crate::pool::{Parker, Pool, Terms};
+use crate::pool::Pool;
+use crate::pool::parker::Parker;
+use crate::pool::role::depends_on_caller;
+use crate::pool::submit::{self, SubmitOptions};
 use crate::sync::Arc;
-use crate::task::{Job, JoinError, JoinHandle, Standing, Timing};
+use crate::task::{Job, JoinHandle, Standing, Timing};
 
 /// Submits one task of a batch. `erase` is called if it is accepted.
 fn submit<T>(
     pool: &Arc<Pool>,
     erase: impl FnOnce(Timing, Standing) -> (Job, JoinHandle<T>),
 ) -> Result<JoinHandle<T>, Rejected<()>> {
-    let helps = pool.depends_on_caller();
-    match if helps { pool.try_place() } else { pool.wait_for_place(Duration::MAX) } {
-        Ok(place) => Ok(pool.fill(place, Terms::PATIENT, |timing| erase(timing, Standing::Placed))),
+    let helps = depends_on_caller(pool);
+    match if helps {
+        submit::try_acquire(pool)
+    } else {
+        submit::wait_for_permit(pool, Duration::MAX)
+    } {
+        Ok(place) => {
+            Ok(place.send(SubmitOptions::NO_SHED, |timing| erase(timing, Standing::Placed)))
+        }
         Err(cause @ (Cause::Full { .. } | Cause::SpawnFailed(_))) if helps => {
             pool.guard(|| drop(cause));
             let (job, handle) = erase(Timing::NONE, Standing::Unplaced);
-            pool.run_on_caller(job);
+            submit::run_on_caller(pool, job);
             Ok(handle)
         }
-        Err(cause) => Err(pool.refuse(cause)),
+        Err(cause) => Err(submit::refuse(pool, cause)),
     }
 }
 
 /// Waits for one task of a batch.
 fn join<T>(pool: &Arc<Pool>, mut handle: JoinHandle<T>) -> Result<T, JoinError> {
-    if !pool.depends_on_caller() {
+    if !depends_on_caller(pool) {
         return handle.join();
     }
     handle.run_if_queued();
@@ -56,6 +66,3 @@ fn join<T>(pool: &Arc<Pool>, mut handle: JoinHandle<T>) -> Result<T, JoinError> 
         }
     }
 }
-
-#[cfg(all(test, not(ringpool_loom)))]
-mod tests;

@@ -7,12 +7,16 @@
 use std::marker::PhantomData;
 use std::{fmt, mem};
 
-use crate::latch::Latch;
-use crate::panic::catch;
-use crate::pool::{Executor, Parker, Pool};
-use crate::queue::Queue;
+use crate::error::JoinError;
+use crate::lockfree::latch::Latch;
+use crate::lockfree::queue::Queue;
+use crate::pool::parker::Parker;
+use crate::pool::role::depends_on_caller;
+use crate::pool::{Executor, Pool, submit};
 use crate::sync::{Arc, AtomicUsize, Mutex, Relaxed};
-use crate::task::{JoinError, JoinHandle, Owner, TaskRef, Tick};
+use crate::task::{JoinHandle, Owner, TaskRef};
+use crate::util::panic::catch;
+use crate::util::time::Tick;
 
 /// How many tasks that have started a scope may go on listing, beyond twice those that are open.
 const SLACK: usize = 16;
@@ -67,7 +71,7 @@ impl Executor {
             pool: Arc::clone(&self.pool),
             latch: Arc::new(Latch::new(waker)),
             failed: AtomicUsize::new(0),
-            to_help: self.pool.depends_on_caller().then(|| Queue::new(SLACK)),
+            to_help: depends_on_caller(&self.pool).then(|| Queue::new(SLACK)),
             lifetimes: PhantomData,
         };
         let result = catch(|| f(&scope));
@@ -133,7 +137,7 @@ impl<'scope> Scope<'scope, '_> {
             // SAFETY: the task holds the latch open until `work` has been consumed or dropped, and
             // 'scope does not end before `Scope::wait` has seen the latch shut.
             let work = unsafe { mem::transmute::<Work<'scope>, Work<'static>>(work) };
-            let (job, handle) = self.pool.joinable_job(work, timing, standing);
+            let (job, handle) = submit::joinable_job(&self.pool, work, timing, standing);
             job.task().expect("the job has a handle").hold_open(Arc::clone(&self.latch));
             (job, handle)
         });

@@ -1,57 +1,40 @@
-//! The pool itself: the state that its threads and handles share, and a file for each thing done
-//! with it.
+//! The pool: one struct that puts the owners of its state together, and the operations on it.
+//!
+//! Operations are free functions, so each dependency shows as a `use` line. A file uses only those
+//! that are declared before it. `docs/architecture.md` follows one task through them.
 
-mod admission;
-mod adopt;
-mod backlog;
-mod blocked;
-mod config;
-mod flood;
-mod hooks;
-mod launch;
-mod ledger;
-mod lifecycle;
-mod meter;
-mod notices;
-mod overload;
-mod policy;
-#[cfg(all(test, not(ringpool_loom)))]
-mod race_tests;
-mod rest;
-mod role;
-mod room;
-mod roster;
-#[cfg(feature = "advice")]
-pub(crate) mod sampler;
-mod settings;
-mod settle;
-#[cfg(feature = "tracing")]
-mod span;
-#[cfg(all(test, feature = "tracing", not(ringpool_loom)))]
-mod span_tests;
-mod waiting;
+pub(crate) mod role;
+
+pub(crate) mod notify;
+
+pub(crate) mod parker;
+
+mod finish;
+
+mod handle;
+
+pub(crate) mod shutdown;
+
 mod worker;
 
-use std::time::Duration;
+pub(crate) mod spawn;
 
-use crossbeam_utils::CachePadded;
+pub(crate) mod submit;
 
-pub(crate) use admission::{Place, Terms};
-pub(crate) use blocked::Parker;
-pub use config::Config;
-pub(crate) use config::cpus;
-pub(crate) use hooks::{Context, Hooks};
-pub use hooks::{TaskInfo, ThreadInfo};
-pub use launch::WorkerThread;
-pub use overload::Offer;
-pub use policy::{Policy, RejectionHandler};
-pub(crate) use role::current_pool;
-pub(crate) use settings::Settings;
-pub(crate) use waiting::{Event, Turn};
+pub(crate) mod resize;
 
-use crate::ctl::{Ctl, Growth, RunState, Snapshot};
-use crate::idle::{Idle, IdleSet};
-use crate::sync::{self, Arc, AtomicUsize, Tally};
+use crate::config::{Limits, Options, Settings};
+use crate::observe::hooks::Hooks;
+use crate::observe::metrics::Metrics;
+use crate::state::admission::{Admission, Load};
+use crate::state::run_queue::RunQueue;
+use crate::state::settings::LiveSettings;
+use crate::state::threads::Threads;
+use crate::state::waiters::Waiters;
+use crate::state::workers::Workers;
+use crate::stats::{RunState, Stats};
+use crate::sync::{self, Arc};
+use crate::task::Tombstone;
 
 /// A handle to a pool: cheap to clone, and usable from any thread.
 ///
@@ -71,57 +54,17 @@ pub struct Executor {
     pub(crate) pool: Arc<Pool>,
 }
 
-/// The settings that are fixed for a pool's life.
-#[derive(Debug)]
-pub(crate) struct Options {
-    pub(crate) name: Arc<str>,
-    pub(crate) growth: Growth,
-    pub(crate) idle: Idle,
-    pub(crate) force_limit: usize,
-    pub(crate) max_queue_wait: Option<Duration>,
-    pub(crate) stack_size: Option<usize>,
-}
-
 pub(crate) struct Pool {
     pub(crate) options: Options,
     pub(crate) hooks: Hooks,
-    settings: settings::Live,
-
-    ctl: CachePadded<Ctl>,
-    ledger: ledger::Ledger,
-    backlog: backlog::Backlog,
-    idle: IdleSet,
-    notices: notices::Notices,
-    lines: waiting::Lines,
-    roster: Arc<roster::Roster>,
-
-    /// Counts that only the slow paths write, kept off the lines that the fast path reads.
-    rare: CachePadded<Rare>,
-    meter: meter::Meter,
-}
-
-#[derive(Default)]
-struct Rare {
-    /// 1 if the last attempt to start a worker failed.
-    starts_fail: AtomicUsize,
-    /// Overflow threads with a task to finish.
-    overflow: AtomicUsize,
-    /// Threads being started with no first task.
-    bare_starts: AtomicUsize,
-    /// Workers waiting for room in this pool, or for a task of a batch.
-    blocked_workers: AtomicUsize,
-    /// Threads in line for room, for each of which a place is kept.
-    kept_places: AtomicUsize,
-    /// Submitters in line for room that would rather have a batch of it.
-    unhurried: AtomicUsize,
-    /// Workers that are napping through a flood.
-    nappers: AtomicUsize,
-    /// Calls to `shutdown_now`.
-    stops: Tally,
-    /// Threads ever named.
-    births: Tally,
-    /// When the next warning may be logged, in nanoseconds of `Tick`.
-    next_warning: std::sync::atomic::AtomicU64,
+    pub(crate) settings: LiveSettings,
+    pub(crate) admission: Admission,
+    pub(crate) queue: RunQueue,
+    pub(crate) waiters: Waiters,
+    pub(crate) workers: Workers,
+    /// Shared with each thread's last destructor, which outlives its hold on the pool.
+    pub(crate) threads: Arc<Threads>,
+    pub(crate) metrics: Metrics,
 }
 
 impl Pool {
@@ -130,25 +73,64 @@ impl Pool {
         sync::epoch();
         drop(sync::pin());
         Self {
-            ctl: Ctl::new(Snapshot::running(0)).into(),
-            ledger: ledger::Ledger::new(),
-            backlog: backlog::Backlog::new(settings.limits.max + settings.limits.capacity),
-            idle: IdleSet::new(),
-            notices: notices::Notices::new(),
-            lines: waiting::Lines::new(),
-            roster: Arc::default(),
-            rare: CachePadded::default(),
-            meter: meter::Meter::new(&options.name, settings.limits),
-            settings: settings::Live::new(settings),
+            admission: Admission::new(),
+            queue: RunQueue::new(settings.limits.max + settings.limits.capacity),
+            waiters: Waiters::new(),
+            workers: Workers::new(),
+            threads: Arc::default(),
+            metrics: Metrics::new(&options.name, settings.limits),
+            settings: LiveSettings::new(settings),
             options,
             hooks,
         }
     }
 
     pub(crate) fn state(&self) -> RunState {
-        self.ctl.load().state()
+        self.admission.ctl().state()
+    }
+
+    #[inline]
+    pub(crate) fn limits(&self) -> Limits {
+        self.settings.limits()
+    }
+
+    /// Runs user code, and sends any panic to `on_panic`.
+    pub(crate) fn guard(&self, code: impl FnOnce()) {
+        self.hooks.panics.guard(code);
+    }
+
+    /// Whether anybody wants to know how long tasks wait and run.
+    #[inline]
+    pub(crate) fn times_tasks(&self) -> bool {
+        Metrics::TIMES_TASKS || self.hooks.before_task.is_some() || self.hooks.after_task.is_some()
+    }
+
+    /// Tasks that have a permit, but no worker running them or on its way to.
+    pub(crate) fn tasks_without_a_thread(&self) -> usize {
+        let load = self.admission.load();
+        load.in_flight.saturating_sub(load.ctl.started())
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let counted = self.metrics.read();
+        let completed = self.admission.completed();
+        let Load { ctl, in_flight, admitted } = self.admission.load();
+        let limits = self.limits();
+        // A task that was let in because a worker was idle is that worker's, popped yet or not.
+        let may_wait = limits.capacity.max(in_flight.saturating_sub(ctl.started())).min(in_flight);
+        let in_queue =
+            self.queue.len().saturating_sub(self.queue.tombstones(Tombstone::Freed)).min(may_wait);
+        Stats {
+            threads: ctl.started(),
+            active: (in_flight - in_queue).min(ctl.started()),
+            queued: in_queue.saturating_sub(self.queue.tombstones(Tombstone::Lingering)),
+            largest_threads: counted.largest_threads.max(ctl.started()),
+            core_threads: limits.core,
+            max_threads: limits.max,
+            queue_capacity: limits.capacity,
+            accepted: admitted + counted.accepted,
+            completed,
+            ..counted
+        }
     }
 }
-
-#[cfg(all(test, not(ringpool_loom)))]
-mod tests;

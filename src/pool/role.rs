@@ -4,11 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::ptr;
 
 use super::Pool;
-use super::roster::Roster;
+use crate::state::threads::Threads;
 use crate::sync::{self, Arc};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     /// In the worker loop.
     Worker,
     /// In the thread factory or the start hook, while a start waits on the result.
@@ -25,13 +25,13 @@ sync::thread_local! {
 }
 
 sync::thread_local! {
-    /// The roster that will join this thread. Having no destructor, it outlasts all that do.
-    static HOME: Cell<*const Roster> = const { Cell::new(ptr::null()) };
+    /// The list that will join this thread. Having no destructor, it outlasts all that do.
+    static HOME: Cell<*const Threads> = const { Cell::new(ptr::null()) };
 }
 
 sync::thread_local! {
     /// The pool that cannot be idle until this thread has ended a task for it.
-    static SETTLING: Cell<*const Pool> = const { Cell::new(ptr::null()) };
+    static RESOLVING: Cell<*const Pool> = const { Cell::new(ptr::null()) };
 }
 
 /// The pool on whose behalf this thread is running.
@@ -39,61 +39,54 @@ pub(crate) fn current_pool() -> Option<Arc<Pool>> {
     ROLES.try_with(|roles| roles.borrow().last().map(|(pool, _)| Arc::clone(pool))).ok()?
 }
 
-impl Pool {
-    /// Runs `code` with this thread in `role`. In a thread-local's destructor, where roles can no
-    /// longer be recorded, it just runs it.
-    pub(super) fn act_as<R>(self: &Arc<Self>, role: Role, code: impl FnOnce() -> R) -> R {
-        struct Leave;
+/// Runs `code` with this thread in `role`. In a thread-local's destructor, where roles can no
+/// longer be recorded, it just runs it.
+pub(super) fn act_as<R>(pool: &Arc<Pool>, role: Role, code: impl FnOnce() -> R) -> R {
+    struct Leave;
 
-        impl Drop for Leave {
-            fn drop(&mut self) {
-                drop(ROLES.try_with(|roles| roles.borrow_mut().pop()));
-            }
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            drop(ROLES.try_with(|roles| roles.borrow_mut().pop()));
         }
-
-        let entered = ROLES.try_with(|roles| roles.borrow_mut().push((Arc::clone(self), role)));
-        let _leave = entered.map(|()| Leave);
-        code()
     }
 
-    pub(super) fn caller_is(&self, role: Role) -> bool {
-        let is_it =
-            |(pool, its_role): &(Arc<Pool>, Role)| ptr::eq(&**pool, self) && *its_role == role;
-        ROLES.try_with(|roles| roles.borrow().iter().any(is_it)).unwrap_or(false)
-    }
+    let entered = ROLES.try_with(|roles| roles.borrow_mut().push((Arc::clone(pool), role)));
+    let _leave = entered.map(|()| Leave);
+    code()
+}
 
-    /// Runs `code`, which ends a task away from any worker, and keeps the pool from seeming idle
-    /// until it has. It must not unwind.
-    pub(super) fn while_settling<R>(&self, code: impl FnOnce() -> R) -> R {
-        let stripe = self.ledger.stripe(sync::thread_number());
-        stripe.begin_settling();
-        let outer = SETTLING.with(|settling| settling.replace(self));
-        let result = code();
-        SETTLING.with(|settling| settling.set(outer));
-        stripe.end_settling();
-        self.after_finishing();
-        result
-    }
+pub(crate) fn caller_is(pool: &Pool, role: Role) -> bool {
+    let is_it =
+        |(its_pool, its_role): &(Arc<Pool>, Role)| ptr::eq(&**its_pool, pool) && *its_role == role;
+    ROLES.try_with(|roles| roles.borrow().iter().any(is_it)).unwrap_or(false)
+}
 
-    /// Whether the caller is busy with one of the pool's tasks, though not on one of its threads.
-    pub(super) fn caller_has_a_task(&self) -> bool {
-        ptr::eq(SETTLING.with(Cell::get), self) || self.caller_is(Role::Outside)
-    }
+/// Runs `code`, which ends one of the pool's tasks and must not unwind.
+pub(super) fn act_as_resolver<R>(pool: &Pool, code: impl FnOnce() -> R) -> R {
+    let outer = RESOLVING.with(|resolving| resolving.replace(pool));
+    let result = code();
+    RESOLVING.with(|resolving| resolving.set(outer));
+    result
+}
 
-    /// Marks the calling thread as this pool's, for the rest of its life.
-    pub(super) fn claim_calling_thread(&self) {
-        HOME.with(|home| home.set(Arc::as_ptr(&self.roster)));
-    }
+/// Whether the caller is busy with one of the pool's tasks, though not as a worker.
+pub(super) fn caller_has_a_task(pool: &Pool) -> bool {
+    ptr::eq(RESOLVING.with(Cell::get), pool) || caller_is(pool, Role::Outside)
+}
 
-    /// Whether the pool cannot terminate, and be joined, until the caller moves on.
-    pub(super) fn waits_for_caller(&self) -> bool {
-        HOME.with(Cell::get) == Arc::as_ptr(&self.roster)
-            || self.caller_is(Role::Starting)
-            || self.caller_is(Role::Tidying)
-    }
+/// Marks the calling thread as this pool's, for the rest of its life.
+pub(super) fn claim_calling_thread(pool: &Pool) {
+    HOME.with(|home| home.set(Arc::as_ptr(&pool.threads)));
+}
 
-    /// Whether queued tasks may have no thread but the caller's, which must then not wait for them.
-    pub(crate) fn depends_on_caller(&self) -> bool {
-        self.caller_is(Role::Worker) || self.caller_is(Role::Starting)
-    }
+/// Whether the pool cannot terminate, and be joined, until the caller moves on.
+pub(super) fn termination_waits_for_caller(pool: &Pool) -> bool {
+    HOME.with(Cell::get) == Arc::as_ptr(&pool.threads)
+        || caller_is(pool, Role::Starting)
+        || caller_is(pool, Role::Tidying)
+}
+
+/// Whether queued tasks may have no thread but the caller's, which must then not wait for them.
+pub(crate) fn depends_on_caller(pool: &Pool) -> bool {
+    caller_is(pool, Role::Worker) || caller_is(pool, Role::Starting)
 }

@@ -26,7 +26,7 @@ use std::{error, fmt};
 #[cfg(feature = "advice")]
 pub use advice::{Advice, NoAdvice};
 
-use crate::ctl::{MAX_PLACES, MAX_THREADS};
+use crate::config::{MAX_PLACES, MAX_THREADS};
 
 /// The threads that keep `cpus` busy: `cpus / (1 − blocking_share)`, to the nearest whole thread.
 ///

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::{OutOfRange, queue_capacity, threads};
-use crate::testing::{Gate, PATIENCE};
+use crate::tests::support::{Gate, PATIENCE};
 use crate::{Builder, Reason};
 
 const TEN_SECONDS: Duration = Duration::from_secs(10);

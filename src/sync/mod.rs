@@ -13,7 +13,7 @@ mod reclaim;
 pub(crate) mod stepped;
 
 pub(crate) use native::*;
-pub(crate) use pointers::{Link, Slot};
+pub(crate) use pointers::{OnceBox, Slot};
 pub(crate) use prefetch::{Intent, prefetch};
 pub(crate) use reclaim::pin;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
@@ -36,11 +36,6 @@ pub(crate) fn deadline_after(timeout: Duration) -> Deadline {
 pub(crate) fn time_left(until: Deadline) -> Duration {
     until.map_or(Duration::MAX, |until| until.saturating_duration_since(now()))
 }
-
-/// Stands between a `SeqCst` write and a later `SeqCst` load. The language keeps those two in
-/// order as a fence would, at no further cost.
-#[inline]
-pub(crate) fn implied_fence() {}
 
 /// A count that orders nothing, so no model needs to see it.
 #[derive(Default)]

@@ -6,19 +6,19 @@ use std::ptr;
 use super::{AcqRel, Acquire, Arc, AtomicPtr, Relaxed, Release};
 
 /// A box that is set once, and then stays for as long as the link does.
-pub(crate) struct Link<T> {
+pub(crate) struct OnceBox<T> {
     pointer: AtomicPtr<T>,
     /// One thread may build the value, many read it and another drop it: an `Arc`'s bounds.
     owns: PhantomData<Arc<T>>,
 }
 
-impl<T> Default for Link<T> {
+impl<T> Default for OnceBox<T> {
     fn default() -> Self {
         Self { pointer: AtomicPtr::new(ptr::null_mut()), owns: PhantomData }
     }
 }
 
-impl<T> Link<T> {
+impl<T> OnceBox<T> {
     #[inline]
     pub(crate) fn get(&self) -> Option<&T> {
         // ORDERING: pairs with the exchange in `get_or_init`, so the value is seen whole.
@@ -46,7 +46,7 @@ impl<T> Link<T> {
     }
 }
 
-impl<T> Drop for Link<T> {
+impl<T> Drop for OnceBox<T> {
     fn drop(&mut self) {
         let pointer = self.pointer.swap(ptr::null_mut(), Relaxed);
         if !pointer.is_null() {

@@ -2,7 +2,7 @@
 //!
 //! 1. The closure belongs to whoever sets `CLAIMED`, and only one can. [`Claim`] is the proof.
 //! 2. The claimant replaces the closure with the result, and keeps the cell until it fires `done`.
-//!    [`Settled`] is the proof.
+//!    [`Unpublished`] is the proof.
 //! 3. After that the result belongs to the one [`Output`].
 //! 4. An `Output` that is dropped closes `done`. Whichever of firing and closing comes second
 //!    disposes of the result; the claimant may do so as soon as it sees `done` closed.
@@ -10,11 +10,12 @@
 use std::cell::Cell;
 use std::ptr;
 
-use super::{JoinError, Outcome, Owner};
-use crate::latch::Latch;
-use crate::panic::{Panic, catch};
-use crate::signal::{Signal, Unwanted};
+use super::Outcome;
+use crate::error::JoinError;
+use crate::lockfree::latch::Latch;
+use crate::lockfree::signal::{Signal, Unwanted};
 use crate::sync::{self, AcqRel, Acquire, Arc, AtomicUsize, Release, Slot, Thread, UnsafeCell};
+use crate::util::panic::{Panic, PanicSink, catch};
 
 /// Somebody has taken the closure, to run it or to drop it.
 const CLAIMED: usize = 1;
@@ -272,38 +273,38 @@ impl TaskRef {
 pub(super) struct Claim(TaskRef);
 
 impl Claim {
-    pub(super) fn run(self) -> (Settled, Outcome) {
+    pub(super) fn run(self) -> (Unpublished, Outcome) {
         let cell = &self.0.0;
         // SAFETY: rule 1.
         let outcome = running_as(Some(cell.header()), || unsafe { cell.run() });
-        (Settled(self.0), outcome)
+        (Unpublished(self.0), outcome)
     }
 
-    pub(super) fn abandon(self, why: JoinError, owner: &dyn Owner) -> Settled {
+    pub(super) fn abandon(self, why: JoinError, panics: &PanicSink) -> Unpublished {
         // SAFETY: rule 1.
-        owner.absorb(unsafe { self.0.0.abandon(why) });
-        Settled(self.0)
+        panics.absorb(unsafe { self.0.0.abandon(why) });
+        Unpublished(self.0)
     }
 }
 
 /// A task whose result is written, but not yet visible to its handle.
-pub(super) struct Settled(TaskRef);
+pub(super) struct Unpublished(TaskRef);
 
-impl Settled {
+impl Unpublished {
     /// Disposes of the result now if the handle is gone.
-    pub(super) fn dispose_if_unwanted(&mut self, owner: &dyn Owner) {
+    pub(super) fn dispose_if_unwanted(&mut self, panics: &PanicSink) {
         if self.0.0.header().done.is_closed() {
             // SAFETY: rule 2.
-            owner.absorb(unsafe { self.0.0.dispose() });
+            panics.absorb(unsafe { self.0.0.dispose() });
         }
     }
 
-    pub(super) fn publish(self, owner: &dyn Owner) {
+    pub(super) fn publish(self, panics: &PanicSink) {
         match self.0.0.header().done.fire() {
             Ok(None) => {}
-            Ok(Some(waiter)) => owner.absorb(catch(|| waiter.wake())),
+            Ok(Some(waiter)) => panics.absorb(catch(|| waiter.wake())),
             // SAFETY: rule 4.
-            Err(Unwanted) => owner.absorb(unsafe { self.0.0.dispose() }),
+            Err(Unwanted) => panics.absorb(unsafe { self.0.0.dispose() }),
         }
         if self.0.holds_a_latch() {
             self.0.0.header().latch.replace(None).inspect(|latch| latch.count_down());
@@ -331,11 +332,11 @@ impl<T> Output<T> {
     }
 
     /// Gives up the result.
-    pub(super) fn release(self, owner: &dyn Owner) {
+    pub(super) fn release(self, panics: &PanicSink) {
         let (fired, waiter) = self.0.header().done.close();
         if fired {
             // SAFETY: rule 4.
-            owner.absorb(unsafe { self.0.dispose() });
+            panics.absorb(unsafe { self.0.dispose() });
         }
         drop(waiter);
     }

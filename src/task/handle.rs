@@ -8,38 +8,11 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::cell::Output;
-use super::{Owner, TaskRef, Tick};
-use crate::panic::Panic;
-use crate::spin::{self, Habit};
+use super::{Owner, TaskRef};
+use crate::error::JoinError;
 use crate::sync::{self, Arc, Deadline};
-
-/// Why a task gave no result.
-#[derive(Debug)]
-#[non_exhaustive]
-#[doc(alias("ExecutionException", "CancellationException"))]
-pub enum JoinError {
-    /// It panicked.
-    Panicked(Panic),
-    /// It was cancelled before it started, or given up by its pool and then dropped.
-    Cancelled,
-    /// A rejection policy dropped it.
-    Discarded,
-    /// It did not start in time.
-    Expired,
-}
-
-impl fmt::Display for JoinError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Panicked(panic) => write!(f, "the task panicked: {panic}"),
-            Self::Cancelled => f.write_str("the task was cancelled before it started"),
-            Self::Discarded => f.write_str("the task was discarded because its pool was full"),
-            Self::Expired => f.write_str("the task expired before it could start"),
-        }
-    }
-}
-
-impl std::error::Error for JoinError {}
+use crate::util::spin::{self, AdaptiveSpin};
+use crate::util::time::Tick;
 
 /// A task's result, to be waited for from a thread or awaited on any runtime.
 ///
@@ -141,17 +114,17 @@ impl<T> JoinHandle<T> {
     }
 
     fn spin(&self, until: Deadline, is_done: impl Fn() -> bool) -> bool {
-        sync::thread_local!(static HABIT: Cell<Habit> = const { Cell::new(Habit::HOPEFUL) });
+        sync::thread_local!(static SPIN: Cell<AdaptiveSpin> = const { Cell::new(AdaptiveSpin::new()) });
         if !self.owner.allows_spinning() || sync::time_left(until) < spin::LIMIT {
             return false;
         }
-        let mut habit = HABIT.with(Cell::get);
-        let done = habit.should_spin() && {
+        let mut adaptive = SPIN.with(Cell::get);
+        let done = adaptive.should_spin() && {
             let done = sync::spin(spin::LIMIT, is_done);
-            habit.record(done);
+            adaptive.record(done);
             done
         };
-        HABIT.with(|saved| saved.set(habit));
+        SPIN.with(|saved| saved.set(adaptive));
         done
     }
 
@@ -175,7 +148,7 @@ impl<T> Drop for JoinHandle<T> {
             self.cancel();
         }
         if let Some(output) = self.output.take() {
-            output.release(&*self.owner);
+            output.release(self.owner.panics());
         }
     }
 }

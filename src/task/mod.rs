@@ -11,17 +11,20 @@ mod timing;
 use std::fmt;
 
 pub(crate) use cell::{Header, Standing, TaskRef, Tombstone, with_running};
-pub use handle::{CancelHandle, JoinError, JoinHandle};
-pub(crate) use timing::{Tick, Timing};
+pub use handle::{CancelHandle, JoinHandle};
+pub(crate) use timing::Timing;
 
-use crate::panic::{Panic, catch};
+use crate::error::JoinError;
+use crate::stats::Fate;
 use crate::sync::Arc;
+use crate::util::panic::{Panic, PanicSink, catch};
+use crate::util::time::Tick;
 use thunk::Thunk;
 
 /// What tasks and their handles need from the pool that accepted them.
 pub(crate) trait Owner: Send + Sync {
-    /// Takes a panic that no `join` will see.
-    fn report(&self, panic: Panic);
+    /// Where a panic goes that no `join` will see.
+    fn panics(&self) -> &PanicSink;
 
     /// Ensures that the task never runs, or else asks it to stop and returns false.
     fn cancel(&self, task: &TaskRef) -> bool;
@@ -31,14 +34,6 @@ pub(crate) trait Owner: Send + Sync {
 
     /// Whether `join` may spin before it sleeps.
     fn allows_spinning(&self) -> bool;
-
-    /// Reports the panic, if there was one.
-    #[inline]
-    fn absorb(&self, result: Result<(), Panic>) {
-        if let Err(panic) = result {
-            self.report(panic);
-        }
-    }
 }
 
 /// How a task that ran came to its end.
@@ -55,6 +50,16 @@ impl Outcome {
     #[inline]
     fn of<T, E>(result: &Result<T, E>) -> Self {
         if result.is_ok() { Self::Completed } else { Self::Panicked }
+    }
+}
+
+impl From<Outcome> for Fate {
+    #[inline]
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Completed => Self::Completed,
+            Outcome::Panicked => Self::Panicked,
+        }
     }
 }
 
@@ -119,9 +124,9 @@ impl Job {
     }
 
     /// Drops a task that holds no place, and resolves its handle with `why`.
-    pub(crate) fn abandon(self, why: JoinError, owner: &dyn Owner) {
+    pub(crate) fn abandon(self, why: JoinError, panics: &PanicSink) {
         if let Ok(task) = self.claim() {
-            task.abandon(why, owner).publish(owner);
+            task.abandon(why, panics).publish(panics);
         }
     }
 }
@@ -158,24 +163,24 @@ impl Claimed {
     pub(crate) fn run(self) -> (Ended, Outcome) {
         match self.0 {
             ClaimedBody::Plain(thunk) => {
-                let result = cell::running_as(None, || catch(|| thunk.call()));
-                let outcome = Outcome::of(&result);
-                (Ended { settled: None, unseen: result.err() }, outcome)
+                let ran = cell::running_as(None, || catch(|| thunk.call()));
+                let outcome = Outcome::of(&ran);
+                (Ended { result: None, unseen: ran.err() }, outcome)
             }
             ClaimedBody::Joinable(claim) => {
-                let (settled, outcome) = claim.run();
-                (Ended { settled: Some(settled), unseen: None }, outcome)
+                let (result, outcome) = claim.run();
+                (Ended { result: Some(result), unseen: None }, outcome)
             }
         }
     }
 
-    pub(crate) fn abandon(self, why: JoinError, owner: &dyn Owner) -> Ended {
+    pub(crate) fn abandon(self, why: JoinError, panics: &PanicSink) -> Ended {
         match self.0 {
             ClaimedBody::Plain(thunk) => {
-                Ended { settled: None, unseen: catch(|| drop(thunk)).err() }
+                Ended { result: None, unseen: catch(|| drop(thunk)).err() }
             }
             ClaimedBody::Joinable(claim) => {
-                Ended { settled: Some(claim.abandon(why, owner)), unseen: None }
+                Ended { result: Some(claim.abandon(why, panics)), unseen: None }
             }
         }
     }
@@ -184,35 +189,35 @@ impl Claimed {
 /// A task whose closure is gone, and whose handle does not know yet.
 #[must_use]
 pub(crate) struct Ended {
-    settled: Option<cell::Settled>,
+    result: Option<cell::Unpublished>,
     unseen: Option<Panic>,
 }
 
 impl Ended {
     #[inline]
     pub(crate) fn has_handle(&self) -> bool {
-        self.settled.is_some()
+        self.result.is_some()
     }
 
     /// Runs the user code that is left: drops a result that nobody wants, reports a panic.
     #[inline]
-    pub(crate) fn tidy(&mut self, owner: &dyn Owner) {
+    pub(crate) fn clean_up(&mut self, panics: &PanicSink) {
         if let Some(panic) = self.unseen.take() {
-            owner.report(panic);
+            panics.report(panic);
         }
-        if let Some(settled) = &mut self.settled {
-            settled.dispose_if_unwanted(owner);
+        if let Some(result) = &mut self.result {
+            result.dispose_if_unwanted(panics);
         }
     }
 
     /// Resolves the handle.
     #[inline]
-    pub(crate) fn publish(self, owner: &dyn Owner) {
+    pub(crate) fn publish(self, panics: &PanicSink) {
         if let Some(panic) = self.unseen {
-            owner.report(panic);
+            panics.report(panic);
         }
-        if let Some(settled) = self.settled {
-            settled.publish(owner);
+        if let Some(result) = self.result {
+            result.publish(panics);
         }
     }
 }
@@ -233,7 +238,7 @@ impl Task {
     /// while it exists.
     pub(crate) fn new(job: Job, owner: Arc<dyn Owner>) -> Self {
         if job.task().is_some_and(TaskRef::holds_a_latch) {
-            job.abandon(JoinError::Cancelled, &*owner);
+            job.abandon(JoinError::Cancelled, owner.panics());
             return Self { job: None, owner };
         }
         Self { job: Some(job), owner }
@@ -244,14 +249,14 @@ impl Task {
     /// A panic is caught as on a worker: it goes to the handle, or else to the pool's `on_panic`.
     pub fn run(mut self) {
         if let Some(Ok(task)) = self.job.take().map(Job::claim) {
-            task.run().0.publish(&*self.owner);
+            task.run().0.publish(self.owner.panics());
         }
     }
 
     /// Like `run`, but a task that is past its `start_by` expires.
     pub(crate) fn run_unless_late(mut self) {
         match self.job.take_if(|job| job.timing.expires.has_passed()) {
-            Some(late) => late.abandon(JoinError::Expired, &*self.owner),
+            Some(late) => late.abandon(JoinError::Expired, self.owner.panics()),
             None => self.run(),
         }
     }
@@ -260,7 +265,7 @@ impl Task {
 impl Drop for Task {
     fn drop(&mut self) {
         if let Some(job) = self.job.take() {
-            job.abandon(JoinError::Cancelled, &*self.owner);
+            job.abandon(JoinError::Cancelled, self.owner.panics());
         }
     }
 }

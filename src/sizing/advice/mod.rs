@@ -3,10 +3,10 @@
 use std::time::Duration;
 use std::{error, fmt};
 
-use crate::builder::Builder;
-use crate::ctl::{Limits, MAX_PLACES, MAX_THREADS};
-use crate::pool::sampler::{Mark, Sampler};
-use crate::pool::{self, Config, Executor};
+use crate::api::builder::Builder;
+use crate::config::{Config, Limits, MAX_PLACES, MAX_THREADS, cpus};
+use crate::observe::sampler::{Mark, Sampler};
+use crate::pool::Executor;
 
 const FEWEST_SAMPLES: u64 = 30;
 
@@ -40,13 +40,16 @@ impl Executor {
     /// # Ok::<(), ringpool::BuildError>(())
     /// ```
     pub fn advice(&self) -> Result<Advice, NoAdvice> {
-        let marks = self.pool.marks().ok_or(NoAdvice::NotSampling)?;
-        Advice::new(&marks, pool::cpus(), self.pool.limits())
+        let marks =
+            self.pool.hooks.sampler.as_ref().ok_or(NoAdvice::NotSampling)?.marks(|| self.stats());
+        Advice::new(&marks, cpus(), self.pool.limits())
     }
 
     /// Forgets what has been measured for [`advice`](Self::advice), such as a warm-up.
     pub fn reset_advice(&self) {
-        self.pool.forget_marks();
+        if let Some(sampler) = &self.pool.hooks.sampler {
+            sampler.forget_marks(|| self.stats());
+        }
     }
 }
 

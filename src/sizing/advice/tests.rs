@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 use cpu_time::ThreadTime;
 
 use super::{Advice, NoAdvice};
-use crate::ctl::Limits;
-use crate::pool::sampler::{Mark, Sample, Sums, Waits};
-use crate::testing::PATIENCE;
+use crate::config::Limits;
+use crate::observe::sampler::{Mark, Sample, Sums, Waits};
+use crate::tests::support::PATIENCE;
 use crate::{Builder, Policy, ThreadPool};
 
 const MS: Duration = Duration::from_millis(1);
@@ -120,7 +120,7 @@ fn a_pool_says_why_it_has_no_advice() {
 #[test]
 #[cfg(all(target_os = "linux", not(miri)))]
 fn a_cpu_bound_pool_with_too_many_threads_is_told_to_shrink() {
-    let cpus = crate::pool::cpus();
+    let cpus = crate::config::cpus();
     let advice = having_run(8 * cpus, 60 * cpus, || {
         let start = ThreadTime::now();
         while start.elapsed() < 4 * MS {}
@@ -142,6 +142,6 @@ fn a_pool_of_sleepers_is_told_to_grow() {
 #[cfg_attr(miri, ignore = "reads the kernel's clocks")]
 fn tiny_tasks_are_seldom_sampled() {
     let pool = having_run(1, 100_000, || ());
-    let sums = pool.pool.marks().unwrap().pop().unwrap().sums;
+    let sums = pool.pool.hooks.sampler.as_ref().unwrap().marks(|| pool.stats()).pop().unwrap().sums;
     assert!((1..10_000).contains(&sums.samples), "{sums:?}");
 }

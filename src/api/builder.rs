@@ -1,0 +1,364 @@
+//! A pool's settings, and the presets.
+
+use std::time::Duration;
+use std::{fmt, io};
+
+use crate::api::thread_pool::ThreadPool;
+use crate::config::{Config, Growth, Idle, MAX_PLACES, MAX_THREADS, Options, Policy, cpus};
+use crate::error::{BuildError, Reason};
+use crate::observe::hooks::{Hooks, TaskInfo, ThreadInfo, WorkerThread};
+use crate::pool::{Executor, Pool, spawn};
+use crate::sync::{Arc, JoinHandle, Mutex};
+use crate::util::panic::{Panic, PanicSink};
+
+const MIN_STACK: usize = 64 * 1024;
+
+/// Settings for a [`ThreadPool`].
+///
+/// The default is a thread for each CPU, started as tasks arrive, a queue of 1024, and a refusal
+/// when both are full.
+///
+/// ```
+/// use std::time::Duration;
+/// use ringpool::{Growth, Policy, ThreadPool};
+///
+/// let pool = ThreadPool::builder()
+///     .name("db")
+///     .core_threads(2)
+///     .max_threads(16)
+///     .growth(Growth::ThreadsFirst)
+///     .queue_capacity(100)
+///     .policy(Policy::Wait(Duration::from_millis(50)))
+///     .build()?;
+/// # Ok::<(), ringpool::BuildError>(())
+/// ```
+///
+/// A hook that is not set costs nothing. A hook may call back into the pool, and if it panics,
+/// [`on_panic`](Self::on_panic) is told and the pool carries on. Setting a hook again replaces it.
+/// A hook that holds its own pool's [`Executor`] keeps the pool's memory for good, as any `Arc`
+/// cycle does.
+#[must_use = "a builder does nothing until `build`"]
+#[doc(alias = "Executors")]
+pub struct Builder {
+    options: Options,
+    config: Config,
+    prestart: bool,
+    pub(crate) hooks: Hooks,
+}
+
+/// # Presets
+impl Builder {
+    /// The default settings.
+    pub fn new() -> Self {
+        let options = Options {
+            name: "ringpool".into(),
+            growth: Growth::default(),
+            idle: Idle::default(),
+            force_limit: 1024,
+            max_queue_wait: None,
+            stack_size: None,
+        };
+        Self { options, config: Config::default(), prestart: false, hooks: Hooks::default() }
+    }
+
+    /// `threads` threads, and a queue of 1024.
+    #[doc(alias = "newFixedThreadPool")]
+    pub fn fixed(threads: usize) -> Self {
+        Self::new().threads(threads)
+    }
+
+    /// One thread, which runs tasks one at a time and in order, and a queue of 1024.
+    #[doc(alias = "newSingleThreadExecutor")]
+    pub fn single() -> Self {
+        Self::fixed(1)
+    }
+
+    /// No queue, and from 0 to 512 threads as tasks need them. Each ends after 60 idle seconds.
+    #[doc(alias = "newCachedThreadPool")]
+    pub fn cached() -> Self {
+        Self::new().core_threads(0).max_threads(512).queue_capacity(0)
+    }
+
+    /// A thread for each CPU that the process may use, and a queue of 1024.
+    pub fn cpu_bound() -> Self {
+        Self::fixed(cpus())
+    }
+
+    /// Two threads for each CPU that the process may use, and a queue of 1024.
+    pub fn io_bound() -> Self {
+        Self::fixed((2 * cpus()).min(MAX_THREADS))
+    }
+}
+
+/// # Settings
+impl Builder {
+    /// Names the pool in errors, logs and metrics, and its threads `name-1`, `name-2` and so on.
+    /// The default is `ringpool`.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.options.name = name.into().into();
+        self
+    }
+
+    /// Threads that stay while idle. Given alone, it is also the maximum (which is at least 1).
+    #[doc(alias = "corePoolSize")]
+    pub fn core_threads(mut self, threads: usize) -> Self {
+        self.config.core_threads = Some(threads);
+        self
+    }
+
+    /// The most threads, from 1 to 65,535. Given alone, it caps the default for core.
+    #[doc(alias = "maximumPoolSize")]
+    pub fn max_threads(mut self, threads: usize) -> Self {
+        self.config.max_threads = Some(threads);
+        self
+    }
+
+    /// Both core and maximum. The default is the CPU count.
+    pub fn threads(self, threads: usize) -> Self {
+        self.core_threads(threads).max_threads(threads)
+    }
+
+    /// Exactly how many tasks may wait for a thread, up to 16,777,216. With 0, a task is accepted
+    /// only if a thread can take it. The default is 1024.
+    ///
+    /// A queue of more than a few thousand takes memory only when a backlog needs it.
+    #[doc(alias("workQueue", "SynchronousQueue"))]
+    pub fn queue_capacity(mut self, tasks: usize) -> Self {
+        self.config.queue_capacity = Some(tasks);
+        self
+    }
+
+    /// How long a thread above core stays without work before it ends. The default is 60 s.
+    #[doc(alias = "keepAliveTime")]
+    pub fn keep_alive(mut self, idle_for: Duration) -> Self {
+        self.config.keep_alive = Some(idle_for);
+        self
+    }
+
+    /// Whether core threads also end after [`keep_alive`](Self::keep_alive). By default they stay.
+    #[doc(alias = "allowCoreThreadTimeOut")]
+    pub fn core_timeout(mut self, allowed: bool) -> Self {
+        self.config.core_timeout = Some(allowed);
+        self
+    }
+
+    /// What a full pool does. The default is [`Policy::Abort`].
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.config.policy = Some(policy);
+        self
+    }
+
+    /// Every setting that `config` names.
+    pub fn config(mut self, config: impl Into<Config>) -> Self {
+        self.config = config.into().or(self.config);
+        self
+    }
+
+    /// Whether [`build`](Self::build) starts the core threads, and fails if it cannot. By default
+    /// tasks start them.
+    pub fn prestart(mut self, prestart: bool) -> Self {
+        self.prestart = prestart;
+        self
+    }
+
+    /// Whether a busy pool first queues or first grows. The default is [`Growth::QueueFirst`].
+    pub fn growth(mut self, growth: Growth) -> Self {
+        self.options.growth = growth;
+        self
+    }
+
+    /// How idle workers wait. The default is [`Idle::Adaptive`].
+    pub fn idle(mut self, idle: Idle) -> Self {
+        self.options.idle = idle;
+        self
+    }
+
+    /// How far past the capacity [forced](crate::TaskBuilder::force) tasks may queue, up to
+    /// 16,777,216. The default is 1024.
+    pub fn force_limit(mut self, tasks: usize) -> Self {
+        self.options.force_limit = tasks;
+        self
+    }
+
+    /// Lets a task expire, unrun, if it has queued for longer than this when a worker reaches it.
+    /// An idle worker, too, takes a moment to reach a task. Tasks of batches and timers are exempt.
+    pub fn max_queue_wait(mut self, wait: Duration) -> Self {
+        self.options.max_queue_wait = Some(wait);
+        self
+    }
+
+    /// Each thread's stack, in bytes. The pool's own calls need some, so less than 64 KiB counts as
+    /// that. The default is the standard library's.
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.options.stack_size = Some(bytes.max(MIN_STACK));
+        self
+    }
+
+    /// Checks the settings and builds the pool.
+    pub fn build(self) -> Result<ThreadPool, BuildError> {
+        let Self { options, config, prestart, hooks } = self;
+        if options.name.contains('\0') {
+            return Err(BuildError::invalid(
+                "name",
+                &options.name,
+                "free of NUL characters".into(),
+            ));
+        }
+        BuildError::check("force_limit", options.force_limit, 0, MAX_PLACES)?;
+        let settings = config.over_defaults()?;
+        let core = settings.limits.core;
+        let pool =
+            ThreadPool::new(Executor { pool: Arc::new(Pool::new(options, hooks, settings)) });
+        if prestart {
+            spawn::prestart(&pool.pool, core, core).1.map_err(BuildError::Prestart)?;
+        }
+        Ok(pool)
+    }
+}
+
+/// # Hooks
+impl Builder {
+    /// Starts the pool's threads. It must call [`WorkerThread::run`] on a new thread, and return
+    /// that thread's handle. An error, a panic or dropping the worker unrun is a failed start.
+    ///
+    /// The call that needs the thread waits until `run` begins, so the new thread must not use the
+    /// pool before that. Prefer [`on_thread_start`](Self::on_thread_start) for setting a thread up:
+    /// no time-out covers the destructor of a thread-local that was first used before `run`.
+    ///
+    /// ```
+    /// let pool = ringpool::Builder::new()
+    ///     .thread_factory(|worker| {
+    ///         std::thread::Builder::new().name(worker.name().to_uppercase()).spawn(|| worker.run())
+    ///     })
+    ///     .build()?;
+    /// let name = pool.submit(|| std::thread::current().name().map(String::from))?.join()?;
+    /// assert_eq!(name.as_deref(), Some("RINGPOOL-1"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias = "ThreadFactory")]
+    pub fn thread_factory<F>(mut self, factory: F) -> Self
+    where
+        F: Fn(WorkerThread) -> io::Result<JoinHandle<()>> + Send + Sync + 'static,
+    {
+        self.hooks.thread_factory = Some(Box::new(factory));
+        self
+    }
+
+    /// Runs on each new thread, while the call that needs the thread waits. An error or a panic is
+    /// a failed start: the thread runs no task, nor the stop hook.
+    pub fn on_thread_start<F>(mut self, hook: F) -> Self
+    where
+        F: Fn(&ThreadInfo) -> io::Result<()> + Send + Sync + 'static,
+    {
+        self.hooks.on_thread_start = Some(Box::new(hook));
+        self
+    }
+
+    /// Runs on each thread after its last task. The pool does not terminate before it returns.
+    pub fn on_thread_stop(mut self, hook: impl Fn(&ThreadInfo) + Send + Sync + 'static) -> Self {
+        self.hooks.on_thread_stop = Some(Box::new(hook));
+        self
+    }
+
+    /// Runs on the worker before each task. The task runs even if the hook panics.
+    #[doc(alias = "beforeExecute")]
+    pub fn before_task(mut self, hook: impl Fn(&TaskInfo) + Send + Sync + 'static) -> Self {
+        self.hooks.before_task = Some(Box::new(hook));
+        self
+    }
+
+    /// Runs on the worker after each task, before its handle resolves.
+    #[doc(alias = "afterExecute")]
+    pub fn after_task(mut self, hook: impl Fn(&TaskInfo) + Send + Sync + 'static) -> Self {
+        self.hooks.after_task = Some(Box::new(hook));
+        self
+    }
+
+    /// Is told, once, of each panic that no `join` will see: in a task with no handle or a dropped
+    /// one, and in a hook, handler, waker or destructor.
+    #[doc(alias = "UncaughtExceptionHandler")]
+    pub fn on_panic(mut self, hook: impl Fn(&Panic) + Send + Sync + 'static) -> Self {
+        self.hooks.panics = PanicSink::new(hook);
+        self
+    }
+
+    /// Runs on the submitter for each refusal. If the hook is itself refused, it is called again,
+    /// up to eight deep.
+    pub fn on_reject(mut self, hook: impl Fn(Reason) + Send + Sync + 'static) -> Self {
+        self.hooks.on_reject = Some(Box::new(hook));
+        self
+    }
+
+    /// Runs once, in [`Tidying`](crate::RunState::Tidying): on the last thread to end, or on the
+    /// caller of `shutdown` if there is none.
+    #[doc(alias = "terminated")]
+    pub fn on_terminated(mut self, hook: impl FnOnce() + Send + 'static) -> Self {
+        self.hooks.on_terminated = Mutex::new(Some(Box::new(hook)));
+        self
+    }
+
+    /// Carries context from each submitter to its task. `capture` runs on the submitter, once the
+    /// task is accepted. `enter` runs on the task's thread, and calls the task.
+    ///
+    /// Each call adds a layer, inside the earlier ones. A panic in either closure counts as the
+    /// task's own. If `enter` returns without calling the task, the task runs afterwards.
+    ///
+    /// ```
+    /// use std::cell::Cell;
+    ///
+    /// thread_local!(static REQUEST: Cell<u32> = const { Cell::new(0) });
+    ///
+    /// let pool = ringpool::Builder::new()
+    ///     .propagate(
+    ///         || REQUEST.get(),
+    ///         |request, task| {
+    ///             REQUEST.set(request);
+    ///             task();
+    ///         },
+    ///     )
+    ///     .build()?;
+    ///
+    /// REQUEST.set(7);
+    /// assert_eq!(pool.submit(|| REQUEST.get())?.join()?, 7);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn propagate<C: Send + 'static>(
+        mut self,
+        capture: impl Fn() -> C + Send + Sync + 'static,
+        enter: impl Fn(C, &mut dyn FnMut()) + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.propagation.add(capture, enter);
+        self
+    }
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("options", &self.options)
+            .field("config", &self.config)
+            .field("prestart", &self.prestart)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests {
+    use crate::tests::support::{assert_is, fail};
+    use crate::{Builder, JoinError};
+
+    #[test]
+    fn tiny_stack_still_has_room_for_the_pool() {
+        for bytes in [0, 20_000] {
+            let pool = Builder::single().stack_size(bytes).build().unwrap();
+            assert_is!(pool.submit(|| fail("no")).unwrap().join(), Err(JoinError::Panicked(_)));
+            assert_eq!(pool.submit(|| 7).unwrap().join().unwrap(), 7);
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The public calls, and their documentation. Each is a thin layer over `pool`.
+
+pub(crate) mod builder;
+pub mod current;
+pub(crate) mod executor;
+pub(crate) mod future;
+pub(crate) mod reconfigure;
+pub(crate) mod thread_pool;

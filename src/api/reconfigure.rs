@@ -1,0 +1,98 @@
+//! Changing a running pool's settings.
+
+use std::time::Duration;
+
+use crate::config::{Config, Policy};
+use crate::error::BuildError;
+use crate::pool::{Executor, resize};
+
+/// # Live changes
+impl Executor {
+    /// Begins a change of settings. It is all or nothing, and what it does not name stays.
+    ///
+    /// No accepted task is lost or reordered, even if the queue shrinks below its backlog. Raising
+    /// core starts threads for a backlog. Above a lowered maximum, threads leave after their
+    /// current task.
+    ///
+    /// ```
+    /// # let pool = ringpool::Builder::fixed(2).build()?;
+    /// pool.reconfigure().core_threads(8).max_threads(16).queue_capacity(64).apply()?;
+    /// assert_eq!(pool.stats().max_threads, 16);
+    /// # Ok::<(), ringpool::BuildError>(())
+    /// ```
+    pub fn reconfigure(&self) -> Reconfigure<'_> {
+        Reconfigure { executor: self, change: Config::default() }
+    }
+
+    /// Applies the settings that `config` names, as [`reconfigure`](Self::reconfigure) does.
+    pub fn reload(&self, config: Config) -> Result<(), BuildError> {
+        resize::reconfigure(&self.pool, config)
+    }
+}
+
+/// A change of settings. See [`Executor::reconfigure`].
+#[derive(Debug)]
+#[must_use = "nothing changes until `apply`"]
+pub struct Reconfigure<'a> {
+    executor: &'a Executor,
+    change: Config,
+}
+
+impl Reconfigure<'_> {
+    /// Threads kept while idle. It must not end up above the maximum.
+    #[doc(alias = "setCorePoolSize")]
+    pub fn core_threads(mut self, threads: usize) -> Self {
+        self.change.core_threads = Some(threads);
+        self
+    }
+
+    /// The most threads. It must not end up below core.
+    #[doc(alias = "setMaximumPoolSize")]
+    pub fn max_threads(mut self, threads: usize) -> Self {
+        self.change.max_threads = Some(threads);
+        self
+    }
+
+    /// Both core and maximum.
+    pub fn threads(self, threads: usize) -> Self {
+        self.core_threads(threads).max_threads(threads)
+    }
+
+    /// See [`Builder::queue_capacity`](crate::Builder::queue_capacity).
+    pub fn queue_capacity(mut self, tasks: usize) -> Self {
+        self.change.queue_capacity = Some(tasks);
+        self
+    }
+
+    /// See [`Builder::keep_alive`](crate::Builder::keep_alive). It applies to threads that are
+    /// already idle.
+    #[doc(alias = "setKeepAliveTime")]
+    pub fn keep_alive(mut self, idle_for: Duration) -> Self {
+        self.change.keep_alive = Some(idle_for);
+        self
+    }
+
+    /// See [`Builder::core_timeout`](crate::Builder::core_timeout).
+    pub fn core_timeout(mut self, allowed: bool) -> Self {
+        self.change.core_timeout = Some(allowed);
+        self
+    }
+
+    /// See [`Policy`]. Submitters that are already waiting for room go on waiting.
+    #[doc(alias = "setRejectedExecutionHandler")]
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.change.policy = Some(policy);
+        self
+    }
+
+    /// Every setting that `config` names.
+    pub fn config(mut self, config: impl Into<Config>) -> Self {
+        self.change = config.into().or(self.change);
+        self
+    }
+
+    /// Makes the change. If the resulting settings are not valid, nothing changes.
+    pub fn apply(self) -> Result<(), BuildError> {
+        self.executor.reload(self.change)
+    }
+}

@@ -1,0 +1,8 @@
+//! Lock-free building blocks. They know no task and no pool.
+
+pub(crate) mod idle;
+pub(crate) mod latch;
+pub(crate) mod queue;
+pub(crate) mod ring;
+pub(crate) mod signal;
+pub(crate) mod wait_queue;

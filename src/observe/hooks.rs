@@ -1,0 +1,103 @@
+//! The user's callbacks, and what they are shown.
+
+use std::time::Duration;
+use std::{fmt, io};
+
+use super::propagate::Propagation;
+use crate::error::Reason;
+use crate::sync::{JoinHandle, Mutex};
+use crate::task::Outcome;
+use crate::util::panic::PanicSink;
+
+type Hook<A, R = ()> = Option<Box<dyn Fn(&A) -> R + Send + Sync>>;
+type Factory = Box<dyn Fn(WorkerThread) -> io::Result<JoinHandle<()>> + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Hooks {
+    pub(crate) thread_factory: Option<Factory>,
+    pub(crate) on_thread_start: Hook<ThreadInfo, io::Result<()>>,
+    pub(crate) on_thread_stop: Hook<ThreadInfo>,
+    pub(crate) before_task: Hook<TaskInfo>,
+    pub(crate) after_task: Hook<TaskInfo>,
+    pub(crate) panics: PanicSink,
+    pub(crate) on_reject: Option<Box<dyn Fn(Reason) + Send + Sync>>,
+    pub(crate) on_terminated: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+    pub(crate) propagation: Propagation,
+    #[cfg(feature = "advice")]
+    pub(crate) sampler: Option<super::sampler::Sampler>,
+}
+
+/// The thread that a hook runs on.
+#[derive(Clone, Debug)]
+pub struct ThreadInfo {
+    pub(crate) name: String,
+    pub(crate) index: usize,
+}
+
+impl ThreadInfo {
+    /// The pool's name and the thread's number, as in `api-3`. Numbers are never reused.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The lowest number, from 0, that no other thread of the pool had when this one started. Use
+    /// it to pick a core or a slot in a table.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+}
+
+/// The task that a hook runs before or after.
+#[derive(Clone, Copy, Debug)]
+pub struct TaskInfo {
+    pub(crate) queue_wait: Duration,
+    pub(crate) ended: Option<(Duration, Outcome)>,
+}
+
+impl TaskInfo {
+    /// From when the task was accepted until a worker took it.
+    pub fn queue_wait(&self) -> Duration {
+        self.queue_wait
+    }
+
+    /// How long the task ran. `None` before it has.
+    pub fn run_time(&self) -> Option<Duration> {
+        self.ended.map(|(run_time, _)| run_time)
+    }
+
+    /// How the task ended. `None` before it has.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.ended.map(|(_, outcome)| outcome)
+    }
+}
+
+/// A thread for a [`thread_factory`](crate::Builder::thread_factory) to start.
+#[must_use = "dropping it is a failed start"]
+pub struct WorkerThread {
+    pub(crate) name: String,
+    pub(crate) stack_size: Option<usize>,
+    pub(crate) body: Box<dyn FnOnce() + Send>,
+}
+
+impl WorkerThread {
+    /// The name that the pool would give the thread.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The [stack size](crate::Builder::stack_size) that the pool would give the thread.
+    pub fn stack_size(&self) -> Option<usize> {
+        self.stack_size
+    }
+
+    /// Works for the pool until the thread is no longer needed. Call it on the new thread.
+    pub fn run(self) {
+        (self.body)();
+    }
+}
+
+impl fmt::Debug for WorkerThread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkerThread").field("name", &self.name).finish_non_exhaustive()
+    }
+}

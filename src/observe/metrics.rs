@@ -1,0 +1,134 @@
+//! A pool's counters. There is one method for each event, and it feeds both [`Stats`] and the
+//! `metrics` facade, so that the two cannot disagree.
+
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+use super::facade::Facade;
+use crate::config::Limits;
+use crate::stats::{Fate, Stats};
+use crate::sync::{Relaxed, Tally};
+use crate::util::time::Tick;
+
+pub(crate) struct Metrics {
+    counters: CachePadded<Counters>,
+    facade: Facade,
+}
+
+/// Only slow paths write these. The usual events, a permit taken and a task completed, are counted
+/// by `Admission`, which needs them anyway.
+#[derive(Default)]
+struct Counters {
+    /// Tasks accepted without a permit of their own.
+    without_permit: Tally,
+    rejected: Tally,
+    spawn_failed: Tally,
+    largest_threads: Tally,
+    /// Indexed by `Fate`.
+    fates: [Tally; Fate::RanOutside as usize + 1],
+    /// The tick before which no further warning is logged.
+    next_warning: AtomicU64,
+}
+
+impl Metrics {
+    /// Whether the facade wants to know how long tasks wait and run.
+    pub(crate) const TIMES_TASKS: bool = Facade::TIMES_TASKS;
+
+    pub(crate) fn new(pool: &str, limits: Limits) -> Self {
+        Self { counters: CachePadded::default(), facade: Facade::new(pool, limits) }
+    }
+
+    /// A task has been accepted, and is on its way to a worker.
+    #[inline]
+    pub(crate) fn task_queued(&self) {
+        self.facade.accepted();
+        self.facade.enqueued();
+    }
+
+    /// A task has been accepted on the permit of the one that it evicts.
+    pub(crate) fn permit_reused(&self) {
+        self.counters.without_permit.bump();
+    }
+
+    /// A task has been accepted that never holds a permit, and so has its fate at once.
+    pub(crate) fn task_bypassed(&self, fate: Fate) {
+        self.counters.without_permit.bump();
+        self.facade.accepted();
+        self.task_ended(fate);
+    }
+
+    #[inline]
+    pub(crate) fn task_dequeued(&self) {
+        self.facade.dequeued();
+    }
+
+    pub(crate) fn task_began(&self, queue_wait: Duration) {
+        self.facade.task_began(queue_wait);
+    }
+
+    pub(crate) fn task_ran(&self, run_time: Duration) {
+        self.facade.task_ran(run_time);
+    }
+
+    #[inline]
+    pub(crate) fn task_ended(&self, fate: Fate) {
+        if fate != Fate::Completed {
+            self.counters.fates[fate as usize].bump();
+        }
+        self.facade.ended(fate);
+    }
+
+    pub(crate) fn task_rejected(&self) {
+        self.counters.rejected.bump();
+        self.facade.rejected();
+    }
+
+    /// A worker has started, which makes this many `threads`.
+    pub(crate) fn thread_started(&self, threads: usize) {
+        let largest = self.counters.largest_threads.raise_to(threads as u64);
+        self.facade.thread_started(threads.saturating_sub(largest as usize));
+    }
+
+    pub(crate) fn thread_retired(&self) {
+        self.facade.thread_retired();
+    }
+
+    pub(crate) fn spawn_failed(&self) {
+        self.counters.spawn_failed.bump();
+        self.facade.spawn_failed();
+    }
+
+    pub(crate) fn limits_changed(&self, old: Limits, new: Limits) {
+        self.facade.limits_changed(old, new);
+    }
+
+    /// Whether to log a warning now. It says yes at most once a second.
+    pub(crate) fn may_warn(&self) -> bool {
+        let now = Tick::now();
+        let next = now.after(Duration::from_secs(1)).to_bits();
+        let if_due = |due| (now.to_bits() >= due).then_some(next);
+        self.counters.next_warning.fetch_update(Relaxed, Relaxed, if_due).is_ok()
+    }
+
+    /// The figures that are kept here. `accepted` lacks the tasks that took a permit.
+    pub(crate) fn read(&self) -> Stats {
+        let counters = &self.counters;
+        let [_, panicked, discarded, cancelled, expired, returned, ran_outside] =
+            counters.fates.each_ref().map(Tally::get);
+        Stats {
+            largest_threads: counters.largest_threads.get() as usize,
+            accepted: counters.without_permit.get(),
+            rejected: counters.rejected.get(),
+            spawn_failed: counters.spawn_failed.get(),
+            panicked,
+            discarded,
+            cancelled,
+            expired,
+            returned,
+            ran_outside,
+            ..Stats::default()
+        }
+    }
+}

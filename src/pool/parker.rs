@@ -1,0 +1,64 @@
+//! How a thread waits for the tasks of its batch.
+
+use std::task::{Wake, Waker};
+
+use super::Pool;
+use super::notify::{block_worker, break_deadlock};
+use super::role::{Role, caller_is};
+use crate::sync::{self, Acquire, Arc, AtomicUsize, Relaxed, Release, Thread};
+
+const AWAKE: usize = 0;
+const PARKED: usize = 1;
+const WOKEN: usize = 2;
+
+/// A worker counts as blocked while it is parked here. It stops counting as blocked when it is
+/// woken, not when it next runs, or its waker's next task could be refused for a deadlock that is
+/// already over.
+pub(crate) struct Parker {
+    state: AtomicUsize,
+    thread: Thread,
+    /// The pool, if the thread is one of its workers.
+    worker_of: Option<Arc<Pool>>,
+}
+
+impl Parker {
+    /// One for the calling thread, and its waker.
+    pub(crate) fn new(pool: &Arc<Pool>) -> (Arc<Self>, Waker) {
+        let parker = Arc::new(Self {
+            state: AtomicUsize::new(AWAKE),
+            thread: sync::current_thread(),
+            worker_of: caller_is(pool, Role::Worker).then(|| Arc::clone(pool)),
+        });
+        (Arc::clone(&parker), parker.into())
+    }
+
+    /// Blocks until there has been a wake-up since the last call.
+    pub(crate) fn park(&self) {
+        if self.state.compare_exchange(AWAKE, PARKED, Relaxed, Relaxed).is_ok() {
+            if let Some(pool) = self.worker_of.as_ref().filter(|pool| block_worker(pool)) {
+                break_deadlock(pool);
+            }
+            while self.state.load(Relaxed) == PARKED {
+                sync::park(None);
+            }
+        }
+        // ORDERING: pairs with `wake_by_ref`, so that what it was woken for is visible.
+        self.state.swap(AWAKE, Acquire);
+    }
+}
+
+impl Wake for Parker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        // ORDERING: pairs with the swap in `park`.
+        if self.state.swap(WOKEN, Release) == PARKED {
+            if let Some(pool) = &self.worker_of {
+                pool.workers.unblock();
+            }
+        }
+        self.thread.unpark();
+    }
+}

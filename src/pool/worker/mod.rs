@@ -1,0 +1,222 @@
+//! The worker loop: take a task, run it, and otherwise wait or leave.
+
+mod flood;
+mod wait;
+
+use std::time::Duration;
+
+use super::Pool;
+use super::finish::{finish_on_worker, remove_tombstone};
+use super::notify::break_deadlock;
+use crate::config::{Limits, Settings};
+use crate::error::JoinError;
+use crate::lockfree::idle::Woken;
+use crate::observe::hooks::TaskInfo;
+use crate::state::admission::Stripe;
+use crate::state::ctl::{Leave, Stay};
+use crate::state::workers::Version;
+use crate::stats::{Fate, RunState};
+use crate::sync::{self, Deadline, SeqCst, fence};
+use crate::task::{Claimed, Ended, Job, Outcome};
+use crate::util::time::Tick;
+use wait::IdleWait;
+
+/// The least time before a worker that was needed asks to leave again. It is only needed while a
+/// task is on its way to it, or is being cancelled, so it is nearly always woken first.
+const MIN_KEEP_ALIVE: Duration = Duration::from_millis(1);
+
+struct Worker<'a> {
+    pool: &'a Pool,
+    idle: IdleWait<'a>,
+    stripe: &'a Stripe,
+    /// The version at which `settings` and `is_running` were read.
+    version: Version,
+    settings: Settings<()>,
+    is_running: bool,
+    keep_alive: KeepAlive,
+}
+
+/// Where a worker stands in its present spell without work.
+#[derive(Clone, Copy)]
+enum KeepAlive {
+    /// It has not waited long enough to read the clock.
+    NotStarted,
+    Since(std::time::Instant),
+    /// It has asked to leave, and the pool wants to keep it.
+    Kept,
+}
+
+/// Runs tasks until this thread has retired.
+pub(super) fn work(pool: &Pool, index: usize, first: Option<Job>) {
+    let version = pool.workers.version();
+    let mut worker = Worker {
+        pool,
+        idle: IdleWait::new(pool, index),
+        stripe: pool.admission.stripe(index),
+        version,
+        settings: pool.settings.for_workers(),
+        is_running: pool.admission.ctl().is_running(),
+        keep_alive: KeepAlive::NotStarted,
+    };
+    if let Some(job) = first {
+        worker.run(job);
+    }
+    worker.work();
+    pool.metrics.thread_retired();
+    // This worker may have been woken for a task that it now leaves behind. And after a shutdown,
+    // it is how the next idle worker learns that it may go.
+    pool.workers.notify_one();
+    break_deadlock(pool);
+}
+
+/// Whether `shutdown_now` is emptying the queue, which workers then leave alone.
+#[inline]
+fn is_draining(pool: &Pool, version: Version) -> bool {
+    version.has_drain() && pool.state() >= RunState::Stop
+}
+
+impl Worker<'_> {
+    fn work(&mut self) {
+        if self.leave_if_excess() {
+            return;
+        }
+        loop {
+            let version = self.pool.workers.version();
+            if version != self.version {
+                self.catch_up(version);
+                if self.leave_if_excess() {
+                    return;
+                }
+            }
+            if let Some(job) = self.next_job() {
+                self.run(job);
+                self.idle.ran_a_task();
+                self.keep_alive = KeepAlive::NotStarted;
+            } else if self.leave_or_wait() {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    fn next_job(&self) -> Option<Job> {
+        if is_draining(self.pool, self.version) { None } else { self.pool.queue.pop() }
+    }
+
+    #[cold]
+    fn catch_up(&mut self, version: Version) {
+        self.version = version;
+        self.is_running = self.pool.admission.ctl().is_running();
+        self.settings = self.pool.settings.for_workers();
+    }
+
+    #[inline]
+    fn run(&self, job: Job) {
+        let (pool, timing) = (self.pool, job.timing);
+        let task = match job.claim() {
+            Ok(task) => task,
+            Err(tombstone) => return remove_tombstone(pool, tombstone),
+        };
+        pool.metrics.task_dequeued();
+        let (ended, fate) = if timing.expires.has_passed() {
+            (task.abandon(JoinError::Expired, &pool.hooks.panics), Fate::Expired)
+        } else {
+            let (ended, outcome) = self.sampled(|| {
+                if pool.times_tasks() {
+                    self.run_timed(task, timing.accepted())
+                } else {
+                    task.run()
+                }
+            });
+            (ended, outcome.into())
+        };
+        finish_on_worker(pool, self.stripe, fate, ended);
+    }
+
+    /// Runs a task. With the feature `advice`, it may be measured.
+    #[inline]
+    fn sampled<R>(&self, run: impl FnOnce() -> R) -> R {
+        #[cfg(feature = "advice")]
+        if let Some(sampler) = &self.pool.hooks.sampler {
+            return sampler.measure(run, || self.pool.stats());
+        }
+        run()
+    }
+
+    fn run_timed(&self, task: Claimed, accepted: Tick) -> (Ended, Outcome) {
+        let pool = self.pool;
+        let mut start = Tick::now();
+        let mut info = TaskInfo { queue_wait: start.since(accepted), ended: None };
+        pool.metrics.task_began(info.queue_wait);
+        if let Some(hook) = &pool.hooks.before_task {
+            pool.guard(|| hook(&info));
+            start = Tick::now();
+        }
+        let (ended, outcome) = task.run();
+        let run_time = Tick::now().since(start);
+        pool.metrics.task_ran(run_time);
+        if let Some(hook) = &pool.hooks.after_task {
+            info.ended = Some((run_time, outcome));
+            pool.guard(|| hook(&info));
+        }
+        (ended, outcome)
+    }
+
+    fn retire(&self, why: impl Fn(Limits) -> Leave) -> Result<(), Stay> {
+        self.pool.admission.retire(|| why(self.pool.limits()))
+    }
+
+    fn leave_if_excess(&self) -> bool {
+        self.retire(|limits| Leave::Excess { max: limits.max }).is_ok()
+    }
+
+    /// With the queue empty: true if this worker has retired, false if it should look again.
+    fn leave_or_wait(&mut self) -> bool {
+        if !self.is_running {
+            // ORDERING: pairs with `finish::release`.
+            fence(SeqCst);
+            if self.retire(|_| Leave::Idle { keep: 0 }).is_ok() {
+                return true;
+            }
+        }
+        if self.wait() == Woken::ForWork {
+            if matches!(self.keep_alive, KeepAlive::Kept) {
+                self.keep_alive = KeepAlive::NotStarted;
+            }
+            return false;
+        }
+        let keep = |limits: Limits| if self.settings.core_timeout { 0 } else { limits.core };
+        self.keep_alive = match self.retire(|limits| Leave::Idle { keep: keep(limits) }) {
+            Ok(()) => return true,
+            Err(Stay::Wanted) => KeepAlive::Kept,
+            Err(Stay::Needed) => KeepAlive::Since(sync::now() + MIN_KEEP_ALIVE),
+        };
+        false
+    }
+
+    /// Waits in the idle set. It times out when the keep-alive does.
+    fn wait(&mut self) -> Woken {
+        let (pool, seen) = (self.pool, self.version);
+        let has_work = || {
+            pool.workers.version() != seen || (!is_draining(pool, seen) && !pool.queue.is_empty())
+        };
+        self.idle.wait(has_work, || self.keep_alive.deadline(&self.settings))
+    }
+}
+
+impl KeepAlive {
+    /// When the worker will ask to leave. Being woken in vain does not put that off.
+    fn deadline(&mut self, settings: &Settings<()>) -> Deadline {
+        let Settings { limits, keep_alive, core_timeout, .. } = *settings;
+        if limits.core == limits.max && !core_timeout {
+            return None;
+        }
+        let since = match *self {
+            Self::Kept => return None,
+            Self::Since(since) => since,
+            Self::NotStarted => sync::now(),
+        };
+        *self = Self::Since(since);
+        since.checked_add(keep_alive)
+    }
+}

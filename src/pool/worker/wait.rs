@@ -1,0 +1,85 @@
+//! How a worker with no task waits: it pauses, spins, naps or sleeps.
+
+use std::time::Duration;
+
+use super::flood::{Traffic, nap_length};
+use crate::config::Idle;
+use crate::lockfree::idle::{IdleHandle, Woken};
+use crate::pool::Pool;
+use crate::sync::{self, Deadline};
+use crate::util::spin::{self, AdaptiveSpin};
+
+pub(super) struct IdleWait<'a> {
+    pool: &'a Pool,
+    handle: IdleHandle<'a>,
+    adaptive: AdaptiveSpin,
+    traffic: Traffic,
+}
+
+impl<'a> IdleWait<'a> {
+    pub(super) fn new(pool: &'a Pool, index: usize) -> Self {
+        Self {
+            pool,
+            handle: pool.workers.idle_handle(index),
+            adaptive: AdaptiveSpin::new(),
+            traffic: Traffic::new(sync::now(), pool.admission.admitted()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn ran_a_task(&mut self) {
+        self.traffic.ran_a_task();
+    }
+
+    /// Waits until there may be work, or until the deadline, which is asked for only when needed.
+    pub(super) fn wait(
+        &mut self,
+        has_work: impl Fn() -> bool,
+        mut until: impl FnMut() -> Deadline,
+    ) -> Woken {
+        let pause = self.traffic.ran_dry();
+        let spun = match (self.pool.options.idle, pause) {
+            (Idle::Park, _) => None,
+            (_, Some(pause)) => Some(Self::pause(pause)),
+            (Idle::Adaptive, None) => self.spin_if_it_pays(&has_work),
+            (Idle::Spin, None) => self.spin(sync::time_left(until()), &has_work),
+        };
+        spun.unwrap_or_else(|| {
+            let woken = self.nap().unwrap_or_else(|| self.handle.sleep(until(), has_work));
+            self.traffic.woke(sync::now());
+            woken
+        })
+    }
+
+    fn pause(length: Duration) -> Woken {
+        sync::spin(length, || false);
+        Woken::ForWork
+    }
+
+    /// `None` if the worker should go on to sleep.
+    fn spin_if_it_pays(&mut self, has_work: impl Fn() -> bool) -> Option<Woken> {
+        if !self.adaptive.should_spin() {
+            return None;
+        }
+        let paid_off = self.spin(spin::LIMIT, has_work)? == Woken::ForWork;
+        self.adaptive.record(paid_off);
+        if !paid_off {
+            self.traffic.spun_in_vain(spin::LIMIT);
+        }
+        paid_off.then_some(Woken::ForWork)
+    }
+
+    fn spin(&self, limit: Duration, has_work: impl Fn() -> bool) -> Option<Woken> {
+        self.handle.spin(limit, has_work, || self.pool.queue.warm())
+    }
+
+    /// Naps if there is a flood, and another worker stays awake or can be woken.
+    fn nap(&mut self) -> Option<Woken> {
+        let (pool, now) = (self.pool, sync::now());
+        if !self.traffic.is_flood(now, || pool.admission.admitted()) {
+            return None;
+        }
+        let nap = |others| self.handle.nap(now + nap_length(others));
+        pool.workers.napping(pool.admission.ctl().started(), nap).then_some(Woken::ForWork)
+    }
+}

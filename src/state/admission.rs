@@ -1,0 +1,253 @@
+//! The permits: how many have been given out, and how many have come back.
+//!
+//! The first count is in `ctl`. The second is spread over cache lines, so that workers do not
+//! contend, and is summed only when a cached sum no longer shows room. The two cannot be read at
+//! one instant, and the order of reading decides which way the difference errs:
+//!
+//! | Read first | `in_flight` may be too | So it can prove that |
+//! |---|---|---|
+//! | The finished count: [`Admission::load`] | high | there is room, or the pool is idle |
+//! | `ctl`: [`Admission::update`] | low | the pool was full |
+
+use crossbeam_utils::CachePadded;
+
+use super::ctl::{Admit, Ctl, Leave, Snapshot, Stay};
+use crate::config::{Growth, Limits};
+use crate::stats::RunState;
+use crate::sync::{self, Acquire, AtomicU64, AtomicUsize, Relaxed, Release, SeqCst, Tally};
+
+const STRIPES: usize = 2 * sync::STRIPES;
+
+pub(crate) struct Admission {
+    ctl: CachePadded<Ctl>,
+    stripes: [CachePadded<Stripe>; STRIPES],
+    /// A past value of `finished`. Since that never falls, this is always safe to admit on.
+    cached: CachePadded<AtomicU64>,
+    slow_path: CachePadded<SlowPath>,
+}
+
+#[derive(Default)]
+struct SlowPath {
+    /// Permits that came back other than by their task's completing.
+    released: AtomicU64,
+    /// Callers that are starting threads with no first task.
+    prestarting: AtomicUsize,
+    /// Calls to `shutdown_now`.
+    stops: Tally,
+}
+
+/// The counts of the few workers that share one cache line.
+#[derive(Default)]
+pub(crate) struct Stripe {
+    /// One addition both counts the usual outcome and returns its permit.
+    completed: AtomicU64,
+    /// Tasks whose permit may be back, but whose handle may not have resolved.
+    resolving: AtomicUsize,
+}
+
+impl Stripe {
+    #[inline]
+    pub(crate) fn complete(&self) {
+        // ORDERING: pairs with `Admission::finished`: whoever sees the permit back sees the task's
+        // work. It is `SeqCst` so that the caller can look for waiters without a fence.
+        self.completed.fetch_add(1, SeqCst);
+    }
+
+    /// Keeps the pool from seeming idle until `end_resolving`. Call it before the permit returns.
+    #[inline]
+    pub(crate) fn begin_resolving(&self) {
+        self.resolving.fetch_add(1, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn end_resolving(&self) {
+        // ORDERING: pairs with `Admission::is_idle`: whoever sees the pool idle sees the handle
+        // resolved. It is `SeqCst` so that the caller can look for waiters without a fence.
+        self.resolving.fetch_sub(1, SeqCst);
+    }
+}
+
+/// `ctl`, and the permits that were in flight then or a moment before.
+#[derive(Clone, Copy)]
+pub(crate) struct Load {
+    pub(crate) ctl: Snapshot,
+    pub(crate) in_flight: usize,
+    /// Permits ever given out.
+    pub(crate) admitted: u64,
+}
+
+impl Admission {
+    pub(crate) fn new() -> Self {
+        Self {
+            ctl: Ctl::new(Snapshot::running(0)).into(),
+            stripes: std::array::from_fn(|_| CachePadded::default()),
+            cached: CachePadded::default(),
+            slow_path: CachePadded::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn ctl(&self) -> Snapshot {
+        self.ctl.load()
+    }
+
+    pub(crate) fn load(&self) -> Load {
+        let finished = self.finished();
+        let ctl = self.ctl.load();
+        Load { ctl, in_flight: ctl.in_flight(finished), admitted: ctl.admitted(finished) }
+    }
+
+    /// Permits ever given out. It reads no worker's cache line.
+    pub(crate) fn admitted(&self) -> u64 {
+        let finished = self.cached.load(Relaxed);
+        self.ctl.load().admitted(finished)
+    }
+
+    /// Whether no permit is in flight, and the handles of the tasks that had one have resolved.
+    pub(crate) fn is_idle(&self) -> bool {
+        // ORDERING: pairs with `Stripe::end_resolving`.
+        let is_resolved = |stripe: &CachePadded<Stripe>| stripe.resolving.load(Acquire) == 0;
+        self.load().in_flight == 0 && self.stripes.iter().all(is_resolved)
+    }
+
+    /// The fast path: a permit for the queue, if the cached count shows one beyond `margin`.
+    #[inline]
+    pub(crate) fn try_admit(&self, limits: Limits, growth: Growth, margin: usize) -> bool {
+        self.ctl.update(|ctl| {
+            match ctl.admit(ctl.in_flight(self.cached.load(Relaxed)) + margin, limits, growth) {
+                (next, Admit::Queue) => (next, true),
+                _ => (ctl, false),
+            }
+        })
+    }
+
+    /// Decides on one task by fresh counts. Returns the snapshot that the verdict was reached on.
+    pub(crate) fn admit(
+        &self,
+        limits: Limits,
+        growth: Growth,
+        margin: impl Fn() -> usize,
+    ) -> (Snapshot, Admit) {
+        loop {
+            let (seen, verdict) = self.update(|ctl, in_flight| {
+                let (next, verdict) = ctl.admit(in_flight + margin(), limits, growth);
+                (next, (ctl, verdict))
+            });
+            if verdict != Admit::Full {
+                return (seen, verdict);
+            }
+            // A prestarting thread will add capacity. Wait for it rather than refuse.
+            if seen.starting() > 0 && self.is_prestarting() {
+                return (seen, Admit::Pending);
+            }
+            if self.ctl.load() == seen {
+                return (seen, Admit::Full);
+            }
+        }
+    }
+
+    /// Returns a permit, other than by completing its task.
+    pub(crate) fn release(&self) {
+        // ORDERING: as in `Stripe::complete`.
+        self.slow_path.released.fetch_add(1, SeqCst);
+    }
+
+    #[inline]
+    pub(crate) fn stripe(&self, number: usize) -> &Stripe {
+        &self.stripes[number % STRIPES]
+    }
+
+    pub(crate) fn completed(&self) -> u64 {
+        // ORDERING: see `finished`.
+        self.stripes.iter().map(|stripe| stripe.completed.load(Acquire)).sum()
+    }
+
+    /// Sums the permits that have come back, and caches that for the fast path.
+    pub(crate) fn refresh(&self) -> u64 {
+        let finished = self.finished();
+        if finished > self.cached.load(Relaxed) {
+            self.cached.fetch_max(finished, Relaxed);
+        }
+        finished
+    }
+
+    fn finished(&self) -> u64 {
+        // ORDERING: pairs with `Stripe::complete` and `release`. Each permit counted here was given
+        // out before, so a later reading of `ctl` includes it.
+        self.completed() + self.slow_path.released.load(Acquire)
+    }
+
+    /// Applies a transition that depends on the permits in flight.
+    fn update<V>(&self, transition: impl Fn(Snapshot, usize) -> (Snapshot, V)) -> V {
+        self.ctl.update(|ctl| transition(ctl, ctl.in_flight(self.refresh())))
+    }
+}
+
+/// # Threads and the run state
+impl Admission {
+    /// Runs `start`, which reserves and starts threads with no first task.
+    pub(crate) fn prestarting<R>(&self, start: impl FnOnce() -> R) -> R {
+        // ORDERING: the reservation in `ctl` publishes this to `is_prestarting`.
+        self.slow_path.prestarting.fetch_add(1, Relaxed);
+        let result = start();
+        // ORDERING: pairs with `is_prestarting`.
+        self.slow_path.prestarting.fetch_sub(1, Release);
+        result
+    }
+
+    pub(crate) fn is_prestarting(&self) -> bool {
+        // ORDERING: pairs with `prestarting`. If its starts have ended, `ctl` then shows so.
+        self.slow_path.prestarting.load(Acquire) > 0
+    }
+
+    pub(crate) fn reserve_thread(&self, limit: usize) -> bool {
+        self.ctl.try_update(|ctl| ctl.reserve_thread(limit))
+    }
+
+    /// See [`Snapshot::confirm_thread`].
+    pub(crate) fn confirm_thread(&self, with_task: bool) -> (Snapshot, bool) {
+        self.ctl.update(|ctl| {
+            let confirmed = ctl.confirm_thread(with_task);
+            (confirmed.0, confirmed)
+        })
+    }
+
+    pub(crate) fn abandon_thread(&self) {
+        self.ctl.update(|ctl| (ctl.abandon_thread(), ()));
+    }
+
+    /// `why` is asked after `ctl` is read, so its limits are no older than the threads there.
+    pub(crate) fn retire(&self, why: impl Fn() -> Leave) -> Result<(), Stay> {
+        self.update(|ctl, in_flight| match ctl.retire(in_flight, why()) {
+            Ok(next) => (next, Ok(())),
+            Err(stay) => (ctl, Err(stay)),
+        })
+    }
+
+    pub(crate) fn advance(&self, state: RunState) {
+        if state == RunState::Stop {
+            self.slow_path.stops.bump();
+        }
+        self.ctl.update(|ctl| (ctl.advance(state), ()));
+    }
+
+    /// Whether `shutdown_now` has taken effect.
+    pub(crate) fn was_stopped(&self) -> bool {
+        self.ctl.load().state() >= RunState::Stop && self.slow_path.stops.get() > 0
+    }
+
+    /// See [`Snapshot::tidy`].
+    pub(crate) fn begin_tidying(&self) -> bool {
+        self.ctl.try_update(Snapshot::tidy)
+    }
+}
+
+#[cfg(all(test, not(ringpool_loom)))]
+impl Admission {
+    /// Makes a new pool seem to have completed this many tasks.
+    pub(crate) fn skip_to(&self, completed: u64) {
+        self.ctl.update(|_| (Snapshot::running(completed), ()));
+        self.stripe(0).completed.store(completed, Relaxed);
+        self.refresh();
+    }
+}

@@ -1,0 +1,12 @@
+//! The state that a pool's threads and callers share.
+//!
+//! Each type here owns its atomics, in private fields, and offers the few transitions that keep
+//! them consistent. None of them knows the pool: `pool` puts them together.
+
+pub(crate) mod admission;
+pub(crate) mod ctl;
+pub(crate) mod run_queue;
+pub(crate) mod settings;
+pub(crate) mod threads;
+pub(crate) mod waiters;
+pub(crate) mod workers;

@@ -1,0 +1,260 @@
+//! Which tasks get in, and which thread takes them.
+
+use super::*;
+use crate::observe::metrics::Metrics;
+use crate::pool::submit::SubmitOptions;
+use crate::sync::stepped;
+use crate::util::time::Tick;
+
+#[test]
+fn a_pool_grows_refuses_drains_and_terminates() {
+    let pool = sized(1, 2, 1).build().unwrap();
+    let (gate, drops) = (Gate::occupying(&pool, 1), Counter::default());
+    let token = drops.token();
+    let queued = pool.submit(move || drop(token)).unwrap();
+    pool.execute(gate.task()).unwrap();
+    gate.await_arrivals(2);
+    assert_eq!(pool.execute(|| ()).unwrap_err().reason(), Reason::Full);
+
+    pool.shutdown();
+    assert_eq!(pool.execute(|| ()).unwrap_err().reason(), Reason::ShutDown);
+    gate.open();
+    block_on(queued).unwrap();
+    eventually("it terminates", || pool.state() == RunState::Terminated);
+    assert_eq!((drops.get(), pool.stats().completed, pool.stats().rejected), (1, 3, 2));
+}
+
+#[test]
+fn many_submitters_lose_no_task() {
+    let each = rounds(10_000);
+    let pool = sized(3, 3, 4).policy(Policy::Wait(FOR_EVER)).build().unwrap();
+    let ran = Counter::default();
+    thread::scope(|s| {
+        for _ in 0..4 {
+            s.spawn(|| (0..each).for_each(|_| pool.execute(ran.task()).unwrap()));
+        }
+    });
+    pool.wait_idle(PATIENCE).unwrap();
+    assert_eq!((ran.get(), pool.stats().accepted), (4 * each, 4 * each as u64));
+}
+
+#[test]
+fn each_growth_order_fills_the_pool_in_its_own_way() {
+    let queue_first = [(1, 0), (2, 0), (2, 1), (2, 2), (3, 2), (4, 2)];
+    let threads_first = [(1, 0), (2, 0), (3, 0), (4, 0), (4, 1), (4, 2)];
+    for (growth, steps) in
+        [(Growth::QueueFirst, queue_first), (Growth::ThreadsFirst, threads_first)]
+    {
+        let (pool, gate) = (sized(2, 4, 2).growth(growth).build().unwrap(), Gate::default());
+        for (threads, queued) in steps {
+            pool.execute(gate.task()).unwrap();
+            assert_eq!(
+                (pool.stats().threads, pool.stats().queued),
+                (threads, queued),
+                "{growth:?}"
+            );
+        }
+        assert_eq!(refusal(pool.execute(|| ())), Some(Reason::Full));
+        gate.open();
+    }
+}
+
+#[test]
+fn an_idle_thread_is_reused_only_when_threads_come_first() {
+    for (growth, threads) in [(Growth::QueueFirst, 3), (Growth::ThreadsFirst, 1)] {
+        let pool = sized(3, 4, 2).growth(growth).build().unwrap();
+        (0..10).for_each(|_| pool.submit(|| ()).unwrap().join().unwrap());
+        assert_eq!(pool.stats().threads, threads);
+    }
+}
+
+#[test]
+fn the_task_that_starts_a_thread_is_its_first() {
+    let (pool, gate) = blocked(sized(1, 2, 1));
+    let ran = Journal::new();
+    let handles = ["queued", "starter"].map(|name| pool.submit(ran.task(name)).unwrap());
+    handles.into_iter().for_each(|handle| handle.join().unwrap());
+    assert_eq!(ran.take(), ["starter", "queued"]);
+    gate.open();
+}
+
+#[test]
+fn a_refused_closure_comes_back_unrun_and_undropped() {
+    let ((pool, gate), drops) = (blocked(sized(1, 1, 0)), Counter::default());
+    let token = drops.token();
+    let closure = pool.submit(move || token).unwrap_err().into_inner();
+    assert_eq!(drops.get(), 0);
+    gate.open();
+    drained(&pool);
+    drop(pool.submit(closure).unwrap().join().unwrap());
+    assert_eq!(drops.get(), 1);
+}
+
+#[test]
+fn a_task_that_clearly_has_room_gets_in_without_a_count_of_finished_tasks() {
+    let (pool, gate) = blocked(sized(1, 1, 8));
+    let steps_of = |call: &dyn Fn()| {
+        let steps = Counter::default();
+        let counted = steps.clone();
+        stepped::before_each_step(move |_| _ = counted.bump());
+        call();
+        stepped::remove_hook();
+        steps.get()
+    };
+    let count = steps_of(&|| _ = pool.pool.admission.refresh());
+    assert!(steps_of(&|| pool.execute(|| ()).unwrap()) < count);
+    gate.open();
+}
+
+#[test]
+fn a_task_is_stamped_with_the_time_only_if_something_needs_it() {
+    let timing =
+        |builder: Builder| SubmitOptions::DEFAULT.timing(&builder.build().unwrap().pool, true);
+    eventually("time passes", || Tick::now() > Tick::START);
+    let before = Tick::now();
+    assert_eq!(timing(Builder::new()).accepted() >= before, Metrics::TIMES_TASKS);
+    assert!(timing(Builder::new().before_task(|_| ())).accepted() >= before);
+    assert!(timing(Builder::new().after_task(|_| ())).accepted() >= before);
+    let expires = timing(Builder::new().max_queue_wait(PATIENCE)).expires;
+    assert!((before.after(PATIENCE)..=Tick::now().after(PATIENCE)).contains(&expires));
+}
+
+#[test]
+fn a_joined_task_has_freed_its_place_and_been_counted() {
+    for idle in [Idle::Adaptive, Idle::Park] {
+        let pool = sized(1, 1, 0).idle(idle).build().unwrap();
+        for round in 1..=rounds(2_000) as u64 {
+            let panics = round % 10 == 0;
+            let result = pool.submit(move || panics.then(|| fail("oops"))).unwrap().join();
+            assert_eq!(result.is_err(), panics);
+            let stats = pool.stats();
+            assert_eq!((stats.completed, stats.panicked), (round - round / 10, round / 10));
+        }
+    }
+}
+
+#[test]
+fn as_many_submitters_as_places_are_never_refused() {
+    for growth in [Growth::QueueFirst, Growth::ThreadsFirst] {
+        for (core, max, capacity) in [(0, 4, 0), (1, 1, 3), (0, 2, 2), (2, 3, 1)] {
+            let builder = sized(core, max, capacity).growth(growth).keep_alive(Duration::ZERO);
+            let pool = builder.build().unwrap();
+            together(4, |_| {
+                (0..rounds(200)).for_each(|_| pool.submit(|| ()).unwrap().join().unwrap());
+            });
+            assert!(drained(&pool).largest_threads <= max);
+        }
+    }
+}
+
+#[test]
+fn racing_submitters_fill_exactly_every_place() {
+    for growth in [Growth::QueueFirst, Growth::ThreadsFirst] {
+        for _ in 0..rounds(20) {
+            let (pool, gate) = (sized(1, 3, 5).growth(growth).build().unwrap(), Gate::default());
+            together(4, |_| (0..4).for_each(|_| drop(pool.execute(gate.task()))));
+            assert_eq!((pool.stats().accepted, pool.stats().rejected), (8, 8));
+            gate.open();
+        }
+    }
+}
+
+#[test]
+fn as_many_tasks_as_threads_can_always_meet() {
+    let shapes = [
+        (4, 8, Growth::QueueFirst, Idle::Adaptive),
+        (4, 8, Growth::QueueFirst, Idle::Spin),
+        (0, 0, Growth::QueueFirst, Idle::Park),
+        (1, 8, Growth::ThreadsFirst, Idle::Adaptive),
+    ];
+    for (core, capacity, growth, idle) in shapes {
+        let builder = sized(core, 4, capacity).growth(growth).idle(idle);
+        let pool = builder.keep_alive(Duration::from_micros(100)).build().unwrap();
+        for _ in 0..rounds(30) {
+            let meeting = Gate::default();
+            together(4, |_| pool.execute(meeting.task()).unwrap());
+            meeting.await_arrivals(4);
+            meeting.open();
+            drained(&pool);
+        }
+    }
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "too many threads")]
+fn sleepers_beyond_the_sixty_fourth_are_woken() {
+    let pool = Builder::fixed(130).prestart(true).build().unwrap();
+    for _ in 0..2 {
+        Gate::occupying(&pool, 130).open();
+        drained(&pool);
+    }
+}
+
+#[test]
+fn a_task_that_parks_or_unparks_its_thread_loses_no_wake_up() {
+    let pool = sized(1, 1, 1).idle(Idle::Park).build().unwrap();
+    for _ in 0..rounds(300) {
+        pool.execute(|| thread::park_timeout(Duration::from_micros(10))).unwrap();
+        let handle = pool.submit(|| thread::current().unpark()).unwrap();
+        thread::current().unpark();
+        handle.join().unwrap();
+    }
+    assert_eq!(drained(&pool).completed, 2 * rounds(300) as u64);
+}
+
+#[test]
+fn a_long_queue_is_exact_and_in_order() {
+    let capacity = rounds(20_001);
+    let ((pool, gate), ran) = (blocked(sized(1, 1, capacity)), Journal::new());
+    (0..capacity).for_each(|n| pool.execute(ran.task(n)).unwrap());
+    assert_eq!((refusal(pool.execute(|| ())), pool.stats().queued), (Some(Reason::Full), capacity));
+    gate.open();
+    drained(&pool);
+    assert!(ran.take().into_iter().eq(0..capacity));
+}
+
+#[test]
+fn closures_of_any_size_and_alignment_arrive_whole() {
+    #[derive(Clone, Copy)]
+    #[repr(align(32))]
+    struct Aligned(u8);
+
+    fn send<const BYTES: usize>(pool: &Executor, sums: &Journal<usize>) {
+        let (bytes, sums) = ([1u8; BYTES], sums.clone());
+        pool.execute(move || sums.note(bytes.into_iter().map(usize::from).sum())).unwrap();
+    }
+
+    let (pool, sums) = (sized(1, 1, 8).build().unwrap(), Journal::new());
+    [send::<0>, send::<32>, send::<33>, send::<5000>].iter().for_each(|send| send(&pool, &sums));
+    let aligned = Aligned(7);
+    pool.execute(move || assert_eq!({ aligned }.0, 7)).unwrap();
+    assert_eq!((drained(&pool).completed, sums.take()), (5, vec![0, 32, 33, 5000]));
+}
+
+#[test]
+fn the_counters_add_up_and_never_fall_under_a_mix_of_everything() {
+    let pool = sized(1, 3, 4).force_limit(2).keep_alive(Duration::ZERO).build().unwrap();
+    let [accepted, refused, ran, drops] = std::array::from_fn(|_| Counter::default());
+    let each = rounds(1_500);
+    together(4, |_| {
+        let mut before = pool.stats();
+        for (n, policy) in (0..each).zip(policies().into_iter().cycle()) {
+            let (token, ran) = (drops.token(), ran.clone());
+            let call = pool.task().policy(policy);
+            let call = if n % 7 == 0 { call.force() } else { call };
+            let call = if n % 11 == 0 { call.start_by(Instant::now()) } else { call };
+            let result =
+                call.submit(move || (token, ran.bump(), (n % 5 == 0).then(|| fail("oops"))));
+            if result.is_ok() { &accepted } else { &refused }.bump();
+            let _ = result.map(|handle| n % 3 == 0 && handle.cancel());
+
+            let now = pool.stats();
+            assert!(now.accepted >= before.accepted && outcomes(&now) >= outcomes(&before));
+            before = now;
+        }
+    });
+    let stats = drained(&pool);
+    assert_eq!((stats.accepted, stats.rejected), (accepted.get() as u64, refused.get() as u64));
+    assert_eq!(stats.completed + stats.panicked + stats.ran_outside, ran.get() as u64);
+    assert_eq!(drops.get(), 4 * each);
+}

@@ -1,0 +1,175 @@
+use std::task::Poll;
+use std::thread;
+use std::time::Duration;
+
+use crate::tests::support::*;
+use crate::{Error, JoinError, Policy, Reason, current};
+
+#[test]
+fn run_gives_the_result_or_the_panic_and_does_nothing_until_polled() {
+    let pool = sized(1, 1, 0).build().unwrap();
+    drop(pool.run(|| ()));
+    assert_eq!(pool.stats().accepted, 0);
+    assert_is!(block_on(pool.run(|| 7)), Ok(7));
+    assert_is!(block_on(pool.try_run(|| fail("oops"))), Err(Error::Join(JoinError::Panicked(_))));
+}
+
+#[test]
+fn a_handle_wakes_the_waker_of_its_latest_poll() {
+    let (pool, gate) = blocked(sized(1, 1, 1));
+    let mut handle = pool.submit(|| 7).unwrap();
+    let earlier = Polled::pending(&mut handle).wakes;
+    let mut latest = Polled::pending(handle);
+    gate.open();
+    drained(&pool);
+    assert_eq!((earlier.get(), latest.wakes.get()), (0, 1));
+    assert_is!(latest.poll(), Poll::Ready(Ok(7)));
+}
+
+#[test]
+fn run_waits_for_room_whatever_the_policy() {
+    for policy in [Policy::Abort, Policy::CallerRuns, Policy::Discard] {
+        let (pool, gate) = blocked(sized(1, 1, 0).policy(policy));
+        let waiter = Polled::pending(pool.run(|| 7));
+        gate.open();
+        assert_is!(waiter.finish(), Ok(7));
+        assert_eq!((drained(&pool).completed, pool.stats().rejected), (2, 0));
+    }
+}
+
+#[test]
+fn waiters_are_served_in_turn_however_they_are_polled() {
+    let ((pool, gate), ran) = (blocked(sized(1, 1, 0)), Journal::new());
+    let mut waiters: Vec<_> = (0..4).map(|n| Polled::pending(pool.run(ran.task(n)))).collect();
+    gate.open();
+    eventually("the first is called", || waiters[0].wakes.get() == 1);
+    // There is room now, but not for a newcomer.
+    waiters.push(Polled::pending(pool.run(ran.task(4))));
+    while !waiters.is_empty() {
+        assert!(waiters[1..].iter_mut().rev().all(|later| later.poll().is_pending()));
+        waiters.remove(0).finish().unwrap();
+    }
+    assert_eq!(ran.take(), [0, 1, 2, 3, 4]);
+}
+
+#[test]
+fn threads_and_futures_stand_in_one_line() {
+    let (pool, gate) = blocked(sized(1, 1, 0).policy(Policy::Wait(Duration::MAX)));
+    let ran = Journal::new();
+    thread::scope(|s| {
+        for n in 1..=6 {
+            let (pool, task) = (&pool, ran.task(n));
+            match n % 2 {
+                0 => s.spawn(move || pool.execute(task).unwrap()),
+                _ => s.spawn(move || block_on(pool.run(task)).unwrap()),
+            };
+            pool.await_waiters(n);
+        }
+        gate.open();
+    });
+    drained(&pool);
+    assert_eq!(ran.take(), [1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn a_flood_of_one_kind_of_waiter_does_not_starve_the_other() {
+    for floods_async in [true, false] {
+        let pool = sized(1, 1, 1).policy(Policy::Wait(Duration::MAX)).build().unwrap();
+        let send = |is_async| match is_async {
+            true => block_on(pool.run(|| ())).is_ok(),
+            false => pool.execute(|| ()).is_ok(),
+        };
+        together(4, |number| {
+            if number > 0 {
+                while send(floods_async) {}
+                return;
+            }
+            let all_sent = (0..rounds(200)).all(|_| send(!floods_async));
+            pool.shutdown();
+            assert!(all_sent);
+        });
+    }
+}
+
+#[test]
+fn a_dropped_waiter_passes_its_turn_on() {
+    let ((pool, gate), ran) = (blocked(sized(1, 1, 0)), Journal::new());
+    let [uncalled, called, last] = [0, 1, 2].map(|n| Polled::pending(pool.run(ran.task(n))));
+    drop(uncalled);
+    gate.open();
+    eventually("the second is called", || called.wakes.get() == 1);
+    assert_eq!(last.wakes.get(), 0);
+    drop(called);
+    eventually("the last is called", || last.wakes.get() == 1);
+    last.finish().unwrap();
+    assert_eq!((ran.take(), pool.stats().accepted, pool.stats().rejected), (vec![2], 2, 0));
+}
+
+#[test]
+fn a_waiter_whose_room_is_taken_keeps_its_turn() {
+    let ((pool, gate), ran) = (blocked(sized(1, 1, 0)), Journal::new());
+    let [mut first, mut second] = [0, 1].map(|n| Polled::pending(pool.run(ran.task(n))));
+    gate.open();
+    eventually("the first is called", || first.wakes.get() == 1);
+    // A call that does not wait is not refused while there is room.
+    let intruder = Gate::occupying(&pool, 1);
+    assert!(first.poll().is_pending());
+    intruder.open();
+    eventually("the first is called again", || first.wakes.get() >= 2);
+    assert!(second.poll().is_pending());
+    first.finish().unwrap();
+    second.finish().unwrap();
+    assert_eq!(ran.take(), [0, 1]);
+}
+
+#[test]
+fn dropping_the_future_cancels_a_queued_task_and_stops_a_running_one() {
+    let (pool, started, ran) =
+        (sized(1, 1, 1).build().unwrap(), Counter::default(), Counter::default());
+    let begin = started.task();
+    let running = Polled::pending(pool.run(|| (begin(), current::sleep(Duration::MAX))));
+    let queued = Polled::pending(pool.try_run(ran.task()));
+    eventually("the first starts", || started.get() == 1);
+    drop((queued, running));
+    let stats = drained(&pool);
+    assert_eq!((stats.completed, stats.cancelled, ran.get()), (1, 1, 0));
+}
+
+#[test]
+fn futures_dropped_at_any_stage_never_strand_the_rest() {
+    let pool = sized(1, 2, 1).build().unwrap();
+    together(4, |number| {
+        for n in 0..rounds(1_000) {
+            let mut future = pool.run(move || n);
+            match number % 2 {
+                0 => assert_eq!(block_on(future).unwrap(), n),
+                _ => _ = (0..=n % 3).any(|_| poll_with(&mut future, || ()).is_ready()),
+            }
+        }
+    });
+    assert_eq!(drained(&pool).rejected, 0);
+}
+
+#[test]
+fn shutdown_wakes_and_refuses_waiting_futures() {
+    let (pool, gate) = blocked(sized(1, 1, 0));
+    let waiters = [(); 3].map(|()| Polled::pending(pool.run(|| ())));
+    pool.shutdown();
+    for waiter in waiters {
+        assert_eq!(waiter.wakes.get(), 1);
+        assert_eq!(waiter.finish().unwrap_err().reason(), Some(Reason::ShutDown));
+    }
+    gate.open();
+}
+
+#[test]
+fn terminated_resolves_for_every_waiter_and_not_before() {
+    let (pool, gate) = blocked(sized(1, 1, 0));
+    let mut waiters = [(); 3].map(|()| Polled::pending(pool.terminated()));
+    pool.shutdown();
+    assert!(waiters.iter_mut().all(|waiter| waiter.poll().is_pending()));
+    gate.open();
+    pool.await_termination(PATIENCE).unwrap();
+    assert!(waiters.iter_mut().all(|waiter| waiter.wakes.get() == 1 && waiter.poll().is_ready()));
+    assert!(poll_with(&mut pool.terminated(), || ()).is_ready());
+}

@@ -1,0 +1,85 @@
+//! The pool's behaviour, through its public calls.
+
+pub(crate) mod support;
+
+mod admission;
+mod batches;
+mod cancelling;
+mod failed_starts;
+mod futures;
+mod hooks;
+mod lifecycle;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod policies;
+mod settings;
+mod stepped;
+mod threads;
+mod timers;
+#[cfg(feature = "tracing")]
+mod tracing;
+mod types;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::state::waiters::Event;
+use crate::{Builder, Executor, Growth, Idle, JoinError, Offer, Policy, Reason, RunState};
+use crate::{ThreadPool, WaitError, current};
+use support::*;
+
+const FOR_EVER: Duration = Duration::MAX;
+const A_MOMENT: Duration = Duration::from_millis(2);
+
+impl Executor {
+    /// Blocks until this many threads and futures stand in line for room.
+    #[track_caller]
+    pub(crate) fn await_waiters(&self, waiters: usize) {
+        settles_on("waiters for room", waiters, || self.pool.waiters.of(Event::Room).listed());
+    }
+
+    /// Blocks until all have left that line, which may go on listing them.
+    #[track_caller]
+    pub(crate) fn await_no_waiter(&self) {
+        settles_on("waiters for room", 0, || self.pool.waiters.of(Event::Room).len());
+    }
+}
+
+/// Every policy that ends a call without waiting, and one that waits.
+fn policies() -> [Policy; 8] {
+    [
+        Policy::Abort,
+        Policy::AbortWithReport,
+        Policy::CallerRuns,
+        Policy::Discard,
+        Policy::DiscardOldest,
+        Policy::NewThread { limit: 2 },
+        Policy::Wait(FOR_EVER),
+        handler(|_, offer| drop(offer.take())),
+    ]
+}
+
+fn handler(act: impl Fn(&Executor, Offer<'_>) + Send + Sync + 'static) -> Policy {
+    Policy::custom(act)
+}
+
+fn thread_name() -> String {
+    thread::current().name().unwrap_or_default().to_owned()
+}
+
+/// Builds a pool whose hooks can reach it.
+fn self_aware(configure: impl FnOnce(Own) -> Builder) -> ThreadPool {
+    let own = Own::default();
+    let pool = configure(own.clone()).build().unwrap();
+    own.0.set(std::sync::Arc::downgrade(&pool.pool)).unwrap();
+    pool
+}
+
+#[derive(Clone, Default)]
+struct Own(std::sync::Arc<std::sync::OnceLock<std::sync::Weak<crate::pool::Pool>>>);
+
+impl Own {
+    fn pool(&self) -> Executor {
+        Executor { pool: self.0.get().unwrap().upgrade().unwrap() }
+    }
+}

@@ -1,0 +1,18 @@
+//! Tests that need the process to themselves: they install an allocator and a logger.
+#![cfg(not(ringpool_loom))]
+
+mod logging;
+mod memory;
+#[allow(unused, reason = "these tests need only some helpers")]
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use ringpool::*;
+
+/// Keeps every other test waiting while it is held.
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}

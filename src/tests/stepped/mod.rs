@@ -1,0 +1,6 @@
+//! Tests that stop a thread between two of its atomic steps. See `sync::stepped`.
+
+mod counts;
+mod freeze;
+mod pending_starts;
+mod races;

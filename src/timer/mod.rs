@@ -1,0 +1,187 @@
+//! Tasks that run later, once or again and again.
+//!
+//! Pending timers are listed in an [`TimerQueue`]. One thread, the [`driver`], moves each to the pool
+//! when it is due. What is due when is worked out in [`timers`], which knows no clock.
+
+mod driver;
+mod heap;
+mod periodic;
+mod queue;
+pub(crate) mod timers;
+
+use std::convert::identity;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::task::Waker;
+use std::time::Duration;
+use std::{fmt, io};
+
+pub use periodic::Periodic;
+pub use timers::MissedTicks;
+
+use crate::error::{Cause, Rejected};
+use crate::pool::notify::Waiting;
+use crate::pool::{Executor, submit};
+use crate::state::waiters::Event;
+use crate::sync::{self, Arc};
+use crate::task::JoinHandle;
+use crate::util::time::Tick;
+use queue::TimerQueue;
+use timers::Cadence;
+
+/// Runs tasks on a pool after a delay, or periodically.
+///
+/// Nothing runs early. Tasks reach the pool in the order of their due times, and of their
+/// scheduling where those are equal. A due task waits for room in a full pool: no policy drops
+/// it, it does not expire, and it never runs on the scheduler's one thread.
+///
+/// Dropping the scheduler, or shutting its pool down, cancels the pending timers there and then.
+/// Tasks that the pool already has still run.
+///
+/// ```
+/// use std::time::Duration;
+/// use ringpool::{Builder, Scheduler};
+///
+/// let pool = Builder::fixed(2).build()?;
+/// let scheduler = Scheduler::new(&pool)?;
+///
+/// let heartbeat = scheduler.at_fixed_rate(Duration::ZERO, Duration::from_secs(1), || {
+///     println!("alive");
+/// })?;
+/// let answer = scheduler.schedule(Duration::from_millis(5), || 6 * 7)?;
+/// assert_eq!(answer.join()?, 42);
+/// heartbeat.cancel();
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[doc(alias("ScheduledExecutorService", "ScheduledThreadPoolExecutor", "newScheduledThreadPool"))]
+#[must_use = "dropping a scheduler cancels its timers"]
+pub struct Scheduler {
+    pub(crate) queue: Arc<TimerQueue>,
+    max_pending: usize,
+    missed_ticks: MissedTicks,
+    /// Has the pool close the queue as it shuts down.
+    _shutdown: Waiting,
+}
+
+impl Scheduler {
+    /// Starts a scheduler for `executor`'s pool. It fails if its thread does not start.
+    ///
+    /// The thread is named after the pool, as in `api-timer`. The pool's thread factory and thread
+    /// hooks do not apply to it.
+    pub fn new(executor: &Executor) -> io::Result<Self> {
+        let pool = &executor.pool;
+        let queue = Arc::new(TimerQueue::new(Arc::clone(pool)));
+        let shared = Arc::clone(&queue);
+        // It is never joined: it may be waiting for a start hook, and that may drop the scheduler.
+        sync::spawn(format!("{}-timer", executor.name()), None, move || driver::work(&shared))?;
+
+        let shutdown = Waiting::new(pool, Event::Shutdown, false);
+        if shutdown.signal().poll(&Waker::from(Arc::clone(&queue))) {
+            queue.close();
+        }
+        let missed_ticks = MissedTicks::default();
+        Ok(Self { queue, max_pending: 1 << 20, missed_ticks, _shutdown: shutdown })
+    }
+
+    /// Refuses new timers, with [`Reason::Full`](crate::Reason::Full), while this many are
+    /// [`pending`](Self::pending). The default is 1,048,576. A series is never refused its next
+    /// run.
+    pub fn max_pending(mut self, timers: usize) -> Self {
+        self.max_pending = timers;
+        self
+    }
+
+    /// What the fixed rates started from now on do after a stall. The default is to skip.
+    pub fn missed_ticks(mut self, missed_ticks: MissedTicks) -> Self {
+        self.missed_ticks = missed_ticks;
+        self
+    }
+
+    /// Runs `task` once, no sooner than `delay` from now.
+    ///
+    /// [Cancelling](JoinHandle::cancel) a pending timer drops its closure, and frees its share of
+    /// [`max_pending`](Self::max_pending), at once.
+    pub fn schedule<F, T>(&self, delay: Duration, task: F) -> Result<JoinHandle<T>, Rejected<F>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        let due = Tick::now().after(delay);
+        let added = self.queue.add(due, self.max_pending, task, |task| task(), identity);
+        added.map_err(|(cause, task)| self.refuse(cause, task))
+    }
+
+    /// Runs `task` after `first`, and then at every whole `period` from that moment, without drift.
+    ///
+    /// Runs never overlap: see [`MissedTicks`]. A `period` of zero is refused with
+    /// [`Reason::ZeroPeriod`](crate::Reason::ZeroPeriod).
+    #[doc(alias = "scheduleAtFixedRate")]
+    pub fn at_fixed_rate<F>(
+        &self,
+        first: Duration,
+        period: Duration,
+        task: F,
+    ) -> Result<Periodic, Rejected<F>>
+    where
+        F: FnMut() + Send + 'static,
+    {
+        self.repeat(first, Cadence::Rate(period, self.missed_ticks), task)
+    }
+
+    /// Runs `task` after `first`, and then `delay` after the end of each run.
+    ///
+    /// A `delay` of zero is refused with [`Reason::ZeroPeriod`](crate::Reason::ZeroPeriod).
+    #[doc(alias = "scheduleWithFixedDelay")]
+    pub fn with_fixed_delay<F>(
+        &self,
+        first: Duration,
+        delay: Duration,
+        task: F,
+    ) -> Result<Periodic, Rejected<F>>
+    where
+        F: FnMut() + Send + 'static,
+    {
+        self.repeat(first, Cadence::Delay(delay), task)
+    }
+
+    /// Timers that are neither cancelled nor yet with the pool. A series has one between runs.
+    pub fn pending(&self) -> usize {
+        self.queue.pending()
+    }
+
+    fn repeat<F>(&self, first: Duration, cadence: Cadence, task: F) -> Result<Periodic, Rejected<F>>
+    where
+        F: FnMut() + Send + 'static,
+    {
+        if let Cadence::Rate(Duration::ZERO, _) | Cadence::Delay(Duration::ZERO) = cadence {
+            return Err(self.refuse(Cause::ZeroPeriod, task));
+        }
+        let due = Tick::now().after(first);
+        Periodic::start(Arc::clone(&self.queue), self.max_pending, due, cadence, task)
+            .map_err(|(cause, task)| self.refuse(cause, task))
+    }
+
+    #[cold]
+    fn refuse<F>(&self, cause: Cause, task: F) -> Rejected<F> {
+        submit::refuse(&self.queue.pool, cause).with(task)
+    }
+}
+
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        self.queue.close();
+    }
+}
+
+impl UnwindSafe for Scheduler {}
+impl RefUnwindSafe for Scheduler {}
+
+impl fmt::Debug for Scheduler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scheduler")
+            .field("pool", &self.queue.pool.options.name)
+            .field("pending", &self.pending())
+            .field("max_pending", &self.max_pending)
+            .field("missed_ticks", &self.missed_ticks)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,48 @@
+//! A moment in one word.
+
+use std::time::{Duration, Instant};
+
+use crate::sync;
+
+/// Nanoseconds since [`sync::epoch`], in 63 bits: 292 years.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tick(u64);
+
+impl Tick {
+    pub(crate) const START: Self = Self(0);
+    pub(crate) const NEVER: Self = Self(u64::MAX >> 1);
+
+    /// The inverse of [`to_bits`](Self::to_bits). It ignores the top bit.
+    #[inline]
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        Self(bits & Self::NEVER.0)
+    }
+
+    /// A word whose top bit is clear.
+    #[inline]
+    pub(crate) fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    pub(crate) fn now() -> Self {
+        Self::at(sync::now())
+    }
+
+    pub(crate) fn at(moment: Instant) -> Self {
+        Self::START.after(moment.saturating_duration_since(sync::epoch()))
+    }
+
+    pub(crate) fn after(self, wait: Duration) -> Self {
+        Self((u128::from(self.0) + wait.as_nanos()).min(Self::NEVER.0.into()) as u64)
+    }
+
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    /// Reads the clock, unless this is `NEVER`.
+    #[inline]
+    pub(crate) fn has_passed(self) -> bool {
+        self != Self::NEVER && self < Self::now()
+    }
+}
