@@ -27,6 +27,15 @@ pub(crate) struct Hooks {
     pub(crate) sampler: Option<super::sampler::Sampler>,
 }
 
+impl Hooks {
+    pub(crate) fn samples_tasks(&self) -> bool {
+        #[cfg(feature = "advice")]
+        return self.sampler.is_some();
+        #[cfg(not(feature = "advice"))]
+        false
+    }
+}
+
 /// The thread that a hook runs on.
 #[derive(Clone, Debug)]
 pub struct ThreadInfo {

@@ -23,7 +23,7 @@ pub(super) enum PermitGoes<'a> {
     Elsewhere,
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn finish<R>(
     pool: &Pool,
     fate: Fate,
@@ -43,17 +43,16 @@ pub(super) fn finish<R>(
 }
 
 /// Finishes a task that a worker has taken.
-#[inline]
+#[inline(always)]
 pub(super) fn finish_on_worker(pool: &Pool, stripe: &Stripe, fate: Fate, mut ended: Ended) {
     let panics = &pool.hooks.panics;
     ended.clean_up(panics);
-    let has_handle = ended.has_handle();
-    if has_handle {
+    if ended.has_handle() {
         stripe.begin_resolving();
-    }
-    finish(pool, fate, PermitGoes::BackFrom(stripe), || ended.publish(panics));
-    if has_handle {
+        finish(pool, fate, PermitGoes::BackFrom(stripe), || ended.publish(panics));
         stripe.end_resolving();
+    } else {
+        finish(pool, fate, PermitGoes::BackFrom(stripe), || ());
     }
     notify_if_waited_for(pool, Event::Idle);
 }

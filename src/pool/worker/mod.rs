@@ -33,6 +33,8 @@ struct Worker<'a> {
     version: Version,
     settings: Settings<()>,
     is_running: bool,
+    /// Whether its tasks are timed or sampled.
+    is_observed: bool,
     keep_alive: KeepAlive,
 }
 
@@ -56,6 +58,7 @@ pub(super) fn work(pool: &Pool, index: usize, first: Option<Job>) {
         version,
         settings: pool.settings.for_workers(),
         is_running: pool.admission.ctl().is_running(),
+        is_observed: pool.times_tasks() || pool.hooks.samples_tasks(),
         keep_alive: KeepAlive::NotStarted,
     };
     if let Some(job) = first {
@@ -110,7 +113,7 @@ impl Worker<'_> {
         self.settings = self.pool.settings.for_workers();
     }
 
-    #[inline]
+    #[inline(always)]
     fn run(&self, job: Job) {
         let (pool, timing) = (self.pool, job.timing);
         let task = match job.claim() {
@@ -121,24 +124,23 @@ impl Worker<'_> {
         let (ended, fate) = if timing.expires.has_passed() {
             (task.abandon(JoinError::Expired, &pool.hooks.panics), Fate::Expired)
         } else {
-            let (ended, outcome) = self.sampled(|| {
-                if pool.times_tasks() {
-                    self.run_timed(task, timing.accepted())
-                } else {
-                    task.run()
-                }
-            });
+            let (ended, outcome) = if self.is_observed {
+                self.run_observed(task, timing.accepted())
+            } else {
+                task.run()
+            };
             (ended, outcome.into())
         };
         finish_on_worker(pool, self.stripe, fate, ended);
     }
 
-    /// Runs a task. With the feature `advice`, it may be measured.
-    #[inline]
-    fn sampled<R>(&self, run: impl FnOnce() -> R) -> R {
+    #[inline(never)]
+    fn run_observed(&self, task: Claimed, accepted: Tick) -> (Ended, Outcome) {
+        let pool = self.pool;
+        let run = || if pool.times_tasks() { self.run_timed(task, accepted) } else { task.run() };
         #[cfg(feature = "advice")]
-        if let Some(sampler) = &self.pool.hooks.sampler {
-            return sampler.measure(run, || self.pool.stats());
+        if let Some(sampler) = &pool.hooks.sampler {
+            return sampler.measure(run, || pool.stats());
         }
         run()
     }
