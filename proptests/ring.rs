@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use proptest::prelude::*;
 
-use crate::lockfree::queue::Queue;
-use crate::lockfree::ring::{Nothing, PushError, Ring};
+use crate::lockfree::queue::{Mark, Queue};
+use crate::lockfree::ring::{PushError, Ring, TryPopError};
 use crate::tests::support::Counter;
 
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +35,10 @@ fn lap() -> impl Strategy<Value = u64> {
     prop_oneof![Just(0), under_a_power_of_two, u64::MAX - 3..]
 }
 
+fn mark_of(value: usize) -> Mark {
+    if value % 5 < 2 { Mark::Pinned } else { Mark::Plain }
+}
+
 proptest! {
     #![proptest_config(super::config(400))]
 
@@ -43,7 +47,7 @@ proptest! {
         let (ring, drops) = (Ring::starting_at_lap(capacity, lap), Counter::default());
         let (mut model, mut closed, mut made) = (VecDeque::new(), false, 0);
         for step in steps {
-            let nothing = if closed && model.is_empty() { Nothing::Ever } else { Nothing::Yet };
+            let nothing = if closed && model.is_empty() { TryPopError::Closed } else { TryPopError::Empty };
             prop_assert_eq!(ring.peek(), model.front().map(drop).ok_or(nothing));
             match step {
                 Step::Push => {
@@ -60,13 +64,20 @@ proptest! {
                     model.extend(expected.map(|()| made));
                     prop_assert_eq!(pushed, expected);
                 }
-                Step::Pop => prop_assert_eq!(ring.pop().map(|(value, _)| value), model.pop_front()),
-                Step::Decline => prop_assert_eq!(ring.pop_if(|| false).err(), Some(nothing)),
+                Step::Pop => {
+                    let popped = ring.try_pop().map(|(value, _)| value);
+                    prop_assert_eq!(popped, model.pop_front().ok_or(nothing));
+                }
+                Step::Decline => {
+                    let popped = ring.pop_if(|_| false).map(|popped| popped.is_some());
+                    prop_assert_eq!(popped, model.front().map(|_| false).ok_or(nothing));
+                }
                 Step::Close => {
                     ring.close();
                     closed = true;
                 }
             }
+            prop_assert_eq!(ring.is_full(), model.len() == capacity);
             prop_assert_eq!(
                 (ring.len(), ring.is_empty(), ring.is_closed(), ring.capacity(), drops.get()),
                 (model.len(), model.is_empty(), closed, capacity, made - model.len())
@@ -84,11 +95,17 @@ proptest! {
             match step {
                 Step::Push => {
                     made += 1;
-                    queue.push((made, drops.token()), || bound);
+                    queue.push_with(mark_of(made), || (made, drops.token()), || bound);
                     model.push_back(made);
                 }
                 Step::Pop => prop_assert_eq!(queue.pop().map(|(value, _)| value), model.pop_front()),
-                Step::Decline | Step::Close => prop_assert!(queue.pop_if(|| false).is_none()),
+                Step::Decline => {
+                    let popped = queue.pop_marked_if(|mark| mark == Mark::Plain);
+                    let is_plain = model.front().is_some_and(|&n| mark_of(n) == Mark::Plain);
+                    let expected = if is_plain { model.pop_front() } else { None };
+                    prop_assert_eq!(popped.map(|(value, _)| value), expected);
+                }
+                Step::Close => prop_assert!(queue.pop_if(|| false).is_none()),
             }
             prop_assert_eq!((queue.len(), queue.is_empty()), (model.len(), model.is_empty()));
         }

@@ -102,7 +102,7 @@ pub use api::thread_pool::{ShutdownReport, ThreadPool};
 pub use batch::{Failure, Map, NoSuccess, Scope, ScopedJoinHandle};
 pub use config::{Config, Growth, Idle, Policy, RejectionHandler};
 pub use error::{BuildError, Error, JoinError, Reason, Rejected, WaitError};
-pub use lockfree::ring::{PushError, Ring};
+pub use lockfree::ring::{IntoIter, PushError, Ring, TryPopError};
 pub use observe::hooks::{TaskInfo, ThreadInfo, WorkerThread};
 pub use pool::Executor;
 pub use pool::submit::Offer;

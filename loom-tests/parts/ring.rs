@@ -2,7 +2,7 @@
 
 use std::iter::from_fn;
 
-use crate::lockfree::ring::{Nothing, PushError, Ring};
+use crate::lockfree::ring::{PushError, Ring, TryPopError};
 use crate::loom_tests::harness::{Plain, model, race, rest, share, spawn};
 use crate::sync::Arc;
 
@@ -120,14 +120,17 @@ fn a_stale_hint_makes_the_ring_neither_full_nor_empty() {
 
 #[test]
 fn a_push_lands_before_the_close_or_is_handed_back() {
-    model(4, 2).reaches([(Ok(()), Ok(1)), (Err(PushError::Closed(1)), Err(Nothing::Ever))], || {
-        let ring = ring_of(2, &[]);
-        race();
-        let producer = spawn(&ring, |ring| ring.push(1));
-        ring.close();
-        let popped = ring.pop_if(|| true);
-        (producer.join(), popped)
-    });
+    model(4, 2).reaches(
+        [(Ok(()), Ok(1)), (Err(PushError::Closed(1)), Err(TryPopError::Closed))],
+        || {
+            let ring = ring_of(2, &[]);
+            race();
+            let producer = spawn(&ring, |ring| ring.push(1));
+            ring.close();
+            let popped = ring.try_pop();
+            (producer.join(), popped)
+        },
+    );
 }
 
 #[test]

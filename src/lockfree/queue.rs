@@ -7,7 +7,8 @@
 //!
 //! The bound on the queue's length is its user's business.
 
-use crate::lockfree::ring::{Nothing, PushError, Ring};
+pub(crate) use crate::lockfree::ring::Mark;
+use crate::lockfree::ring::{Popped, PushError, Ring, TryPopError};
 use crate::sync::{Acquire, AtomicUsize, OnceBox, Release};
 
 /// Each ring is at least twice the last, so this many outgrow what a ring can hold.
@@ -32,17 +33,40 @@ impl<T> Queue<T> {
         Self { head: AtomicUsize::new(0), tail: AtomicUsize::new(0), rings }
     }
 
+    /// A queue that takes little memory until it has a backlog, whatever its `bound`.
+    #[allow(dead_code)]
+    pub(crate) fn lazy(bound: usize) -> Self {
+        Self::new(bound.min(64))
+    }
+
     /// Adds `value`. If the queue must grow, `bound` says how long it is now expected to get.
     #[inline(always)]
     pub(crate) fn push(&self, value: T, bound: impl Fn() -> usize) {
+        self.push_with(Mark::Plain, || value, bound);
+    }
+
+    /// Adds the value that `make` builds, straight in its cell. `make` is called exactly once.
+    #[inline(always)]
+    pub(crate) fn push_with(
+        &self,
+        mark: Mark,
+        make: impl FnOnce() -> T,
+        bound: impl Fn() -> usize,
+    ) {
         let index = Self::hint(&self.tail);
-        if let Err(refused) = self.ring(index).push(value) {
-            self.push_beyond(index, refused, &bound);
+        if let Err(refused) = self.ring(index).push_with(mark, make) {
+            self.push_beyond(index, mark, refused, &bound);
         }
     }
 
     #[cold]
-    fn push_beyond(&self, mut index: usize, mut refused: PushError<T>, bound: &dyn Fn() -> usize) {
+    fn push_beyond(
+        &self,
+        mut index: usize,
+        mark: Mark,
+        mut refused: PushError<T>,
+        bound: &dyn Fn() -> usize,
+    ) {
         loop {
             let old = self.ring(index);
             index += 1;
@@ -52,7 +76,7 @@ impl<T> Queue<T> {
             let new = self.rings[index].get_or_init(|| Ring::new(size()));
             old.close();
             Self::advance(&self.tail, index);
-            match new.push(refused.into_inner()) {
+            match new.push_with(mark, || refused.into_inner()) {
                 Ok(()) => return,
                 Err(again) => refused = again,
             }
@@ -67,7 +91,13 @@ impl<T> Queue<T> {
     /// See [`Ring::pop_if`].
     #[inline]
     pub(crate) fn pop_if(&self, wanted: impl Fn() -> bool) -> Option<T> {
-        self.at_head(|ring| ring.pop_if(&wanted))
+        self.pop_marked_if(|_| wanted())
+    }
+
+    /// Pops the oldest value, if `wanted` accepts the mark of that very value.
+    #[inline(always)]
+    pub(crate) fn pop_marked_if(&self, wanted: impl Fn(Mark) -> bool) -> Option<T> {
+        self.at_head(|ring| ring.pop_if(&wanted)).flatten().map(Popped::into_value)
     }
 
     #[inline]
@@ -93,11 +123,11 @@ impl<T> Queue<T> {
 
     /// Tries `look` on the oldest ring that has not run dry for good.
     #[inline]
-    fn at_head<R>(&self, look: impl Fn(&Ring<T>) -> Result<R, Nothing>) -> Option<R> {
+    fn at_head<'a, R>(&'a self, look: impl Fn(&'a Ring<T>) -> Result<R, TryPopError>) -> Option<R> {
         let mut index = Self::hint(&self.head);
         loop {
             match look(self.ring(index)) {
-                Err(Nothing::Ever) => index += 1,
+                Err(TryPopError::Closed) => index += 1,
                 found => return found.ok(),
             }
             Self::advance(&self.head, index);

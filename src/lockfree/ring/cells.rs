@@ -122,12 +122,11 @@ impl<T> Spare<'_, T> {
         self.number
     }
 
-    #[inline]
-    pub(super) fn write(&mut self, value: T) {
+    /// The cell's address is found first, so that the compiler can build the value in it.
+    #[inline(always)]
+    pub(super) fn write_with(&mut self, make: impl FnOnce() -> T) {
         // SAFETY: a spare is its cell's only owner.
-        self.cells
-            .cell(self.number)
-            .with_mut(|cell| unsafe { cell.write(MaybeUninit::new(value)) });
+        self.cells.cell(self.number).with_mut(|cell| unsafe { cell.cast::<T>().write(make()) });
     }
 
     /// # Safety
@@ -135,7 +134,7 @@ impl<T> Spare<'_, T> {
     #[inline]
     pub(super) unsafe fn read(&mut self) -> T {
         // SAFETY: a spare is its cell's only owner, and the caller vouches for the value.
-        self.cells.cell(self.number).with_mut(|cell| unsafe { cell.read().assume_init() })
+        self.cells.cell(self.number).with_mut(|cell| unsafe { cell.cast::<T>().read() })
     }
 
     /// # Safety

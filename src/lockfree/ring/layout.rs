@@ -1,8 +1,8 @@
 //! What the bits of an entry and of a position mean.
 //!
 //! ```text
-//! entry     | lap | full | closed | cell |
-//! position  | lap |  0   |   0    | slot |
+//! entry     | lap | full | closed | mark | cell |
+//! position  | lap |  0   |   0    |  0   | slot |
 //! ```
 //!
 //! An entry's lap and full bit are its *turn*. Each push and each pop adds one to the turn, and
@@ -10,6 +10,14 @@
 
 /// Cell numbers are set aside for this many spares: more threads than an OS will start.
 pub(super) const MAX_SPARES: usize = 1 << 23;
+
+/// One bit that travels with a value, and that a pop can read before it takes the value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mark {
+    Plain,
+    /// The value must not be evicted. The ring itself treats both marks alike.
+    Pinned,
+}
 
 /// One place in the ring: whose turn it is there, and which cell it owns.
 #[derive(Clone, Copy)]
@@ -35,29 +43,34 @@ pub(super) enum Phase {
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
     capacity: u64,
-    /// The closed bit. The cell or slot number is everything under it.
-    closed: u64,
+    /// The mark bit. The cell or slot number is everything under it.
+    mark: u64,
 }
 
 impl Layout {
     pub(super) fn new(capacity: usize) -> Self {
         let capacity = capacity as u64;
-        Self { capacity, closed: (capacity + MAX_SPARES as u64).next_power_of_two() }
+        Self { capacity, mark: (capacity + MAX_SPARES as u64).next_power_of_two() }
     }
 
     #[inline]
     fn number_mask(self) -> u64 {
-        self.closed - 1
+        self.mark - 1
+    }
+
+    #[inline]
+    fn closed_bit(self) -> u64 {
+        self.mark << 1
     }
 
     #[inline]
     fn one_turn(self) -> u64 {
-        self.closed << 1
+        self.mark << 2
     }
 
     #[inline]
     fn one_lap(self) -> u64 {
-        self.closed << 2
+        self.mark << 3
     }
 
     #[inline]
@@ -82,17 +95,24 @@ impl Layout {
 
     #[inline]
     pub(super) fn is_closed(self, entry: Entry) -> bool {
-        entry.0 & self.closed != 0
+        entry.0 & self.closed_bit() != 0
     }
 
     pub(super) fn closed(self, entry: Entry) -> Entry {
-        Entry(entry.0 | self.closed)
+        Entry(entry.0 | self.closed_bit())
     }
 
-    /// The entry after a push or a pop that leaves it `cell`. The closed bit carries over.
     #[inline]
-    pub(super) fn traded(self, entry: Entry, cell: usize) -> Entry {
-        Entry((entry.0 & !self.number_mask()).wrapping_add(self.one_turn()) + cell as u64)
+    pub(super) fn mark(self, entry: Entry) -> Mark {
+        if entry.0 & self.mark == 0 { Mark::Plain } else { Mark::Pinned }
+    }
+
+    /// The entry after a push or a pop that leaves it `cell` and `mark`. The closed bit carries over.
+    #[inline]
+    pub(super) fn traded(self, entry: Entry, cell: usize, mark: Mark) -> Entry {
+        let kept = entry.0 & !(self.closed_bit() - 1);
+        let mark = if mark == Mark::Pinned { self.mark } else { 0 };
+        Entry(kept.wrapping_add(self.one_turn()) | mark | cell as u64)
     }
 
     #[inline]

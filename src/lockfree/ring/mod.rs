@@ -9,12 +9,14 @@ mod cells;
 mod layout;
 
 use std::fmt;
+use std::iter::FusedIterator;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use crossbeam_utils::CachePadded;
 
 use crate::sync::{self, Acquire, AtomicU64, Backoff, Intent, Relaxed, Release, SeqCst};
-use cells::Cells;
+use cells::{Cells, Spare};
+pub(crate) use layout::Mark;
 use layout::{Entry, Layout, Phase, Position};
 
 /// The largest capacity of a [`Ring`].
@@ -26,7 +28,7 @@ const LOOK_AHEAD: usize = 32;
 /// A bounded, lock-free, first-in first-out queue for many producers and many consumers.
 ///
 /// It is lock-free in the strict sense: a thread that stops at any instruction holds up no other.
-/// [`push`](Self::push), [`pop`](Self::pop), [`close`](Self::close) and
+/// [`push`](Self::push), [`pop`](Self::pop), [`close`](Self::close), [`is_full`](Self::is_full) and
 /// [`is_empty`](Self::is_empty) are linearizable, so "full" and "empty" were true at some instant
 /// during the call. Values are stored inline. The ring allocates again only if a call finds all of
 /// its spare cells, 16 at first, in use by other calls.
@@ -75,13 +77,30 @@ pub enum PushError<T> {
     Closed(T),
 }
 
-/// Why a pop gave nothing.
+/// Why [`Ring::try_pop`] gave no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Nothing {
-    /// The ring is empty, or the caller declined its oldest value.
-    Yet,
-    /// The ring is empty and closed.
-    Ever,
+pub enum TryPopError {
+    /// The ring held no value, but may get more.
+    Empty,
+    /// The ring is closed and empty, so it will never give another value.
+    Closed,
+}
+
+/// The values of a [`Ring`], oldest first.
+#[derive(Debug)]
+pub struct IntoIter<T>(Ring<T>);
+
+/// A value that has left the ring, but is still in its cell. It is a few words however large the
+/// value is, so passing it up saves copying the value.
+#[must_use = "dropping it leaks the value"]
+pub(crate) struct Popped<'a, T>(Spare<'a, T>);
+
+impl<T> Popped<'_, T> {
+    #[inline(always)]
+    pub(crate) fn into_value(mut self) -> T {
+        // SAFETY: `pop_if` traded for the cell of a full entry, and only this call reads it.
+        unsafe { self.0.read() }
+    }
 }
 
 /// An end of the ring, and its entry at the instant it was found.
@@ -121,20 +140,44 @@ impl<T> Ring<T> {
     /// Adds `value` at the back, or hands it back if the ring is full or closed.
     #[inline(always)]
     pub fn push(&self, value: T) -> Result<(), PushError<T>> {
-        let mut tail = self.find_tail();
+        let tail = self.find_tail();
         if !self.has_room(tail) {
             return Err(self.refusal(tail, value));
         }
+        self.push_at(tail, Mark::Plain, || value)
+    }
+
+    /// Pushes the value that `make` builds, straight in its cell. `make` is called exactly once,
+    /// even if the ring refuses.
+    #[inline(always)]
+    pub(crate) fn push_with(
+        &self,
+        mark: Mark,
+        make: impl FnOnce() -> T,
+    ) -> Result<(), PushError<T>> {
+        self.push_at(self.find_tail(), mark, make)
+    }
+
+    #[inline(always)]
+    fn push_at(
+        &self,
+        mut tail: End,
+        mark: Mark,
+        make: impl FnOnce() -> T,
+    ) -> Result<(), PushError<T>> {
         let mut spare = self.cells.borrow();
-        spare.write(value);
+        spare.write_with(make);
         let backoff = Backoff::new();
-        while !self.replace(tail, self.layout.traded(tail.entry, spare.number())) {
-            backoff.spin();
-            tail = self.find_tail();
+        loop {
             if !self.has_room(tail) {
                 // SAFETY: the value written above is still there, since no trade took place.
                 return Err(self.refusal(tail, unsafe { spare.read() }));
             }
+            if self.replace(tail, self.layout.traded(tail.entry, spare.number(), mark)) {
+                break;
+            }
+            backoff.spin();
+            tail = self.find_tail();
         }
         // SAFETY: the exchange gave our cell to the entry, and the entry's to us.
         unsafe { spare.trade_for(self.layout.cell(tail.entry)) };
@@ -147,32 +190,52 @@ impl<T> Ring<T> {
     /// Removes the oldest value. A closed ring still gives up the values that it holds.
     #[inline]
     pub fn pop(&self) -> Option<T> {
-        self.pop_if(|| true).ok()
+        self.pop_if(|_| true).ok().flatten().map(Popped::into_value)
     }
 
-    /// Pops, if `wanted` says so at a time when the value to be popped is already in the ring.
+    /// Like [`pop`](Self::pop), but tells a ring that is empty for now from one that is empty for
+    /// good. A consumer can stop at [`TryPopError::Closed`] and miss no value.
+    ///
+    /// ```
+    /// use ringpool::{Ring, TryPopError};
+    ///
+    /// let ring = Ring::new(2);
+    /// assert_eq!(ring.try_pop(), Err(TryPopError::Empty));
+    /// ring.push('a').unwrap();
+    /// ring.close();
+    /// assert_eq!(ring.try_pop(), Ok('a'));
+    /// assert_eq!(ring.try_pop(), Err(TryPopError::Closed));
+    /// ```
+    #[inline]
+    pub fn try_pop(&self) -> Result<T, TryPopError> {
+        self.pop_if(|_| true)?.map(Popped::into_value).ok_or(TryPopError::Empty)
+    }
+
+    /// Pops the oldest value if it is `wanted`, and gives `Ok(None)` if it is not. `wanted` gets
+    /// that value's mark, and is asked again if another thread takes the value first.
     #[inline(always)]
-    pub(crate) fn pop_if(&self, wanted: impl Fn() -> bool) -> Result<T, Nothing> {
+    pub(crate) fn pop_if(
+        &self,
+        wanted: impl Fn(Mark) -> bool,
+    ) -> Result<Option<Popped<'_, T>>, TryPopError> {
         let find = || {
             let head = self.find_head();
             self.holds_value(head)?;
-            if wanted() { Ok(head) } else { Err(Nothing::Yet) }
+            Ok(wanted(self.layout.mark(head.entry)).then_some(head))
         };
-        let mut head = find()?;
+        let Some(mut head) = find()? else { return Ok(None) };
         let mut spare = self.cells.borrow();
         let backoff = Backoff::new();
-        while !self.replace(head, self.layout.traded(head.entry, spare.number())) {
+        while !self.replace(head, self.layout.traded(head.entry, spare.number(), Mark::Plain)) {
             backoff.spin();
-            head = find()?;
+            let Some(next) = find()? else { return Ok(None) };
+            head = next;
         }
         Self::set_hint(&self.head, self.layout.next(head.position));
         self.look_ahead(head.position, Phase::Full, Intent::Read);
-        // SAFETY: the exchange gave our cell to the entry, and the entry's to us. That entry was
-        // full, so its cell holds a value.
-        unsafe {
-            spare.trade_for(self.layout.cell(head.entry));
-            Ok(spare.read())
-        }
+        // SAFETY: the exchange gave our cell to the entry, and the entry's to us.
+        unsafe { spare.trade_for(self.layout.cell(head.entry)) };
+        Ok(Some(Popped(spare)))
     }
 
     /// Makes every later push fail. Closing twice does no harm.
@@ -203,6 +266,11 @@ impl<T> Ring<T> {
         self.peek().is_err()
     }
 
+    /// Whether the ring holds as many values as its capacity, closed or not.
+    pub fn is_full(&self) -> bool {
+        self.find_tail().phase == Phase::Behind
+    }
+
     /// How many values the ring can hold.
     pub fn capacity(&self) -> usize {
         self.entries.len()
@@ -220,16 +288,16 @@ impl<T> Ring<T> {
 
     /// What a pop would find, without taking it.
     #[inline]
-    pub(crate) fn peek(&self) -> Result<(), Nothing> {
+    pub(crate) fn peek(&self) -> Result<(), TryPopError> {
         self.holds_value(self.find_head())
     }
 
     #[inline]
-    fn holds_value(&self, head: End) -> Result<(), Nothing> {
+    fn holds_value(&self, head: End) -> Result<(), TryPopError> {
         match head.phase {
             Phase::Full => Ok(()),
-            _ if self.layout.is_closed(head.entry) => Err(Nothing::Ever),
-            _ => Err(Nothing::Yet),
+            _ if self.layout.is_closed(head.entry) => Err(TryPopError::Closed),
+            _ => Err(TryPopError::Empty),
         }
     }
 
@@ -339,6 +407,31 @@ impl<T> Drop for Ring<T> {
     }
 }
 
+impl<T> IntoIterator for Ring<T> {
+    type Item = T;
+    type IntoIter = IntoIter<T>;
+
+    fn into_iter(self) -> IntoIter<T> {
+        IntoIter(self)
+    }
+}
+
+impl<T> Iterator for IntoIter<T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        self.0.pop()
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let len = self.0.len();
+        (len, Some(len))
+    }
+}
+
+impl<T> ExactSizeIterator for IntoIter<T> {}
+impl<T> FusedIterator for IntoIter<T> {}
+
 impl<T> UnwindSafe for Ring<T> {}
 impl<T> RefUnwindSafe for Ring<T> {}
 
@@ -379,6 +472,17 @@ impl<T> fmt::Display for PushError<T> {
 }
 
 impl<T> std::error::Error for PushError<T> {}
+
+impl fmt::Display for TryPopError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Empty => "the ring is empty",
+            Self::Closed => "the ring is closed and empty",
+        })
+    }
+}
+
+impl std::error::Error for TryPopError {}
 
 #[cfg(all(test, not(ringpool_loom)))]
 mod tests;

@@ -67,7 +67,7 @@ fn the_ring_works_while_any_number_of_spares_are_on_loan() {
     let mut on_loan = Vec::new();
     for n in 0..rounds(150) {
         let mut spare = ring.cells.borrow();
-        spare.write(n);
+        spare.write_with(|| n);
         on_loan.push(spare);
         assert_eq!((ring.push(1000), ring.push(1001)), (Ok(()), Ok(())));
         assert_eq!((ring.pop(), ring.pop()), (Some(1000), Some(1001)));
@@ -121,7 +121,7 @@ fn a_close_in_mid_flow_loses_nothing_and_keeps_each_producer_s_order() {
         };
         let consume = || {
             let mut last = [None; 2];
-            while ring.peek() != Err(Nothing::Ever) {
+            while ring.peek() != Err(TryPopError::Closed) {
                 let Some(value @ (producer, n)) = ring.pop() else {
                     thread::yield_now();
                     continue;
@@ -149,6 +149,19 @@ fn dropping_a_ring_drops_each_value_once_though_one_panics() {
 }
 
 #[test]
+fn an_iterator_gives_the_values_in_order_and_drops_the_rest() {
+    let (ring, drops) = (Ring::new(4), Counter::default());
+    (0..3).for_each(|n| ring.push((n, drops.token())).unwrap());
+    let mut values = ring.into_iter().map(|(n, _)| n);
+    assert_eq!(
+        (values.len(), values.next(), values.next(), values.len()),
+        (3, Some(0), Some(1), 1)
+    );
+    drop(values);
+    assert_eq!(drops.get(), 3);
+}
+
+#[test]
 fn values_may_have_no_size_or_a_great_one() {
     let (none, great) = (Ring::new(1), Ring::new(300));
     assert_eq!((none.push(()), none.push(())), (Ok(()), Err(PushError::Full(()))));
@@ -164,4 +177,6 @@ fn a_ring_and_its_errors_describe_themselves() {
     let texts = [PushError::Full(7), PushError::Closed(8)]
         .map(|error| format!("{error} {error:?} {}", error.into_inner()));
     assert_eq!(texts, ["the ring is full Full(..) 7", "the ring is closed Closed(..) 8"]);
+    let texts = [TryPopError::Empty, TryPopError::Closed].map(|error| error.to_string());
+    assert_eq!(texts, ["the ring is empty", "the ring is closed and empty"]);
 }
