@@ -303,16 +303,28 @@ impl Builder {
     /// Each call adds a layer, inside the earlier ones. A panic in either closure counts as the
     /// task's own. If `enter` returns without calling the task, the task runs afterwards.
     ///
+    /// A [periodic](crate::Periodic) task captures once, at the call that begins the series, and
+    /// each run enters a clone of that value.
+    ///
     /// ```
     /// use std::cell::Cell;
     ///
     /// thread_local!(static REQUEST: Cell<u32> = const { Cell::new(0) });
     ///
+    /// /// Puts the thread's own value back, even if the task panics.
+    /// struct Restore(u32);
+    ///
+    /// impl Drop for Restore {
+    ///     fn drop(&mut self) {
+    ///         REQUEST.set(self.0);
+    ///     }
+    /// }
+    ///
     /// let pool = ringpool::Builder::new()
     ///     .propagate(
     ///         || REQUEST.get(),
     ///         |request, task| {
-    ///             REQUEST.set(request);
+    ///             let _restore = Restore(REQUEST.replace(request));
     ///             task();
     ///         },
     ///     )
@@ -322,7 +334,7 @@ impl Builder {
     /// assert_eq!(pool.submit(|| REQUEST.get())?.join()?, 7);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn propagate<C: Send + 'static>(
+    pub fn propagate<C: Clone + Send + 'static>(
         mut self,
         capture: impl Fn() -> C + Send + Sync + 'static,
         enter: impl Fn(C, &mut dyn FnMut()) + Send + Sync + 'static,

@@ -1,7 +1,7 @@
 //! The `tracing` feature, against the real registry of spans.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 
 use tracing::subscriber::DefaultGuard;
 use tracing::{Event, Metadata, Span, Subscriber, info, info_span, span};
@@ -9,8 +9,9 @@ use tracing_subscriber::Registry;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::observe::propagate::Propagation;
 use crate::tests::support::{Counter, Gate, PATIENCE, block_on, fail, sized};
-use crate::{Builder, Policy, Stats};
+use crate::{Builder, Executor, Policy, Stats};
 
 /// Notes the spans around each event, as `outer/inner`, and each span that closes.
 #[derive(Clone, Default)]
@@ -156,6 +157,51 @@ fn propagated_context_is_entered_inside_the_span() {
     let pool = Builder::single().propagate(|| (), enter).build().unwrap();
     info_span!("request").in_scope(|| pool.submit(work)).unwrap().join().unwrap();
     assert_eq!(log.events(), ["request/layer/task"]);
+}
+
+#[test]
+fn the_context_of_a_series_has_the_subscriber_but_does_not_hold_the_span_open() {
+    let (log, _installed) = Log::install();
+    let series = info_span!("request").in_scope(|| Propagation::default().capture_for_series());
+    assert_eq!(log.closed(), ["request"]);
+    let two_runs = move || (0..2).for_each(|_| series.context().unwrap().around(work));
+    std::thread::spawn(two_runs).join().unwrap();
+    assert_eq!(log.events(), ["task"; 2]);
+}
+
+/// Runs `steps` tasks, each submitted by the one before from inside `span()`, and logs in each.
+fn relay(pool: &Executor, steps: usize, span: fn() -> Span) {
+    fn step(pool: Executor, left: usize, span: fn() -> Span, done: mpsc::Sender<()>) {
+        let _entered = span().entered();
+        info!("step");
+        match left {
+            1 => done.send(()).unwrap(),
+            _ => pool.clone().execute(move || step(pool, left - 1, span, done)).unwrap(),
+        }
+    }
+    let ((done, finished), own) = (mpsc::channel(), pool.clone());
+    info_span!("request").in_scope(|| pool.execute(move || step(own, steps, span, done))).unwrap();
+    finished.recv_timeout(PATIENCE).unwrap();
+    pool.wait_idle(PATIENCE).unwrap();
+}
+
+#[test]
+fn a_chain_of_spans_is_cut_before_it_grows_long() {
+    let (log, _installed) = Log::install();
+    let steps = if cfg!(miri) { 70 } else { 10_000 };
+    relay(&Builder::fixed(2).build().unwrap(), steps, || info_span!("step"));
+
+    let depths: Vec<_> = log.events().iter().map(|path| path.split('/').count()).collect();
+    // The request is the first span of the first chain.
+    assert_eq!(depths, (1..=33).cycle().skip(1).take(steps).collect::<Vec<_>>());
+    assert_eq!(log.closed().len(), steps + 1);
+}
+
+#[test]
+fn a_chain_that_opens_no_span_keeps_the_one_it_began_in() {
+    let (log, _installed) = Log::install();
+    relay(&Builder::fixed(2).build().unwrap(), 100, Span::none);
+    assert_eq!(log.events(), ["request"; 100]);
 }
 
 /// Once armed, it panics, without printing, in each of the calls that it names.

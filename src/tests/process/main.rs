@@ -1,4 +1,4 @@
-//! Tests that need the process to themselves: they install an allocator and a logger.
+//! Tests that need the process to themselves: they install an allocator, a logger and a subscriber.
 #![cfg(not(ringpool_loom))]
 
 mod logging;
@@ -6,6 +6,8 @@ mod memory;
 #[allow(unused, reason = "these tests need only some helpers")]
 #[path = "../support/mod.rs"]
 mod support;
+#[cfg(feature = "tracing")]
+mod tracing;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
