@@ -72,6 +72,22 @@ impl Model {
         eprintln!("executions: {}", outcomes.iter().map(|(_, tally)| tally.get()).sum::<u64>());
     }
 
+    /// Explores a `body` that is wrong on purpose. Passes only if loom finds a data race in it.
+    pub(super) fn finds_a_data_race(self, body: impl Fn() + Copy + Send + Sync + 'static) {
+        static EXECUTIONS: Tally = Tally::new();
+        // Loom cannot unwind out of a failed execution, so the verdict is given in the hook.
+        panic::set_hook(Box::new(|panic| {
+            eprintln!("{panic}\nexecutions: {}", EXECUTIONS.get());
+            process::exit(if panic.to_string().contains("Causality violation") { 0 } else { 101 });
+        }));
+        self.search().check(move || {
+            EXECUTIONS.bump();
+            search::begin(self.0);
+            sync::run_to_the_end(body, || drop(KEPT.take()));
+        });
+        panic!("the data race was not found");
+    }
+
     /// Overrides each `LOOM_*` variable that could end a search early, as a pass.
     fn search(&self) -> loom::model::Builder {
         let mut search = loom::model::Builder::new();

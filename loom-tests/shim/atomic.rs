@@ -1,17 +1,20 @@
-//! Loom's atomics, with three of its gaps closed and a bound on stale loads.
+//! Loom's atomics, with four of its gaps closed and a bound on stale loads.
 //!
 //! 1. Loom remembers only the last access to an atomic. A thread that loads and then writes hides
 //!    the loads of others, and their race with its write is never tried. Here each reader leaves a
 //!    [`Conflict`], which the next writer touches.
-//! 2. A plain store that races a read-modify-write gives impossible histories. Here it is a swap.
+//! 2. A plain store that races a read-modify-write gives impossible histories. Here it lands
+//!    after the newest write: see [`Atomic::store`].
 //! 3. Loom orders `SeqCst` fences among themselves, but not against `SeqCst` loads and writes. Here
 //!    all three are in one order, that in which they are run: see [`Memory::rules_out_stale`].
+//! 4. Loom makes each `SeqCst` fence happen before the next, which hides data races. Here loom is
+//!    given an `AcqRel` fence, and the order of the fences only limits what a load may return.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ptr;
 use std::rc::Rc;
-use std::sync::atomic::Ordering::{self, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{self, AcqRel, Relaxed, SeqCst};
 
 use loom::MAX_THREADS;
 
@@ -32,9 +35,9 @@ pub(crate) fn fence(order: Ordering) {
         if search::bounds().races_fences {
             MEMORY.with_borrow_mut(|memory| memory.fences.get_or_insert_default().clone()).touch();
         }
-        MEMORY.with_borrow_mut(|memory| memory.fenced[thread_number()] = memory.time);
-    }
-    if order != Relaxed {
+        MEMORY.with_borrow_mut(|memory| memory.note_fence(thread_number()));
+        loom::sync::atomic::fence(AcqRel);
+    } else if order != Relaxed {
         loom::sync::atomic::fence(order);
     }
 }
@@ -99,10 +102,17 @@ struct Memory {
     time: u64,
     /// By thread, the time of its last `SeqCst` fence.
     fenced: [u64; MAX_THREADS],
+    /// By thread, what `fenced` was at its last `SeqCst` fence: the fences that precede that one.
+    earlier_fences: [[u64; MAX_THREADS]; MAX_THREADS],
     fences: Option<Rc<Conflict>>,
 }
 
 impl Memory {
+    fn note_fence(&mut self, me: usize) {
+        self.fenced[me] = self.time;
+        self.earlier_fences[me] = self.fenced;
+    }
+
     /// Whether a load by thread `me` must return the newest value, though loom may not know it.
     fn rules_out_stale(&self, atomic: usize, me: usize, order: Ordering) -> bool {
         let history = &self.atomics[atomic];
@@ -112,7 +122,8 @@ impl Memory {
                 SeqCst => write.is_seq_cst || precedes_fence_of(write.thread),
                 _ => write.is_seq_cst && precedes_fence_of(me),
             };
-            is_ordered || !search::may_load_stale()
+            let is_fenced_on_both_sides = write.time < self.earlier_fences[me][write.thread];
+            is_ordered || is_fenced_on_both_sides || !search::may_load_stale()
         })
     }
 }
@@ -166,9 +177,14 @@ impl<T: Word> Atomic<T> {
         fetch_or => std::ops::BitOr::bitor,
     }
 
+    /// Loom puts a store after the writes that its thread has seen, so this first looks at the
+    /// newest. A swap would do that too, but would continue a release sequence, which a store ends.
     #[track_caller]
     pub(crate) fn store(&self, value: T, order: Ordering) {
-        self.swap(value, order);
+        let order = weaken::ordering(0, order);
+        self.newest(Relaxed);
+        search::in_one_step(|| self.bits.store(value.to_bits(), order));
+        self.note_write(value.to_bits(), order);
     }
 
     #[track_caller]
@@ -213,13 +229,17 @@ impl<T: Word> Atomic<T> {
     fn read(&self, order: Ordering) -> T {
         let me = thread_number();
         let bits = if MEMORY.with_borrow(|memory| memory.rules_out_stale(self.number, me, order)) {
-            let failed = self.bits.compare_exchange(NEVER_HELD, NEVER_HELD, Relaxed, order);
-            failed.expect_err("no atomic holds this value")
+            self.newest(order)
         } else {
             self.bits.load(order)
         };
         self.note_read(bits);
         T::from_bits(bits)
+    }
+
+    fn newest(&self, order: Ordering) -> u64 {
+        let failed = self.bits.compare_exchange(NEVER_HELD, NEVER_HELD, Relaxed, order);
+        failed.expect_err("no atomic holds this value")
     }
 
     fn note_read(&self, bits: u64) {
