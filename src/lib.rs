@@ -84,12 +84,15 @@ mod batch;
 pub mod sizing;
 mod timer;
 
-#[cfg(all(test, ringpool_loom))]
+#[cfg(all(test, ringpool_loom, not(ringpool_sim)))]
 #[path = "../loom-tests/mod.rs"]
 mod loom_tests;
 #[cfg(all(test, not(ringpool_loom)))]
 #[path = "../proptests/mod.rs"]
 mod proptests;
+#[cfg(all(test, ringpool_sim))]
+#[path = "../loom-tests/sim/mod.rs"]
+mod sim;
 #[cfg(all(test, not(ringpool_loom)))]
 mod tests;
 

@@ -2,21 +2,22 @@
 //!
 //! An alias alone could not add to `RUSTFLAGS`, nor fail when no model ran.
 
-use std::error::Error;
+mod compile;
+
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
 use std::sync::Mutex;
 use std::time::Instant;
 use std::{env, thread};
+
+use compile::Result;
 
 const USAGE: &str = "usage: cargo loom [FILTER]...   run the models whose names contain a filter
        cargo loom --build        only build them, and print the program's path";
 
 const CFGS: &str = "--cfg ringpool_loom --cfg crossbeam_loom";
 const MODULE: &str = "loom_tests::";
-
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> ExitCode {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -30,18 +31,8 @@ fn main() -> ExitCode {
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// Builds under the `loom` profile, whose directory no other build uses.
 fn build() -> Result<PathBuf> {
-    let output = Command::new(env::var("CARGO")?)
-        .args(["test", "--package", "ringpool", "--lib", "--profile", "loom", "--no-run"])
-        .arg("--message-format=json-render-diagnostics")
-        .env("RUSTFLAGS", format!("{} {CFGS}", env::var("RUSTFLAGS").unwrap_or_default()))
-        .stderr(Stdio::inherit())
-        .output()?;
-    let messages = String::from_utf8(output.stdout)?;
-    let path =
-        messages.rsplit_once(r#""executable":""#).and_then(|(_, rest)| rest.split('"').next());
-    Ok(path.filter(|_| output.status.success()).ok_or("the models did not build")?.into())
+    compile::tests("loom", CFGS)
 }
 
 fn run_all(program: &Path, filters: &[String]) -> Result<()> {

@@ -2,9 +2,13 @@
 //!
 //! A release build gets the standard library's. The loom build swaps in modelled ones, and the
 //! ordinary test build swaps in atomics at which a test can freeze a thread.
+//!
+//! The simulation sets `ringpool_sim` as well as `ringpool_loom`: it leaves out the same code as the
+//! loom build, and swaps in primitives on a seeded scheduler.
 
 pub(crate) mod handoff;
-#[cfg_attr(all(test, ringpool_loom), path = "../../loom-tests/shim/mod.rs")]
+#[cfg_attr(all(test, ringpool_loom, not(ringpool_sim)), path = "../../loom-tests/shim/mod.rs")]
+#[cfg_attr(all(test, ringpool_sim), path = "../../loom-tests/sim/shim/mod.rs")]
 mod native;
 mod pointers;
 mod prefetch;

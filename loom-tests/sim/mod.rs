@@ -1,0 +1,14 @@
+//! The whole pool on many threads, under seeded schedules: `cargo sim`. See `README.md`.
+
+mod dice;
+mod gates;
+mod ledger;
+mod ops;
+mod oracles;
+mod plan;
+mod planted;
+mod results;
+mod scenario;
+mod search;
+mod stage;
+mod work;
