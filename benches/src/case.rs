@@ -1,5 +1,6 @@
 //! Cases, the contenders entered in them, and their results.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::metric::{Figure, Metric, Readings};
@@ -37,6 +38,8 @@ pub struct Entry {
 pub enum Role {
     /// ringpool as the targets have it.
     Subject,
+    /// ringpool in another build of this program, such as that of an earlier commit.
+    Baseline,
     /// ringpool with a setting changed.
     Variant,
     /// Another Rust library.
@@ -47,7 +50,12 @@ pub enum Role {
 
 pub enum Job {
     Rust(Box<dyn Fn(Trial) -> Readings>),
-    JavaFlood { submitters: usize, workers: usize },
+    /// The program to ask for a trial of its `ringpool`.
+    Baseline(PathBuf),
+    JavaFlood {
+        submitters: usize,
+        workers: usize,
+    },
 }
 
 /// What all contenders are given alike, in one round of one case.

@@ -4,6 +4,7 @@
 //! a fresh process, so that no pool inherits another's heap or threads. A *round* gives every
 //! contender one trial at every case, and the next round starts with the next contender.
 
+mod baseline;
 mod case;
 mod heap;
 mod java;
@@ -31,13 +32,16 @@ fn main() -> Result<()> {
         Command::List => {
             for case in case::all(&sections) {
                 let names: Vec<_> = case.entries.iter().map(|entry| entry.name).collect();
-                println!("{:24}{}", case.name, names.join(" "));
+                println!("{:23} {}", case.name, names.join(" "));
             }
         }
         Command::Trial { case, contender, trial } => {
             runner::be_trial(&sections, &case, &contender, trial)?;
         }
         Command::Compare(options) => {
+            if let Some(program) = &options.baseline {
+                baseline::enter(program, &mut sections)?;
+            }
             options.select(&mut sections)?;
             compare(&mut sections, &options)?;
         }

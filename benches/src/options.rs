@@ -6,13 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use pico_args::Arguments;
 
-use crate::case::{self, Section, Trial};
+use crate::case::{self, Role, Section, Trial};
+use crate::pools::{Adaptive, Mode};
 
 pub const HELP: &str = "\
 Usage: cargo bench -p ringpool-benches [-- OPTIONS]
 
   --cases A,B     only the cases whose names contain A or B
   --only A,B      only the contenders named A or B
+  --baseline FILE another build of this program, from the repository's root: its ringpool runs
+                  beside this one as `baseline`, in the cases that both have
   --rounds N      trials of each contender at each case (default 11)
   --scale X       multiplies the length of each trial (default 1)
   --smoke         one very short round: shows that everything runs, and measures nothing
@@ -35,6 +38,7 @@ pub enum Command {
 pub struct Options {
     cases: Vec<String>,
     contenders: Vec<String>,
+    pub baseline: Option<PathBuf>,
     pub rounds: usize,
     pub scale: f64,
     pub out: PathBuf,
@@ -81,12 +85,15 @@ impl Options {
             Some(folder) => root.join(folder),
             None => Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench"),
         };
+        let baseline = args.opt_value_from_str::<_, PathBuf>("--baseline")?;
+        let baseline = baseline.map(|program| root.join(program));
 
         let mut list = |option| -> Result<Vec<String>> {
             let values: Vec<String> = args.values_from_str(option)?;
             Ok(values.iter().flat_map(|value| value.split(',')).map(String::from).collect())
         };
-        Ok(Self { cases: list("--cases")?, contenders: list("--only")?, rounds, scale, out })
+        let (cases, contenders) = (list("--cases")?, list("--only")?);
+        Ok(Self { cases, contenders, baseline, rounds, scale, out })
     }
 
     /// Removes the cases and contenders that were not asked for.
@@ -101,9 +108,11 @@ impl Options {
         }
 
         let (parts, names) = (&self.cases, &self.contenders);
+        let named = |name: &str| names.is_empty() || names.iter().any(|n| n == name);
         for section in sections.iter_mut() {
             section.cases.retain_mut(|case| {
-                case.entries.retain(|e| names.is_empty() || names.iter().any(|n| n == e.name));
+                case.entries
+                    .retain(|e| named(e.name) || e.role == Role::Baseline && named(Adaptive::NAME));
                 let wanted = parts.is_empty() || parts.iter().any(|part| case.name.contains(part));
                 wanted && !case.entries.is_empty()
             });

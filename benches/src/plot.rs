@@ -1,4 +1,6 @@
 //! The results as SVG, on a solid background so that they read on dark pages too.
+//!
+//! The plots are for the manual, so they leave the baseline out.
 
 use std::path::Path;
 
@@ -7,8 +9,8 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use crate::case::{self, Case, Column, Role, Section};
-use crate::metric::{Metric, Unit};
+use crate::case::{self, Case, Column, Entry, Role, Section};
+use crate::metric::{Figure, Metric, Unit};
 use crate::workloads::delay::{P50, P90, P99, P999};
 use crate::workloads::flood::RATE;
 use crate::workloads::round_trip::TIME;
@@ -71,7 +73,7 @@ pub fn draw_all(sections: &[Section], folder: &Path) -> Result<()> {
 
 fn bar_panels(file: &Path, panels: &[(String, Column)]) -> Result<()> {
     let bars_in_tallest =
-        panels.iter().map(|(_, column)| column.ranking().len()).fold(0, usize::max);
+        panels.iter().map(|(_, column)| plotted(*column).len()).fold(0, usize::max);
     let rows = panels.len().div_ceil(2);
     let height = rows * (bars_in_tallest + 3) * ROW as usize + 10;
     let page = SVGBackend::new(file, (WIDTH, height as u32)).into_drawing_area();
@@ -92,7 +94,7 @@ fn bars(area: &Area, title: &str, column: Column) -> Result<()> {
     let subtitle = format!("{}; {better}", column.metric.name);
     area.draw_text(&subtitle, &text(14, FAINT, HPos::Left, false), (16, 41))?;
 
-    let ranking = column.ranking();
+    let ranking = plotted(column);
     let largest = ranking.iter().map(|(_, figure)| figure.value).fold(f64::MIN_POSITIVE, f64::max);
     let left =
         24 + 7 * ranking.iter().map(|(entry, _)| entry.name.len()).fold(13, usize::max) as i32;
@@ -111,6 +113,7 @@ fn bars(area: &Area, title: &str, column: Column) -> Result<()> {
 fn percentiles(file: &Path, title: &str, case: &Case) -> Result<()> {
     const STOPS: [Metric; 4] = [P50, P90, P99, P999];
     let lines: Vec<_> = (case.entries.iter())
+        .filter(|entry| entry.role != Role::Baseline)
         .filter_map(|entry| {
             let point = |(x, stop)| Some((x, entry.readings.figure(stop)?.value.max(1.0).log10()));
             Some((entry, (0..).zip(&STOPS).map(point).collect::<Option<Vec<(i32, f64)>>>()?))
@@ -159,10 +162,16 @@ fn percentiles(file: &Path, title: &str, case: &Case) -> Result<()> {
     Ok(page.present()?)
 }
 
+fn plotted(column: Column<'_>) -> Vec<(&Entry, Figure)> {
+    let mut ranking = column.ranking();
+    ranking.retain(|(entry, _)| entry.role != Role::Baseline);
+    ranking
+}
+
 fn colour(role: Role) -> RGBColor {
     match role {
         Role::Subject => SUBJECT,
-        Role::Variant => VARIANT,
+        Role::Baseline | Role::Variant => VARIANT,
         Role::Peer => PEER,
         Role::Reference => REFERENCE,
     }

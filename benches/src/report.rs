@@ -1,5 +1,8 @@
 //! The results as Markdown.
 
+use std::collections::HashSet;
+
+use crate::baseline;
 use crate::case::{self, Case, Column, Section};
 use crate::metric::{Figure, Metric};
 use crate::os;
@@ -22,7 +25,7 @@ pub fn markdown(sections: &[Section], rounds: usize) -> String {
     blocks.join("\n\n") + "\n"
 }
 
-/// A row for each contender, and one for the ratios.
+/// A row for each contender, and then the ratios.
 fn results(columns: &[Column]) -> String {
     let first = columns[0].case;
     let one_case = columns.iter().all(|column| column.case.name == first.name);
@@ -42,16 +45,29 @@ fn results(columns: &[Column]) -> String {
         (false, _) => "",
     };
     let mut rows = vec![row(corner, &|column| Some(heading(column)))];
-    for entry in &first.entries {
-        rows.push(row(entry.name, &|column| Some(show(column.metric, column.figure(entry.name)?))));
+    for name in contenders(columns) {
+        rows.push(row(name, &|column| Some(show(column.metric, column.figure(name)?))));
     }
-    rows.push(row("ratio to the best peer", &|column| {
-        let (ours, (_, theirs)) = (column.figure(Adaptive::NAME)?, column.best_peer()?);
-        let comparable = ours.value > 0.0 && theirs.value > 0.0;
-        comparable.then(|| format!("**{:.2}×**", column.metric.advantage(ours.value, theirs.value)))
+    rows.push(row("ratio to the best peer", &|column| ratio(column, column.best_peer()?.1)));
+    rows.push(row("ratio to the baseline", &|column| {
+        ratio(column, column.figure(baseline::NAME)?)
     }));
     rows.retain(|row| row[1..].iter().any(|cell| !cell.is_empty()));
     table(&rows)
+}
+
+/// Those in any of the columns, by role.
+fn contenders(columns: &[Column]) -> Vec<&'static str> {
+    let mut entries: Vec<_> = columns.iter().flat_map(|column| &column.case.entries).collect();
+    entries.sort_by_key(|entry| entry.role as u8);
+    let mut seen = HashSet::new();
+    entries.iter().map(|entry| entry.name).filter(|&name| seen.insert(name)).collect()
+}
+
+fn ratio(column: &Column, theirs: Figure) -> Option<String> {
+    let ours = column.figure(Adaptive::NAME)?;
+    let comparable = ours.value > 0.0 && theirs.value > 0.0;
+    comparable.then(|| format!("**{:.2}×**", column.metric.advantage(ours.value, theirs.value)))
 }
 
 fn targets(sections: &[Section]) -> Vec<String> {

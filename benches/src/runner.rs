@@ -1,6 +1,7 @@
 //! Runs the rounds, each trial in a process of its own.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::{self, Command, Stdio};
 use std::time::Instant;
 
@@ -11,7 +12,11 @@ use crate::case::{self, Job, Section, Trial};
 use crate::java::Jvm;
 use crate::metric::Readings;
 use crate::options::Options;
+use crate::pools::{Adaptive, Mode};
 use crate::workloads::flood;
+
+/// Unlike its path, this names the running program even if it is rebuilt meanwhile.
+const THIS_PROGRAM: &str = "/proc/self/exe";
 
 pub fn run(sections: &mut [Section], options: &Options) -> Result<()> {
     let started = Instant::now();
@@ -30,7 +35,12 @@ pub fn run(sections: &mut [Section], options: &Options) -> Result<()> {
             for turn in 0..count {
                 let entry = &mut case.entries[(round + turn) % count];
                 let reply = match (&entry.job, &mut jvm) {
-                    (Job::Rust(_), _) => start_trial(&case.name, entry.name, trial),
+                    (Job::Rust(_), _) => {
+                        start_trial(Path::new(THIS_PROGRAM), &case.name, entry.name, trial)
+                    }
+                    (Job::Baseline(program), _) => {
+                        start_trial(program, &case.name, Adaptive::NAME, trial)
+                    }
                     (&Job::JavaFlood { submitters, workers }, Some(jvm)) => jvm
                         .flood(submitters, workers, span)
                         .map(|rate| Readings::of([(flood::RATE, rate)]).to_string()),
@@ -47,11 +57,10 @@ pub fn run(sections: &mut [Section], options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Has a copy of this program call [`be_trial`], and returns what it prints.
-fn start_trial(case: &str, contender: &str, trial: Trial) -> Result<String> {
+/// Has a build of this program call [`be_trial`], and returns what it prints.
+fn start_trial(program: &Path, case: &str, contender: &str, trial: Trial) -> Result<String> {
     let numbers = [trial.span.as_nanos() as u64, trial.seed, trial.steps_per_micro];
-    // Unlike its path, this names the running program even if it is rebuilt meanwhile.
-    let output = Command::new("/proc/self/exe")
+    let output = Command::new(program)
         .args(["--trial", case, contender])
         .args(numbers.map(|number| number.to_string()))
         .stderr(Stdio::inherit())
