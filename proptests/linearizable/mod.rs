@@ -151,7 +151,7 @@ fn the_ring_is_linearizable_on_threads_that_run_at_once() {
 }
 
 #[test]
-fn the_queue_is_linearizable_while_it_grows() {
+fn the_queue_is_linearizable_while_it_grows_and_shrinks() {
     let contested = check_all(Pace::InTurns, 400, |_| Queue::new(1));
     assert!(cfg!(miri) || contested.contains(&Reply::Empty));
 }

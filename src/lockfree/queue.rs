@@ -1,45 +1,44 @@
-//! A queue that always has room: one ring, or a short chain of them once it has had to grow.
+//! A queue that always has room: a first ring, and a [`Chain`] of further rings for a backlog.
 //!
-//! To grow, a thread links a larger ring and then closes the full one; any thread can finish
-//! that. Pushes move on only from a closed ring, and pops only from one that is closed and empty,
-//! so order is kept. Old rings stay until the queue is dropped. Together they are smaller than the
-//! newest, and nothing has to be reclaimed under a reader.
+//! The first ring stays for good, so a call that needs no other pins nothing. A push that finds it
+//! full starts the chain, and later pushes go there too. Pops empty the first ring and then the
+//! chain, which ends when it is found empty. `docs/ring.md` has the argument.
 //!
 //! The bound on the queue's length is its user's business.
 
+use std::cell::Cell;
+use std::ops::ControlFlow;
+
 pub(crate) use crate::lockfree::ring::Mark;
-use crate::lockfree::ring::{Popped, PushError, Ring, TryPopError};
-use crate::sync::{Acquire, AtomicUsize, OnceBox, Release};
+use crate::lockfree::ring::{Chain, Popped, Ring};
 
-/// Each ring is at least twice the last, so this many outgrow what a ring can hold.
-const MAX_RINGS: usize = 32;
+/// The most values in one ring, which limits what one call allocates.
+const MAX_RING: usize = 4096;
 
-/// The largest first ring. A longer queue costs memory only when a backlog needs it.
-const MAX_FIRST: usize = 4096;
+/// The most values in the first ring of a [`Queue::lazy`].
+const MAX_LAZY_RING: usize = 64;
 
 pub(crate) struct Queue<T> {
-    /// Hints: rings before `head` are closed and empty, and rings before `tail` are closed.
-    head: AtomicUsize,
-    tail: AtomicUsize,
-    rings: [OnceBox<Ring<T>>; MAX_RINGS],
+    /// Boxed, so that the padding of its hints does not spread to whatever holds a queue.
+    first: Box<Ring<T>>,
+    chain: Chain<T>,
 }
 
 impl<T> Queue<T> {
     /// A queue that expects to hold at most `bound` values.
     pub(crate) fn new(bound: usize) -> Self {
-        let first = steps_to(bound).find(|&size| size <= MAX_FIRST).unwrap_or(1);
-        let rings: [OnceBox<Ring<T>>; MAX_RINGS] = Default::default();
-        rings[0].get_or_init(|| Ring::new(first));
-        Self { head: AtomicUsize::new(0), tail: AtomicUsize::new(0), rings }
+        let first = Box::new(Ring::lean(bound.clamp(1, MAX_RING)).touched());
+        Self { first, chain: Chain::new() }
     }
 
     /// A queue that takes little memory until it has a backlog, whatever its `bound`.
     #[allow(dead_code)]
     pub(crate) fn lazy(bound: usize) -> Self {
-        Self::new(bound.min(64))
+        Self::new(bound.min(MAX_LAZY_RING))
     }
 
-    /// Adds `value`. If the queue must grow, `bound` says how long it is now expected to get.
+    /// Adds `value`. If the queue must grow, `bound` says how long it is now expected to get, or 0
+    /// if that is not known.
     #[inline(always)]
     pub(crate) fn push(&self, value: T, bound: impl Fn() -> usize) {
         self.push_with(Mark::Plain, || value, bound);
@@ -53,42 +52,30 @@ impl<T> Queue<T> {
         make: impl FnOnce() -> T,
         bound: impl Fn() -> usize,
     ) {
-        let index = Self::hint(&self.tail);
-        if let Err(refused) = self.ring(index).push_with(mark, make) {
-            self.push_beyond(index, mark, refused, &bound);
+        // While there is a chain, a value put in the first ring would overtake the chain's.
+        if let Err(value) = self.first.push_if(mark, make, || self.chain.is_absent()) {
+            self.push_to_chain(mark, value, &bound);
         }
     }
 
     #[cold]
-    fn push_beyond(
-        &self,
-        mut index: usize,
-        mark: Mark,
-        mut refused: PushError<T>,
-        bound: &dyn Fn() -> usize,
-    ) {
-        loop {
-            let old = self.ring(index);
-            index += 1;
-            let least = 2 * old.capacity();
-            let size =
-                || steps_to(bound()).take_while(|&size| size >= least).last().unwrap_or(least);
-            let new = self.rings[index].get_or_init(|| Ring::new(size()));
-            old.close();
-            Self::advance(&self.tail, index);
-            match new.push_with(mark, || refused.into_inner()) {
-                Ok(()) => return,
-                Err(again) => refused = again,
-            }
-        }
+    fn push_to_chain(&self, mark: Mark, value: T, bound: &dyn Fn() -> usize) {
+        // Rings double while the backlog grows, so that allocating costs little for each value.
+        self.chain.push(mark, value, |last_len| {
+            let most = match bound() {
+                0 => MAX_RING,
+                bound => bound.min(MAX_RING),
+            };
+            (2 * last_len).min(most).max(self.first.capacity())
+        });
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop(&self) -> Option<T> {
-        self.pop_if(|| true)
+        self.pop_marked_if(|_| true)
     }
 
-    /// See [`Ring::pop_if`].
+    /// Pops, if `wanted` says so at a time when the value to be popped is already in the queue.
     #[inline]
     pub(crate) fn pop_if(&self, wanted: impl Fn() -> bool) -> Option<T> {
         self.pop_marked_if(|_| wanted())
@@ -97,18 +84,59 @@ impl<T> Queue<T> {
     /// Pops the oldest value, if `wanted` accepts the mark of that very value.
     #[inline(always)]
     pub(crate) fn pop_marked_if(&self, wanted: impl Fn(Mark) -> bool) -> Option<T> {
-        self.at_head(|ring| ring.pop_if(&wanted)).flatten().map(Popped::into_value)
+        loop {
+            match self.first.pop_if(&wanted) {
+                Ok(popped) => return popped.map(Popped::into_value),
+                Err(_) if self.is_empty_without_chain() => return None,
+                Err(_) => {}
+            }
+            if let ControlFlow::Break(popped) = self.pop_from_chain(&wanted) {
+                return popped;
+            }
+        }
+    }
+
+    /// Breaks with the answer, or continues if the caller must look at the first ring again.
+    #[cold]
+    fn pop_from_chain(&self, wanted: &dyn Fn(Mark) -> bool) -> ControlFlow<Option<T>> {
+        let is_refused = Cell::new(false);
+        let is_next = |mark| {
+            // A push that began before the chain did may have reached the first ring since we
+            // found it empty, and may have ended before the push of the value that we now see.
+            if !self.first.is_empty() {
+                return false;
+            }
+            is_refused.set(!wanted(mark));
+            !is_refused.get()
+        };
+        match self.chain.at_head(|ring| Ok(ring.pop_if(is_next)?.map(Popped::into_value))).flatten()
+        {
+            None if !is_refused.get() => ControlFlow::Continue(()),
+            popped => ControlFlow::Break(popped),
+        }
     }
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.at_head(Ring::peek).is_none()
+        while !self.is_empty_without_chain() {
+            if !self.first.is_empty() || self.chain.at_head(Ring::peek).is_some() {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Whether, at one instant, the first ring was empty and there was no chain. Only this is ever
+    /// reported as "empty": a call that finds an empty chain ends it, and looks again.
+    #[inline]
+    fn is_empty_without_chain(&self) -> bool {
+        self.first.is_empty_while(|| self.chain.is_absent())
     }
 
     /// See [`Ring::warm`].
     #[inline]
     pub(crate) fn warm(&self) {
-        self.ring(Self::hint(&self.head)).warm();
+        self.first.warm();
     }
 
     /// Pops, one by one, up to as many values as the queue has now.
@@ -118,41 +146,6 @@ impl<T> Queue<T> {
 
     /// Exact at rest.
     pub(crate) fn len(&self) -> usize {
-        self.rings[Self::hint(&self.head)..].iter().map_while(OnceBox::get).map(Ring::len).sum()
+        self.first.len() + self.chain.len()
     }
-
-    /// Tries `look` on the oldest ring that has not run dry for good.
-    #[inline]
-    fn at_head<'a, R>(&'a self, look: impl Fn(&'a Ring<T>) -> Result<R, TryPopError>) -> Option<R> {
-        let mut index = Self::hint(&self.head);
-        loop {
-            match look(self.ring(index)) {
-                Err(TryPopError::Closed) => index += 1,
-                found => return found.ok(),
-            }
-            Self::advance(&self.head, index);
-        }
-    }
-
-    #[inline]
-    fn ring(&self, index: usize) -> &Ring<T> {
-        self.rings[index].get().expect("a ring is linked before the one ahead of it is closed")
-    }
-
-    #[inline]
-    fn hint(end: &AtomicUsize) -> usize {
-        // ORDERING: pairs with `advance`, so that the ring it names is seen linked.
-        end.load(Acquire)
-    }
-
-    fn advance(end: &AtomicUsize, index: usize) {
-        // ORDERING: pairs with `hint`.
-        end.fetch_max(index, Release);
-    }
-}
-
-/// `bound`, a quarter of it, a sixteenth, and so on. Rings of these sizes end on exactly `bound`,
-/// and take a third more than it in all.
-fn steps_to(bound: usize) -> impl Iterator<Item = usize> {
-    std::iter::successors(Some(bound.max(1)), |&size| (size > 1).then(|| size.div_ceil(4)))
 }

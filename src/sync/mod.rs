@@ -19,7 +19,7 @@ pub(crate) mod stepped;
 pub(crate) use native::*;
 pub(crate) use pointers::{OnceBox, Slot};
 pub(crate) use prefetch::{Intent, prefetch};
-pub(crate) use reclaim::pin;
+pub(crate) use reclaim::{Pin, Reclaimer, pin};
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub(crate) use std::sync::{Arc, Weak};
 #[cfg(all(test, not(ringpool_loom)))]

@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::{AcqRel, Acquire, Arc, AtomicPtr, Relaxed, Release};
 
-/// A box that is set once, and then stays for as long as the link does.
+/// A box that is set once, and then stays for as long as the `OnceBox` does.
 pub(crate) struct OnceBox<T> {
     pointer: AtomicPtr<T>,
     /// One thread may build the value, many read it and another drop it: an `Arc`'s bounds.
@@ -35,9 +35,9 @@ impl<T> OnceBox<T> {
         let ours = Box::into_raw(Box::new(build()));
         // ORDERING: the winner releases its value to `get`, and to the losers here.
         match self.pointer.compare_exchange(ptr::null_mut(), ours, Release, Acquire) {
-            // SAFETY: the link now owns the box, which only `drop` frees.
+            // SAFETY: the `OnceBox` now owns the box, which only `drop` frees.
             Ok(_) => unsafe { &*ours },
-            // SAFETY: nobody else has seen our box, and the link owns the winner's.
+            // SAFETY: nobody else has seen our box, and the `OnceBox` owns the winner's.
             Err(theirs) => unsafe {
                 drop(Box::from_raw(ours));
                 &*theirs
@@ -50,7 +50,7 @@ impl<T> Drop for OnceBox<T> {
     fn drop(&mut self) {
         let pointer = self.pointer.swap(ptr::null_mut(), Relaxed);
         if !pointer.is_null() {
-            // SAFETY: it is a leaked box, and every reference to it borrowed the link.
+            // SAFETY: it is a leaked box, and every reference to it borrowed the `OnceBox`.
             drop(unsafe { Box::from_raw(pointer) });
         }
     }

@@ -1,8 +1,8 @@
 //! The cells that hold a ring's values, and the supply of spare ones.
 //!
-//! Every cell has one owner at a time: an entry, a *seat*, or the thread that borrowed it from a
-//! seat. A borrower gives back a cell, though rarely the same one. When every seat is bare, the
-//! supply grows, so no thread ever waits for a spare.
+//! Every cell has one owner at a time: an entry, a [`SpareSlot`], or the thread that borrowed it
+//! from a slot. A borrower gives back a cell, though rarely the same one. When every slot is empty,
+//! the supply grows, so no thread ever waits for a spare.
 
 use std::cell::Cell;
 use std::iter::successors;
@@ -13,25 +13,25 @@ use crossbeam_utils::CachePadded;
 use super::layout::MAX_SPARES;
 use crate::sync::{self, Acquire, AtomicUsize, Intent, OnceBox, Release, UnsafeCell};
 
-/// What a seat holds while its cell is out on loan.
-const BARE: usize = usize::MAX;
-
-/// Blocks up to this size are written when built, so that no push meets a page fault. Larger ones
-/// take up memory only as they are used.
+/// Cells up to this size in all can be touched when built, so that no push meets a page fault.
+/// Larger ones take up memory only as they are used.
 const TOUCH_BYTES: usize = 1 << 20;
 
+/// The smallest page of any supported system.
+const PAGE_BYTES: usize = 4096;
+
 sync::thread_local! {
-    /// How many seats this thread has moved along, in every ring, since it began.
+    /// How many slots this thread has moved along, in every ring, since it began.
     static MOVED: Cell<usize> = const { Cell::new(0) };
 }
 
-/// A block of cells and seats, and the chain of blocks added after it.
+/// A block of cells and slots, and the chain of blocks added after it.
 pub(super) struct Cells<T> {
     /// The number of this block's first cell.
     base: usize,
     cells: Box<[UnsafeCell<MaybeUninit<T>>]>,
     /// Each starts with one of the block's last cells. Their count is a power of two.
-    seats: Box<[CachePadded<AtomicUsize>]>,
+    slots: Box<[SpareSlot]>,
     next: OnceBox<Cells<T>>,
 }
 
@@ -42,19 +42,36 @@ unsafe impl<T: Send> Send for Cells<T> {}
 
 impl<T> Cells<T> {
     /// Cells `0..entries` belong to the ring's entries.
-    pub(super) fn new(entries: usize) -> Self {
-        Self::block(0, entries, sync::STRIPES)
+    pub(super) fn new(entries: usize, spares: usize) -> Self {
+        Self::block(0, entries, spares)
     }
 
-    fn block(base: usize, entries: usize, seats: usize) -> Self {
-        let count = entries + seats;
-        let cells = if count.saturating_mul(size_of::<T>()) <= TOUCH_BYTES {
-            (0..count).map(|_| UnsafeCell::new(MaybeUninit::zeroed())).collect()
-        } else {
-            (0..count).map(|_| UnsafeCell::new(MaybeUninit::uninit())).collect()
-        };
-        let seats = (entries..count).map(|cell| AtomicUsize::new(base + cell).into()).collect();
-        Self { base, cells, seats, next: OnceBox::default() }
+    fn block(base: usize, entries: usize, spares: usize) -> Self {
+        debug_assert!(spares.is_power_of_two());
+        let count = entries + spares;
+        let cells = (0..count).map(|_| UnsafeCell::new(MaybeUninit::uninit())).collect();
+        let slots = (entries..count).map(|cell| SpareSlot::holding(base + cell)).collect();
+        Self { base, cells, slots, next: OnceBox::default() }
+    }
+
+    /// Writes to every page of the cells, if they are within [`TOUCH_BYTES`].
+    ///
+    /// # Safety
+    /// No cell may hold a value.
+    pub(super) unsafe fn touch(&mut self) {
+        let size = size_of::<T>();
+        if size == 0 || self.cells.len() * size > TOUCH_BYTES {
+            return;
+        }
+        let one_a_page = self.cells.iter().step_by((PAGE_BYTES / size).max(1));
+        for cell in one_a_page.chain(self.cells.last()) {
+            for offset in (0..size).step_by(PAGE_BYTES).chain([size - 1]) {
+                // Volatile, because the compiler turns plain zeroing into `calloc`, which maps no
+                // page.
+                // SAFETY: the cell is ours alone and holds no value, and the byte lies within it.
+                cell.with_mut(|cell| unsafe { cell.cast::<u8>().add(offset).write_volatile(0) });
+            }
+        }
     }
 
     #[inline]
@@ -82,37 +99,61 @@ impl<T> Cells<T> {
     }
 
     #[inline]
-    fn borrow_from<'a>(&'a self, block: &'a Self, seat: usize) -> Option<Spare<'a, T>> {
-        let seat = &block.seats[seat & (block.seats.len() - 1)];
-        // ORDERING: pairs with the store in `Spare::drop`: the last borrower is done with the cell.
-        let number = seat.swap(BARE, Acquire);
-        (number != BARE).then(|| Spare { cells: self, seat, number })
+    fn borrow_from<'a>(&'a self, block: &'a Self, slot: usize) -> Option<Spare<'a, T>> {
+        let slot = &block.slots[slot & (block.slots.len() - 1)];
+        slot.take().map(|number| Spare { cells: self, slot, number })
     }
 
     #[cold]
     fn borrow_elsewhere(&self, home: usize) -> Spare<'_, T> {
-        // The borrower may have been preempted, and so keep the seat bare for a long time.
+        // The borrower may have been preempted, and so keep the slot empty for a long time.
         MOVED.with(|moved| moved.set(moved.get().wrapping_add(1)));
         let mut block = self;
         loop {
-            let seats = block.seats.len();
-            let mut tries = (0..seats).map(|step| home.wrapping_add(step));
-            if let Some(spare) = tries.find_map(|seat| self.borrow_from(block, seat)) {
+            let slots = block.slots.len();
+            let mut tries = (0..slots).map(|step| home.wrapping_add(step));
+            if let Some(spare) = tries.find_map(|slot| self.borrow_from(block, slot)) {
                 return spare;
             }
-            // The blocks double, so all of them together have under twice the last one's seats.
-            assert!(4 * seats <= MAX_SPARES, "too many threads are using one ring");
+            // The blocks double, so all of them together have under twice the last one's slots.
+            assert!(4 * slots <= MAX_SPARES, "too many threads are using one ring");
             block = block
                 .next
-                .get_or_init(|| Self::block(block.base + block.cells.len(), 0, 2 * seats));
+                .get_or_init(|| Self::block(block.base + block.cells.len(), 0, 2 * slots));
         }
     }
 }
 
-/// The sole right to one cell. Dropping it returns the cell to the seat, forgetting any value.
+/// Where a spare cell rests between calls. Each has its own cache line, and usually one user.
+struct SpareSlot(CachePadded<AtomicUsize>);
+
+impl SpareSlot {
+    /// What a slot holds while its cell is out on loan.
+    const EMPTY: usize = usize::MAX;
+
+    fn holding(cell: usize) -> Self {
+        Self(AtomicUsize::new(cell).into())
+    }
+
+    #[inline]
+    fn take(&self) -> Option<usize> {
+        // ORDERING: pairs with `put`: the last borrower is done with the cell.
+        let cell = self.0.swap(Self::EMPTY, Acquire);
+        (cell != Self::EMPTY).then_some(cell)
+    }
+
+    /// Only the thread that emptied the slot may fill it.
+    #[inline]
+    fn put(&self, cell: usize) {
+        // ORDERING: pairs with `take`.
+        self.0.store(cell, Release);
+    }
+}
+
+/// The sole right to one cell. Dropping it returns the cell to the slot, forgetting any value.
 pub(super) struct Spare<'a, T> {
     cells: &'a Cells<T>,
-    seat: &'a AtomicUsize,
+    slot: &'a SpareSlot,
     number: usize,
 }
 
@@ -148,7 +189,6 @@ impl<T> Spare<'_, T> {
 impl<T> Drop for Spare<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        // ORDERING: pairs with the swap in `Cells::borrow_from`.
-        self.seat.store(self.number, Release);
+        self.slot.put(self.number);
     }
 }

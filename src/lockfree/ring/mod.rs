@@ -6,6 +6,7 @@
 //! thread that has stopped. `docs/ring.md` has the argument.
 
 mod cells;
+mod chain;
 mod layout;
 
 use std::fmt;
@@ -16,6 +17,7 @@ use crossbeam_utils::CachePadded;
 
 use crate::sync::{self, Acquire, AtomicU64, Backoff, Intent, Relaxed, Release, SeqCst};
 use cells::{Cells, Spare};
+pub(crate) use chain::Chain;
 pub(crate) use layout::Mark;
 use layout::{Entry, Layout, Phase, Position};
 
@@ -117,11 +119,28 @@ impl<T> Ring<T> {
     /// # Panics
     /// If `capacity` is 0 or above 2<sup>30</sup>.
     pub fn new(capacity: usize) -> Self {
-        Self::starting_at_lap(capacity, 0)
+        Self::starting_at_lap(capacity, 0).touched()
+    }
+
+    /// A ring for a queue. A small one starts with few spare cells, which would be most of its size.
+    pub(crate) fn lean(capacity: usize) -> Self {
+        Self::build(capacity, 0, (capacity / 16).next_power_of_two().min(sync::STRIPES))
+    }
+
+    /// Takes the page faults of the cells now, so that no push does.
+    pub(crate) fn touched(mut self) -> Self {
+        assert!(self.is_empty());
+        // SAFETY: the ring is empty, and no call is under way.
+        unsafe { self.cells.touch() };
+        self
     }
 
     /// A ring as it would be, empty, after `lap` laps.
     pub(crate) fn starting_at_lap(capacity: usize, lap: u64) -> Self {
+        Self::build(capacity, lap, sync::STRIPES)
+    }
+
+    fn build(capacity: usize, lap: u64, spares: usize) -> Self {
         assert!(
             (1..=MAX_CAPACITY).contains(&capacity),
             "a ring's capacity must be from 1 to {MAX_CAPACITY}, not {capacity}"
@@ -133,7 +152,7 @@ impl<T> Ring<T> {
             tail: AtomicU64::new(start).into(),
             entries: (0..capacity).map(|cell| AtomicU64::new(start + cell as u64)).collect(),
             layout,
-            cells: Cells::new(capacity),
+            cells: Cells::new(capacity, spares),
         }
     }
 
@@ -144,34 +163,38 @@ impl<T> Ring<T> {
         if !self.has_room(tail) {
             return Err(self.refusal(tail, value));
         }
-        self.push_at(tail, Mark::Plain, || value)
+        self.push_at(tail, Mark::Plain, || value, || true)
+            .map_err(|(tail, value)| self.refusal(tail, value))
     }
 
-    /// Pushes the value that `make` builds, straight in its cell. `make` is called exactly once,
-    /// even if the ring refuses.
+    /// Builds a value straight in its cell, and pushes it if there is room and it is `allowed`.
+    /// Otherwise hands it back. Either way `make` is called exactly once.
     #[inline(always)]
-    pub(crate) fn push_with(
+    pub(crate) fn push_if(
         &self,
         mark: Mark,
         make: impl FnOnce() -> T,
-    ) -> Result<(), PushError<T>> {
-        self.push_at(self.find_tail(), mark, make)
+        allowed: impl Fn() -> bool,
+    ) -> Result<(), T> {
+        self.push_at(self.find_tail(), mark, make, allowed).map_err(|(_, value)| value)
     }
 
+    /// A refusal comes with the tail as it was last found.
     #[inline(always)]
     fn push_at(
         &self,
         mut tail: End,
         mark: Mark,
         make: impl FnOnce() -> T,
-    ) -> Result<(), PushError<T>> {
+        allowed: impl Fn() -> bool,
+    ) -> Result<(), (End, T)> {
         let mut spare = self.cells.borrow();
         spare.write_with(make);
         let backoff = Backoff::new();
         loop {
-            if !self.has_room(tail) {
+            if !self.has_room(tail) || !allowed() {
                 // SAFETY: the value written above is still there, since no trade took place.
-                return Err(self.refusal(tail, unsafe { spare.read() }));
+                return Err((tail, unsafe { spare.read() }));
             }
             if self.replace(tail, self.layout.traded(tail.entry, spare.number(), mark)) {
                 break;
@@ -290,6 +313,14 @@ impl<T> Ring<T> {
     #[inline]
     pub(crate) fn peek(&self) -> Result<(), TryPopError> {
         self.holds_value(self.find_head())
+    }
+
+    /// Whether `condition` is true, and the ring was empty all the while that it was asked.
+    #[inline]
+    pub(crate) fn is_empty_while(&self, condition: impl FnOnce() -> bool) -> bool {
+        let head = self.find_head();
+        // The next push must change this very entry.
+        head.phase == Phase::Empty && condition() && self.read(head.position).phase == Phase::Empty
     }
 
     #[inline]

@@ -162,6 +162,29 @@ fn an_iterator_gives_the_values_in_order_and_drops_the_rest() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", not(miri)))]
+fn filling_a_new_ring_of_a_megabyte_takes_no_page_faults() {
+    fn faults() -> usize {
+        let stat = std::fs::read_to_string("/proc/thread-self/stat").unwrap();
+        // The count of minor faults is the eighth field after the thread's name.
+        stat.rsplit_once(')').unwrap().1.split_whitespace().nth(7).unwrap().parse().unwrap()
+    }
+
+    fn faults_in_filling<T: Copy>(value: T) -> usize {
+        // Several, since the allocator may give the first ones pages that have been used before.
+        let rings = [(); 3].map(|()| Ring::new(1_000_000 / size_of::<T>()));
+        let before = faults();
+        rings.iter().for_each(|ring| while ring.push(value).is_ok() {});
+        faults() - before
+    }
+
+    // Untouched, the cells take over 700. A few come from running this code for the first time.
+    let faults =
+        [faults_in_filling(1u64), faults_in_filling([1u8; 100]), faults_in_filling([1u8; 10_000])];
+    assert!(faults.iter().all(|&faults| faults < 60), "{faults:?}");
+}
+
+#[test]
 fn values_may_have_no_size_or_a_great_one() {
     let (none, great) = (Ring::new(1), Ring::new(300));
     assert_eq!((none.push(()), none.push(())), (Ok(()), Err(PushError::Full(()))));

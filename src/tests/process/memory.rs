@@ -9,7 +9,7 @@ use std::time::Duration;
 use ringpool::{Builder, Executor, Offer, Policy, Ring, current};
 
 use crate::alone;
-use crate::support::{Polled, blocked, drained, rounds, sized};
+use crate::support::{Gate, Polled, blocked, drained, eventually, rounds, sized};
 
 /// Counts memory for the process, and calls for each thread, so that the test harness's own
 /// threads cannot disturb an exact count.
@@ -19,6 +19,7 @@ struct Counting;
 static ALLOCATOR: Counting = Counting;
 static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
 static BLOCKS_IN_USE: AtomicUsize = AtomicUsize::new(0);
+static LARGEST_BLOCK: AtomicUsize = AtomicUsize::new(0);
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
 // SAFETY: it passes every call on to `System`, and its counting neither allocates nor unwinds.
@@ -26,6 +27,7 @@ unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         BYTES_IN_USE.fetch_add(layout.size(), Relaxed);
+        LARGEST_BLOCK.fetch_max(layout.size(), Relaxed);
         BLOCKS_IN_USE.fetch_add(1, Relaxed);
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
@@ -119,6 +121,66 @@ fn a_pool_is_small_until_a_backlog_needs_its_queue() {
         pool
     });
     assert!(backlog < 160 * 50_000, "{backlog}");
+}
+
+#[test]
+fn a_default_pool_takes_under_100_kib() {
+    let _alone = alone();
+    let kept = bytes_kept(|| Builder::new().threads(2).build());
+    assert!(kept < 100 << 10, "{kept}");
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "it takes a long backlog")]
+fn memory_follows_a_backlog_up_and_down() {
+    const TASKS: usize = 200_000;
+    let (_alone, (pool, gate)) = (alone(), blocked(sized(1, 1, 1 << 24)));
+    let before = BYTES_IN_USE.load(Relaxed);
+    let grown = move || BYTES_IN_USE.load(Relaxed).saturating_sub(before);
+    let fill = || (0..TASKS / 2).for_each(|_| pool.execute(|| ()).unwrap());
+
+    LARGEST_BLOCK.store(0, Relaxed);
+    fill();
+    let halfway = pool.submit(grown).unwrap();
+    fill();
+    let peak = grown();
+    assert!((60 * TASKS..80 * TASKS).contains(&peak), "{peak}");
+    assert!(LARGEST_BLOCK.load(Relaxed) < 512 << 10);
+
+    gate.open();
+    let halfway = halfway.join().unwrap();
+    assert!(halfway < peak / 2 + (1 << 20), "{halfway} of {peak}");
+    drained(&pool);
+    assert!(grown() < 1 << 20, "{}", grown());
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "it takes a long backlog")]
+fn workers_that_drain_a_backlog_together_give_its_memory_back() {
+    let (_alone, pool) = (alone(), sized(8, 8, 1 << 24).build().unwrap());
+    let gate = Gate::default();
+    for hold in vec![gate.clone(); 8] {
+        pool.execute(move || hold.pass()).unwrap();
+    }
+    gate.await_arrivals(8);
+    let before = BYTES_IN_USE.load(Relaxed);
+    (0..200_000).for_each(|_| pool.execute(|| ()).unwrap());
+    gate.open();
+    drained(&pool);
+    // A worker may still be in its last pop. No further call is made.
+    eventually("the memory is back", || BYTES_IN_USE.load(Relaxed) < before + (1 << 20));
+}
+
+#[test]
+fn once_a_backlog_has_drained_the_queue_allocates_nothing() {
+    let (_alone, (pool, gate)) = (alone(), blocked(sized(1, 1, 1 << 24)));
+    (0..rounds(20_000)).for_each(|_| pool.execute(|| ()).unwrap());
+    gate.open();
+    drained(&pool);
+    for _ in 0..20 {
+        assert_eq!(allocations(|| (0..rounds(1000)).for_each(|_| pool.execute(|| ()).unwrap())), 0);
+        drained(&pool);
+    }
 }
 
 #[test]

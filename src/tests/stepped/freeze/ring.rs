@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use super::{Spot, Trap, at_each_step};
-use crate::lockfree::queue::Queue;
+use crate::lockfree::queue::{Mark, Queue};
 use crate::proptests::linearizable::history::{Call, Recorded, Subject};
 use crate::proptests::linearizable::planted::{Flaw, TwoStepRing};
 use crate::sync::STRIPES;
@@ -84,7 +84,7 @@ fn a_frozen_push_pop_or_close_holds_up_nobody() {
 
 #[test]
 fn a_thread_frozen_while_the_queue_grows_holds_up_nobody() {
-    // The rings hold 1, 2 and 4, so the second and the fourth push each add one.
+    // The rings hold 1, 1 and 2, so the second push starts a chain, and the third adds to it.
     assert_eq!(survives(|| Queue::new(1), 3, Call::Push(0)), Ok(()));
 }
 
@@ -93,8 +93,8 @@ fn a_pop_frozen_on_its_way_to_the_next_ring_holds_up_nobody() {
     let outgrown = || {
         let queue = Queue::new(1);
         (0..3).for_each(|value| queue.push(value, || 0));
-        // This leaves the head on the first ring, which is closed and empty.
-        assert_eq!(queue.pop(), Some(0));
+        // This leaves the head on the chain's first ring, which is closed and empty.
+        assert_eq!((queue.pop(), queue.pop()), (Some(0), Some(1)));
         queue
     };
     at_each_step(|spot| {
@@ -106,9 +106,92 @@ fn a_pop_frozen_on_its_way_to_the_next_ring_holds_up_nobody() {
         unhindered(|| (3..10).for_each(|value| queue.push(value, || 0))).unwrap();
         let rest: Vec<_> = unhindered(|| std::iter::from_fn(|| queue.pop()).collect()).unwrap();
         let was_frozen = trap.release();
-        assert!(taken.pop().unwrap().into_iter().chain(rest).eq(1..10));
+        assert!(taken.pop().unwrap().into_iter().chain(rest).eq(2..10));
         was_frozen
     });
+}
+
+#[test]
+fn a_frozen_look_at_a_queue_with_a_chain_holds_up_nobody() {
+    for victim in [Call::Pop, Call::IsEmpty] {
+        assert_eq!(survives(|| Queue::new(1), 3, victim), Ok(()), "{victim:?}");
+    }
+}
+
+#[test]
+fn a_thread_frozen_while_the_chain_ends_holds_up_nobody() {
+    let drained = || {
+        let queue = Queue::new(1);
+        (0..2).for_each(|value| queue.push(value, || 0));
+        // Nobody has found the chain empty yet, so the next call that looks will end it.
+        assert!(queue.drain().eq(0..2));
+        queue
+    };
+    for victim in [Call::Push(0), Call::Pop, Call::IsEmpty] {
+        assert_eq!(survives(drained, 0, victim), Ok(()), "{victim:?}");
+    }
+}
+
+/// Freezes a push of 1 just before it lands in the first ring, and starts a chain with 2 behind its
+/// back. That takes a thread that found the ring full earlier, and was held up.
+fn late_push_behind_a_chain() -> (Arc<Recorded<Queue<u64>>>, Trap) {
+    let queue = Arc::new(Recorded::new(Queue::new(1)));
+    let push = |value| {
+        let queue = Arc::clone(&queue);
+        Trap::spring(Spot::Before(Step::Exchange), move || _ = queue.call(Call::Push(value)))
+    };
+    queue.call(Call::Push(0));
+    let starter = push(2);
+    queue.call(Call::Pop);
+    let late = push(1);
+    assert!(starter.release() && late.is_frozen());
+    (queue, late)
+}
+
+#[test]
+fn a_late_push_to_the_first_ring_is_neither_overtaken_nor_overlooked() {
+    let overtake = [Call::Push(3), Call::IsEmpty];
+    for victim in [Call::Pop, Call::IsEmpty] {
+        for (pops_before, after) in [(1, &overtake[..]), (0, &[Call::Pop, Call::Pop]), (0, &[])] {
+            at_each_step(|spot| {
+                let (queue, late) = late_push_behind_a_chain();
+                let trap = Trap::spring(spot, {
+                    let queue = Arc::clone(&queue);
+                    move || _ = queue.call(victim)
+                });
+                (0..pops_before).for_each(|_| _ = queue.call(Call::Pop));
+                late.release();
+                after.iter().for_each(|&call| _ = unhindered(|| queue.call(call)).unwrap());
+                let was_frozen = trap.release();
+                (0..3).for_each(|_| _ = queue.call(Call::Pop));
+                if let Err(history) = queue.check() {
+                    panic!("with {victim:?} frozen {spot:?}, not linearizable: {history:#?}");
+                }
+                was_frozen
+            });
+        }
+    }
+}
+
+#[test]
+fn a_frozen_pop_never_takes_a_value_whose_mark_it_refuses() {
+    for capacity in [1, 2] {
+        at_each_step(|spot| {
+            let queue = Arc::new(Queue::new(capacity));
+            queue.push(Mark::Plain, || 0);
+            let trap = Trap::spring(spot, {
+                let queue = Arc::clone(&queue);
+                move || {
+                    assert_ne!(queue.pop_marked_if(|mark| mark == Mark::Plain), Some(Mark::Pinned))
+                }
+            });
+            (0..2).for_each(|_| queue.push_with(Mark::Pinned, || Mark::Pinned, || 0));
+            queue.pop_marked_if(|mark| mark == Mark::Plain);
+            let was_frozen = trap.release();
+            assert!(queue.drain().eq([Mark::Pinned; 2]));
+            was_frozen
+        });
+    }
 }
 
 #[test]
@@ -169,5 +252,5 @@ fn a_thread_frozen_while_it_adds_spares_holds_up_nobody() {
         crowd.into_iter().for_each(|trap| _ = trap.release());
         trap.release()
     });
-    assert!(cfg!(miri) || steps > STRIPES, "it should have found every seat bare");
+    assert!(cfg!(miri) || steps > STRIPES, "it should have found every spare slot empty");
 }
