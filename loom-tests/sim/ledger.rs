@@ -71,6 +71,8 @@ pub(super) struct Books {
     pub(super) last_activity: Instant,
     /// The most places that can have been taken at any instant of this round.
     pub(super) most_places: usize,
+    /// Tasks of batches that may have run on a thread that is not a worker.
+    pub(super) joined_outside: u64,
     /// How many tasks had left the queue unrun when it was last known to list none of them.
     pub(super) withdrawn_before: u64,
 }
@@ -95,6 +97,7 @@ impl Ledger {
             sleepers: 0,
             last_activity: time(),
             most_places: 0,
+            joined_outside: 0,
             withdrawn_before: 0,
         })))
     }

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use super::ledger::{Books, Entry, Via};
+use super::plan::NAME;
 use crate::sync::scheduler::{self, fail, time};
 use crate::{Growth, RunState, Stats};
 
@@ -51,9 +52,10 @@ impl Rest<'_> {
         self.stats.active < self.stats.threads
     }
 
-    /// How many tasks may ever have left the queue by another way than a worker's pop.
+    /// How many tasks may ever have been taken from under the queue, and have left their place
+    /// taken. A worker that runs a queued task by joining it must free the place, so is left out.
     pub(super) fn withdrawn(&self) -> u64 {
-        self.stats.cancelled + self.stats.expired + self.stats.ran_outside
+        self.stats.cancelled + self.stats.expired + self.books.joined_outside
     }
 
     /// The most places that withdrawn tasks can hold. A worker that finds the queue empty has
@@ -144,6 +146,11 @@ pub(super) fn task_started(books: &mut Books, id: usize) {
     let entry = &mut books.entries[id];
     entry.runs += 1;
     entry.took_a_place |= matches!(entry.via, Via::Run | Via::TryRun);
+    if matches!(entry.via, Via::Batch | Via::NestedBatch) {
+        // An overflow thread is named as a worker is.
+        let is_on_a_worker = scheduler::thread_name().starts_with(NAME) && !books.may_overflow;
+        books.joined_outside += u64::from(!is_on_a_worker);
+    }
     if entry.is_ruled_out || (entry.runs > 1 && entry.via != Via::Series) {
         fail("a task has one fate", format!("task {id} has started: {entry:?}"));
     }

@@ -8,6 +8,8 @@ use super::ledger::Ledger;
 use super::oracles;
 use crate::{Builder, Config, Growth, Idle, Policy, ThreadPool};
 
+pub(super) const NAME: &str = "pool";
+
 /// A policy, in a form that can be copied and compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum WhenFull {
@@ -123,7 +125,7 @@ impl Plan {
 
     pub(super) fn build(self, live: Live, ledger: &Ledger) -> ThreadPool {
         let mut builder = Builder::new()
-            .name("pool")
+            .name(NAME)
             .config(live.config())
             .growth(self.growth)
             .idle(self.idle)
