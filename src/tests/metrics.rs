@@ -50,17 +50,14 @@ impl CounterFn for Series {
     }
 }
 
+/// Like the gauges of statsd's and OpenTelemetry's exporters, it supports only `set`.
 impl GaugeFn for Series {
-    fn increment(&self, value: f64) {
+    fn increment(&self, _: f64) {}
+
+    fn decrement(&self, _: f64) {}
+
+    fn set(&self, value: f64) {
         self.push(value);
-    }
-
-    fn decrement(&self, value: f64) {
-        self.push(-value);
-    }
-
-    fn set(&self, _: f64) {
-        unreachable!("gauges are only moved");
     }
 }
 
@@ -110,7 +107,8 @@ impl Tape {
     /// The figures, as the recorder has them.
     fn stats(&self, pool: &str) -> Stats {
         let sum = |name: &str| self.values(name, pool).iter().sum::<f64>() as i64;
-        let gauge = |name| usize::try_from(sum(name)).expect("no gauge is negative");
+        let latest = |name| self.values(name, pool).pop().expect("every gauge is set") as i64;
+        let gauge = |name| usize::try_from(latest(name)).expect("no gauge is negative");
         let counter = |name| sum(&format!("{name}_total")) as u64;
         Stats {
             threads: gauge("threads"),
@@ -293,6 +291,34 @@ fn pools_of_one_name_add_up_and_take_their_gauges_with_them() {
     drop(second);
     assert_eq!(tape.stats("a"), Stats { accepted: 1, completed: 1, ..Stats::default() });
     tape.assert_agrees_with(&other);
+}
+
+#[test]
+fn pools_of_one_name_do_not_add_up_across_recorders() {
+    let tapes = [Tape::default(), Tape::default()];
+    let pools = [0, 1].map(|index| tapes[index].build(Builder::fixed(index + 1)));
+    tapes[0].assert_agrees_with(&pools[0]);
+    tapes[1].assert_agrees_with(&pools[1]);
+}
+
+#[test]
+fn gauges_are_exact_after_pools_of_one_name_race() {
+    let tape = Tape::default();
+    let builder = || sized(2, 2, 8).prestart(true).policy(Policy::Wait(PATIENCE));
+    let pools = [(); 3].map(|()| tape.build(builder()));
+    support::together(3, |index| {
+        (0..support::rounds(1000)).for_each(|_| pools[index].execute(|| ()).unwrap());
+        pools[index].wait_idle(PATIENCE).unwrap();
+    });
+    let sum = tape.stats("ringpool");
+    assert_eq!((sum.threads, sum.active, sum.queued, sum.queue_capacity), (6, 0, 0, 24));
+}
+
+#[test]
+fn the_manual_names_the_version_of_metrics() {
+    let manifest: toml::Table = include_str!("../../Cargo.toml").parse().unwrap();
+    let version = manifest["dependencies"]["metrics"]["version"].as_str().unwrap();
+    assert!(include_str!("../../docs/integrations.md").contains(&format!("`metrics` {version}")));
 }
 
 #[test]
