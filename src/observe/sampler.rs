@@ -6,6 +6,7 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -47,6 +48,8 @@ pub(crate) struct Mark {
     pub(crate) offered: u64,
     /// Tasks that ran on a worker.
     pub(crate) served: u64,
+    /// Whether a task was queued at this moment.
+    pub(crate) has_backlog: bool,
     pub(crate) sums: Sums,
 }
 
@@ -57,6 +60,7 @@ pub(crate) struct Sums {
     pub(crate) blind: u64,
     /// The tasks that the samples stand for, and their times.
     pub(crate) tasks: u64,
+    pub(crate) wall: f64,
     pub(crate) cpu: f64,
     /// One sample may add less than nothing, so that the errors of a coarse clock cancel out.
     pub(crate) blocked: f64,
@@ -75,6 +79,7 @@ impl Sums {
         self.samples += 1;
         self.blind += u64::from(sample.waits.is_none());
         self.tasks += u64::from(stride);
+        self.wall += f64::from(stride) * sample.wall.as_secs_f64();
         self.cpu += f64::from(stride) * cpu;
         self.blocked += f64::from(stride) * blocked;
     }
@@ -92,7 +97,7 @@ struct Record {
 impl Sampler {
     pub(crate) fn new() -> Self {
         let sums = Sums::default();
-        let start = Mark { at: sync::now(), offered: 0, served: 0, sums };
+        let start = Mark { at: sync::now(), offered: 0, served: 0, has_backlog: false, sums };
         Self(Mutex::new(Record { sums, marks: [start].into() }))
     }
 
@@ -156,12 +161,21 @@ impl Sampler {
 impl Mark {
     fn now(sums: Sums, stats: Stats) -> Self {
         let (offered, served) = (stats.accepted + stats.rejected, stats.completed + stats.panicked);
-        Self { at: sync::now(), offered, served, sums }
+        Self { at: sync::now(), offered, served, has_backlog: stats.queued > 0, sums }
     }
 }
 
 fn is_drawn() -> bool {
-    fastrand::u32(..STRIDE.with(Cell::get)) == 0
+    // Not `fastrand`'s own thread-local generator, which tasks may seed and draw from.
+    sync::thread_local!(static SEED: Cell<Option<u64>> = const { Cell::new(None) });
+
+    SEED.with(|seed| {
+        let state = seed.get().unwrap_or_else(|| RandomState::new().hash_one(()));
+        let mut generator = fastrand::Rng::with_seed(state);
+        let is_drawn = generator.u32(..STRIDE.with(Cell::get)) == 0;
+        seed.set(Some(generator.get_seed()));
+        is_drawn
+    })
 }
 
 /// The stride after one that `took` this long. It falls at once, but rises only by doubling.
@@ -217,6 +231,19 @@ impl Waits {
 #[cfg(all(test, not(ringpool_loom)))]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_draw_neither_follows_nor_disturbs_a_task_that_seeds_fastrand() {
+        STRIDE.with(|stride| stride.set(2));
+        let draw_after_seeding = |_| {
+            fastrand::seed(7);
+            let is_drawn = is_drawn();
+            assert_eq!(fastrand::get_seed(), 7);
+            is_drawn
+        };
+        let draws: Vec<_> = (0..200).map(draw_after_seeding).collect();
+        assert!(draws.contains(&true) && draws.contains(&false));
+    }
 
     #[test]
     fn the_stride_rises_slowly_for_tiny_tasks_and_falls_at_once_for_long_ones() {

@@ -10,6 +10,9 @@ use crate::pool::Executor;
 
 const FEWEST_SAMPLES: u64 = 30;
 
+/// A pool that keeps up is advised at most this many times the threads that its peak load needs.
+const HEADROOM: f64 = 2.0;
+
 /// # Sizing advice
 impl Builder {
     /// Whether workers sample their tasks, for [`Executor::advice`]. By default they do not.
@@ -26,6 +29,9 @@ impl Builder {
 impl Executor {
     /// Suggests sizes from the pool's latest minute or so of work. The pool must have been built
     /// with [`advice(true)`](Builder::advice).
+    ///
+    /// Do not apply it in a loop. If tasks wait for a lock or a saturated server, more threads make
+    /// each wait longer, and so each round would advise more still.
     ///
     /// ```
     /// let pool = ringpool::Builder::cpu_bound().advice(true).build()?;
@@ -80,8 +86,14 @@ pub struct Advice {
     pub offered_per_second: f64,
     /// Tasks that workers ran.
     pub served_per_second: f64,
+    /// Tasks accepted or refused in the busiest second or so.
+    pub peak_per_second: f64,
+    /// False if the workers were mostly busy, and tasks were mostly queued behind them. The true
+    /// load may then be higher than what was offered, since callers may have been held up.
+    pub keeps_up: bool,
 
-    /// The suggested threads: see [`threads`](super::threads).
+    /// The suggested threads: see [`threads`](super::threads). If the pool
+    /// [keeps up](Self::keeps_up), no more than twice what its peak load needs.
     pub threads: usize,
     /// The most tasks that so many threads could serve.
     pub attainable_per_second: f64,
@@ -109,12 +121,21 @@ impl Advice {
         let blocking_share = blocked / (blocked + cpu);
         let excludes_cpu_wait = last.sums.blind == first.sums.blind;
 
+        let offered_per_second = per_second(last.offered.saturating_sub(first.offered));
+        let peak_per_second = peak_rate(marks, cpu + blocked).max(offered_per_second);
+        let served_per_second = per_second(last.served - first.served);
+        let busy_threads = served_per_second * per_task(last.sums.wall - first.sums.wall);
+        let keeps_up = busy_threads < present.max as f64 / 2.0 || !is_mostly_backlogged(marks);
+
         let may_grow = excludes_cpu_wait || present.max <= cpus;
-        let most = if may_grow { MAX_THREADS } else { present.max };
+        let mut most = if may_grow { MAX_THREADS } else { present.max };
+        if keeps_up {
+            let needed = peak_per_second * (cpu + blocked);
+            most = ((HEADROOM * needed).round() as usize).clamp(1, most);
+        }
         let threads = super::threads(cpus, blocking_share).map_or(most, |wanted| wanted.min(most));
         let attainable_per_second = (threads as f64 / (cpu + blocked)).min(cpus as f64 / cpu);
 
-        let offered_per_second = per_second(last.offered.saturating_sub(first.offered));
         let queue_capacity = if offered_per_second > attainable_per_second {
             present.capacity
         } else {
@@ -130,7 +151,9 @@ impl Advice {
             blocking_share,
             excludes_cpu_wait,
             offered_per_second,
-            served_per_second: per_second(last.served - first.served),
+            served_per_second,
+            peak_per_second,
+            keeps_up,
             threads,
             attainable_per_second,
             queue_capacity,
@@ -143,6 +166,25 @@ impl Advice {
     pub fn is_overloaded(&self) -> bool {
         self.offered_per_second > self.attainable_per_second
     }
+}
+
+/// Whether tasks were queued at more than half of the marks that workers made, which are all but
+/// the first and the last.
+fn is_mostly_backlogged(marks: &[Mark]) -> bool {
+    let by_workers = marks.get(1..marks.len() - 1).unwrap_or_default();
+    2 * by_workers.iter().filter(|mark| mark.has_backlog).count() > by_workers.len()
+}
+
+/// The most tasks offered in any one second.
+///
+/// Marks are made as tasks end, so for long tasks the rate is taken over several of their lengths.
+fn peak_rate(marks: &[Mark], task_seconds: f64) -> f64 {
+    let stretch = (4.0 * task_seconds).max(1.0);
+    let offered_in_stretch_to = |end: &Mark| {
+        let inside = marks.partition_point(|mark| (end.at - mark.at).as_secs_f64() >= stretch);
+        end.offered.saturating_sub(marks[inside.saturating_sub(1)].offered)
+    };
+    marks.iter().map(offered_in_stretch_to).max().unwrap_or(0) as f64 / stretch
 }
 
 /// The formula of [`queue_capacity`](super::queue_capacity), for the worst burst in `marks`. What
@@ -182,6 +224,10 @@ impl fmt::Display for Advice {
              threads   {threads}, for up to {attainable_per_second:.1} tasks/s\n\
              queue     {queue_capacity}, for a wait of up to {worst_queue_wait:.1?}"
         )?;
+        if self.keeps_up {
+            let peak = self.peak_per_second;
+            write!(f, "\nnote      the pool keeps up with its peak of {peak:.1} tasks/s")?;
+        }
         if self.is_overloaded() {
             f.write_str("\nnote      no queue can absorb this load, so the capacity is unchanged")?;
         }

@@ -17,10 +17,12 @@ fn sample(wall: u32, cpu: u32, waiting_for_cpu: u32) -> Sample {
     Sample { wall: wall * MS, cpu: cpu * MS, waits }
 }
 
-/// The advice, on 4 CPUs, for a pool of `threads` and a queue of 77. In each second it is offered
-/// the next of `offered`, and takes each of `samples`, with its stride, 30 times.
+/// The advice, on 4 CPUs, for a pool of `threads` and a queue of 77, which always has a backlog.
+/// In each second it is offered the next of `offered`, and takes each of `samples`, with its
+/// stride, 30 times.
 fn advise(threads: usize, samples: &[(Sample, u32)], offered: &[u64]) -> Advice {
-    let mut mark = Mark { at: Instant::now(), offered: 9, served: 9, sums: Sums::default() };
+    let (at, sums) = (Instant::now(), Sums::default());
+    let mut mark = Mark { at, offered: 9, served: 9, has_backlog: true, sums };
     mark.sums.add(Sample { waits: None, ..sample(900, 1, 0) }, 1);
     let mut marks = vec![mark];
     for tasks in offered {
@@ -29,10 +31,62 @@ fn advise(threads: usize, samples: &[(Sample, u32)], offered: &[u64]) -> Advice 
         }
         mark.at += 1000 * MS;
         mark.offered += tasks;
-        mark.served += 50;
+        mark.served += 2500;
         marks.push(mark);
     }
+    // The caller of `advice` makes a last mark.
+    marks.push(mark);
     Advice::new(&marks, 4, Limits { core: threads, max: threads, capacity: 77 }).unwrap()
+}
+
+/// The advice, on 4 CPUs, for `threads` that serve all they are offered. A task takes 10 ms, nearly
+/// all of it blocked. Each of `phases` is a number of marks, the time before each, and its tasks.
+fn advise_sleepers(threads: usize, has_backlog: bool, phases: &[(u32, Duration, u64)]) -> Advice {
+    let task = Sample { cpu: MS / 50, ..sample(10, 0, 0) };
+    let (at, sums) = (Instant::now(), Sums::default());
+    let mut mark = Mark { at, offered: 0, served: 0, has_backlog, sums };
+    let mut marks = vec![mark];
+    for &(count, gap, tasks) in phases {
+        for _ in 0..count {
+            mark.sums.add(task, 1);
+            mark.at += gap;
+            mark.offered += tasks;
+            mark.served += tasks;
+            marks.push(mark);
+        }
+    }
+    Advice::new(&marks, 4, Limits { core: threads, max: threads, capacity: 77 }).unwrap()
+}
+
+#[test]
+fn a_pool_that_keeps_up_is_advised_twice_what_its_load_needs() {
+    // 200 tasks a second need 2 threads, however many the pool has.
+    for threads in [2, 4, 8, 500] {
+        let advice = advise_sleepers(threads, false, &[(250, 20 * MS, 4)]);
+        assert_eq!((advice.keeps_up, advice.threads, advice.is_overloaded()), (true, 4, false));
+        assert!(advice.to_string().ends_with("keeps up with its peak of 200.0 tasks/s"));
+    }
+    assert_eq!(advise_sleepers(8, false, &[(40, 5000 * MS, 1)]).threads, 1);
+}
+
+#[test]
+fn it_is_the_peak_that_counts_and_not_the_mean() {
+    let (quiet, busy) = ((1000, 20 * MS, 1), (100, 20 * MS, 12));
+    let advice = advise_sleepers(8, false, &[quiet, busy, quiet]);
+    assert_eq!((advice.peak_per_second, advice.threads), (600.0, 12));
+}
+
+#[test]
+fn a_pool_that_queues_in_bursts_and_rests_between_them_keeps_up() {
+    let (rest, burst) = ((1, 10_000 * MS, 16), (49, 20 * MS, 16));
+    let advice = advise_sleepers(8, true, &[rest, burst, rest, burst]);
+    assert_eq!((advice.keeps_up, advice.threads), (true, 16));
+}
+
+#[test]
+fn a_pool_that_holds_its_callers_up_is_sized_by_the_formula() {
+    let advice = advise_sleepers(2, true, &[(250, 20 * MS, 4)]);
+    assert_eq!((advice.keeps_up, advice.threads), (false, 2000));
 }
 
 #[test]
@@ -41,7 +95,7 @@ fn the_advice_follows_the_formulas_and_prints() {
     let advice = advise(4, &[(sample(5, 1, 0), 1)], &[0, 6000, 6000, 0]);
     let text = "measured  120 samples in 4.0s, on 4 CPUs\n\
                 a task    1.00ms of CPU, 4.00ms blocked: blocking share 0.80\n\
-                load      3000.0 tasks/s offered, 50.0 served\n\
+                load      3000.0 tasks/s offered, 2500.0 served\n\
                 threads   20, for up to 4000.0 tasks/s\n\
                 queue     8000, for a wait of up to 2.0s";
     assert_eq!(advice.to_string(), text);
@@ -68,7 +122,7 @@ fn a_task_that_never_gave_up_the_cpu_was_not_blocked() {
 #[test]
 fn a_crowded_pool_is_not_told_to_grow_where_the_wait_for_a_cpu_is_unknown() {
     let blind = [(Sample { waits: None, ..sample(5, 1, 0) }, 1)];
-    assert_eq!([4, 8, 64].map(|threads| advise(threads, &blind, &[100]).threads), [20, 8, 20]);
+    assert_eq!([4, 8, 64].map(|threads| advise(threads, &blind, &[100_000]).threads), [20, 8, 20]);
     assert!(advise(8, &blind, &[100]).to_string().ends_with("waiting for a CPU counts as blocked"));
 }
 
@@ -94,7 +148,7 @@ fn lasting_overload_is_not_answered_with_a_longer_queue() {
 #[test]
 fn extreme_samples_give_sizes_that_a_pool_can_have() {
     assert_eq!(advise(4, &[(sample(u32::MAX, 0, 0), 1)], &[0]).threads, 65_535);
-    let advice = advise(4, &[(sample(0, 0, 0), 1)], &[1 << 30]);
+    let advice = advise(4, &[(sample(0, 0, 0), 1)], &[1 << 31]);
     assert_eq!((advice.threads, advice.queue_capacity), (4, 16_777_216));
 }
 
