@@ -263,7 +263,7 @@ fn settings_are_written_in_the_documented_spelling() {
 
 #[test]
 fn a_custom_policy_is_left_out_of_a_config_and_is_an_error_by_itself() {
-    let custom = Policy::from_fn(|_, offer| drop(offer));
+    let custom = Policy::from_fn(|_, _| ());
     let error = serde_json::to_string(&custom).unwrap_err();
     assert_eq!(error.to_string(), "a custom policy is code, and cannot be written");
     let config = Config { policy: Some(custom), weight: Some(2), ..Config::default() };
