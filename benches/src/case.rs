@@ -87,7 +87,8 @@ impl Section {
     pub fn tables(&self) -> Vec<Vec<Column<'_>>> {
         let apart: Vec<Vec<_>> = self.cases.iter().map(|case| case.columns().collect()).collect();
         let together = apart.concat();
-        if together.len() <= 6 { vec![together] } else { apart }
+        let fits = together.len() <= 6 || apart.iter().all(|columns| columns.len() == 1);
+        if fits { vec![together] } else { apart }
     }
 }
 

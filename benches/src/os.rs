@@ -39,6 +39,13 @@ pub fn sleep_until(condition: impl Fn() -> bool) {
     }
 }
 
+/// The CPU time of every thread but the caller, those that have ended included.
+pub fn others_cpu_time() -> Duration {
+    let own = Thread::current().cpu_time();
+    let all = ClockId::CLOCK_PROCESS_CPUTIME_ID.now().expect("cannot read a CPU clock");
+    Duration::from(all).saturating_sub(own)
+}
+
 /// A thread that lives as long as the trial.
 #[derive(Clone, Copy)]
 pub struct Thread(Pthread);

@@ -59,7 +59,16 @@ pub trait Pool: Send + Sync + 'static {
     }
 }
 
-pub struct Ringpool<M = Adaptive>(ringpool::ThreadPool, PhantomData<M>);
+/// A pool that can start with no threads, and add one whenever a task finds none idle.
+pub trait Elastic: Pool {
+    /// The nearest that it comes to `Builder::cached`. Peers keep their queues, which only helps.
+    fn cached() -> Self;
+}
+
+/// The most threads that `Builder::cached` starts.
+const CACHED_THREADS: usize = 512;
+
+pub struct Ringpool<M = Adaptive>(pub ringpool::ThreadPool, PhantomData<M>);
 
 /// The settings in which ringpool's entries differ.
 pub trait Mode: Send + Sync + 'static {
@@ -118,8 +127,15 @@ impl<M: Mode> Pool for Ringpool<M> {
     }
 }
 
+impl Elastic for Ringpool {
+    fn cached() -> Self {
+        let builder = ringpool::Builder::cached().policy(Policy::Wait(Duration::MAX));
+        Self(builder.build().expect("no pool"), PhantomData)
+    }
+}
+
 /// Unbounded.
-pub struct Rayon(rayon::ThreadPool);
+pub struct Rayon(pub rayon::ThreadPool);
 
 impl Pool for Rayon {
     const NAME: &str = "rayon";
@@ -134,7 +150,7 @@ impl Pool for Rayon {
 }
 
 /// The blocking pool, which is unbounded, of a runtime with no threads of its own.
-pub struct Tokio(tokio::runtime::Runtime);
+pub struct Tokio(pub tokio::runtime::Runtime);
 
 impl Pool for Tokio {
     const NAME: &str = "tokio";
@@ -147,6 +163,12 @@ impl Pool for Tokio {
 
     fn execute(&self, task: impl Task) {
         self.0.spawn_blocking(task);
+    }
+}
+
+impl Elastic for Tokio {
+    fn cached() -> Self {
+        Self::new(CACHED_THREADS, CAPACITY)
     }
 }
 
@@ -166,7 +188,7 @@ impl Pool for Threadpool {
 }
 
 /// Unbounded.
-pub struct RustyPool(rusty_pool::ThreadPool);
+pub struct RustyPool(pub rusty_pool::ThreadPool);
 
 impl Pool for RustyPool {
     const NAME: &str = "rusty_pool";
@@ -180,7 +202,13 @@ impl Pool for RustyPool {
     }
 }
 
-pub struct Threadfin(threadfin::ThreadPool);
+impl Elastic for RustyPool {
+    fn cached() -> Self {
+        Self(rusty_pool::Builder::new().core_size(0).max_size(CACHED_THREADS).build())
+    }
+}
+
+pub struct Threadfin(pub threadfin::ThreadPool);
 
 impl Pool for Threadfin {
     const NAME: &str = "threadfin";
@@ -195,6 +223,12 @@ impl Pool for Threadfin {
 
     fn try_execute(&self, task: impl Task) -> bool {
         self.0.try_execute(task).is_ok()
+    }
+}
+
+impl Elastic for Threadfin {
+    fn cached() -> Self {
+        Self(threadfin::builder().size(0..=CACHED_THREADS).queue_limit(CAPACITY).build())
     }
 }
 

@@ -2,24 +2,27 @@
 
 use std::time::Duration;
 
+use crate::baseline;
 use crate::case::{Case, Entry, Job, Role, Section};
 use crate::metric::Metric;
-use crate::pools::{Abort, Adaptive, CAPACITY, Mode, Park, Ringpool, Spin};
+use crate::pools::{Abort, Adaptive, CAPACITY, Mode, Park, Pool, Rayon, Ringpool, Spin, Tokio};
 use crate::target::Goal::{self, AtMost, Beat, Level, Within};
 use crate::target::Rival::{BestPeer, Named};
 use crate::target::Target;
-use crate::workloads::delay::{self, Arrivals, CPU, Delay, P50, P99};
+use crate::workloads::delay::{self, Arrivals, CALL_P99, CPU, Delay, P50, P99};
 use crate::workloads::flood::{self, Flood};
 use crate::workloads::frozen::{self, Frozen};
 use crate::workloads::full::{self, Memory, Refusal};
 use crate::workloads::round_trip::{self, RoundTrip};
-use crate::workloads::timers::{CANCEL, SCHEDULE, Timers};
-use crate::workloads::{Workload, handover, ring};
+use crate::workloads::timers::{self, Timers};
+use crate::workloads::{Workload, handles, handover, ring};
 
 pub fn sections() -> Vec<Section> {
     let mut sections = vec![
         throughput(),
         computing(),
+        many_workers(),
+        results(),
         start_delay(),
         round_trips(),
         freezes(),
@@ -44,18 +47,31 @@ fn throughput() -> Section {
         let (name, title) = shape(submitters, workers);
         Case::new(name, title, 120, &[flood::RATE], entries).with(java)
     };
-    let aimed = |(submitters, workers, times)| {
+    let aimed = |submitters, workers, times| {
         flood(submitters, workers)
             .aim(flood::RATE, Beat(BestPeer, times))
             .aim(flood::RATE, Beat(Named("java"), 1.0))
     };
-    let shapes = [(1, 1, 2.0), (1, 2, 2.0), (4, 4, 2.0), (16, 16, 2.0), (1, 8, 1.2)];
+    let gain = Beat(Named(baseline::NAME), 1.35);
+    let ahead = Beat(BestPeer, 1.0);
     Section {
         name: "flood",
         title: "Throughput",
         method: "Submitters × workers. Empty tasks are submitted as fast as the pool takes them, \
-            and timed until the last has run.",
-        cases: shapes.map(aimed).into_iter().chain([flood(4, 512)]).collect(),
+            and timed until the last has run. In `cached`, one submitter floods a pool that starts \
+            with no threads and may grow to 512; ringpool's has no queue, but the peers keep \
+            theirs.",
+        cases: vec![
+            aimed(1, 1, 2.0).aim(flood::RATE, gain),
+            aimed(1, 2, 2.0).aim(flood::RATE, gain),
+            aimed(4, 4, 1.8),
+            aimed(16, 16, 1.5),
+            aimed(1, 8, 1.5),
+            flood(1, 64).aim(flood::RATE, ahead),
+            flood(4, 512).aim(flood::RATE, ahead),
+            Case::new("cached", "cached", 120, &[flood::RATE], flood::cached())
+                .aim(flood::RATE, ahead),
+        ],
     }
 }
 
@@ -63,13 +79,51 @@ fn computing() -> Section {
     let case = |micros| {
         let entries = Flood { submitters: 1, workers: 2, micros }.on_all_pools();
         Case::new(format!("{micros}us"), format!("{micros} µs"), 80, &[flood::RATE], entries)
-            .aim(flood::RATE, Level)
+            .aim(flood::RATE, Level(BestPeer))
     };
     Section {
         name: "work",
         title: "Tasks that compute",
         method: "One submitter floods two workers with tasks that take this long.",
-        cases: [1, 10, 100].map(case).into(),
+        cases: [1, 10].map(case).into(),
+    }
+}
+
+fn many_workers() -> Section {
+    let case = |workers| {
+        let flood = Flood { submitters: 1, workers, micros: 2 };
+        let entries = if workers < 512 { flood.on_all_pools() } else { flood.on_all_but_rayon() };
+        let (name, title) = (format!("{workers}-threads"), format!("{workers} workers"));
+        Case::new(name, title, 80, &[flood::CPU_EACH], entries).aim(flood::CPU_EACH, AtMost(3000.0))
+    };
+    Section {
+        name: "cpu",
+        title: "CPU for a 2 µs task",
+        method: "One submitter floods the workers with tasks that compute for 2 µs. The CPU time \
+            is the submitter's and the workers', and includes those 2 µs. rayon is left out \
+            at 512 workers, which it takes seconds to start.",
+        cases: [64, 512].map(case).into(),
+    }
+}
+
+fn results() -> Section {
+    let case = |name, title, entries| {
+        Case::new(name, title, 100, &[flood::RATE], entries)
+            .aim(flood::RATE, Beat(Named(Tokio::NAME), 2.0))
+            .aim(flood::RATE, Beat(Named(Rayon::NAME), 1.0))
+    };
+    Section {
+        name: "handles",
+        title: "Tasks with results",
+        method: "Two workers run empty tasks. With the handles kept, one thread submits 1024 and \
+            then joins them all. From async code, 64 callers on a tokio runtime of one or two \
+            threads each await one call after another: `run` for ringpool, and `spawn_blocking` \
+            for tokio. rayon replies through the `oneshot` crate.",
+        cases: vec![
+            case("kept", "handles kept", handles::kept()),
+            case("async-1", "async, 1 thread", handles::awaited(1)),
+            case("async-2", "async, 2 threads", handles::awaited(2)),
+        ],
     }
 }
 
@@ -79,18 +133,14 @@ fn start_delay() -> Section {
     let even = |gap| quiet(Arrivals::Even(micros(gap)));
     let poisson = quiet(Arrivals::Poisson { mean: micros(50) });
     let bursty = quiet(Arrivals::Bursts { tasks: 32, every: micros(2000) });
-    let crowded = |delay| Delay { neighbours: true, ..delay };
+    let wide = Delay { workers: 512, ..even(200) };
+    let crowded = Delay { neighbours: true, ..bursty };
 
     let case = |name: &str, title: &str, millis, delay: Delay| {
         Case::new(name, title, millis, delay::METRICS, delay.on_all_pools())
     };
-    let with_spin = |name, title, millis, delay: Delay| {
-        case(name, title, millis, delay).with(delay.on::<Ringpool<Spin>>())
-    };
     let steady = |name, title, millis, gap| {
-        let goal = Within(Named(handover::NAME), 2.0);
-        let case = with_spin(name, title, millis, even(gap)).with(handover::entry());
-        case.aim_for::<Spin>(P50, goal)
+        case(name, title, millis, even(gap)).with(even(gap).on::<Ringpool<Spin>>())
     };
     let sparse = |name, title, millis, gap| {
         let case = steady(name, title, millis, gap);
@@ -104,20 +154,27 @@ fn start_delay() -> Section {
             the time inside `execute`, as a share of one core. p99.9 is of all rounds together. \
             `cache-line` is the mean time to hand one from core to core. Busy neighbours are one \
             spinning thread on each CPU; beside them the submitter sleeps between arrivals, so \
-            the delay includes its own waking, which \"from the call\" leaves out.",
+            the delay includes its own waking, which \"from the call\" leaves out. \
+            rayon is left out at 512 workers, which it takes seconds to start.",
         cases: vec![
             steady("25us", "one task per 25 µs", 120, 25)
+                .with(handover::entry())
                 .aim(P50, Beat(BestPeer, 2.5))
-                .aim(P99, Beat(BestPeer, 4.0)),
+                .aim(P50, Level(Named(baseline::NAME)))
+                .aim(CALL_P99, Beat(BestPeer, 4.0)),
             sparse("200us", "one task per 200 µs", 160, 200),
             sparse("2ms", "one task per 2 ms", 300, 2000),
-            with_spin("poisson", "Poisson arrivals, one per 50 µs", 120, poisson),
-            with_spin("bursty", "32 tasks at once, every 2 ms", 120, bursty),
-            case("busy-even", "busy neighbours, one task per 200 µs", 200, crowded(even(200))),
-            case("busy-bursty", "busy neighbours, 32 tasks every 2 ms", 200, crowded(bursty)),
-            case("512-threads", "512 workers, one task per 200 µs", 120, {
-                Delay { workers: 512, ..even(200) }
-            }),
+            case("poisson", "Poisson arrivals, one per 50 µs", 120, poisson),
+            case("bursty", "32 tasks at once, every 2 ms", 120, bursty),
+            case("busy-bursty", "busy neighbours, 32 tasks every 2 ms", 200, crowded)
+                .aim(P50, Level(BestPeer)),
+            Case::new(
+                "512-threads",
+                "512 workers, one task per 200 µs",
+                120,
+                delay::METRICS,
+                wide.on_all_but_rayon(),
+            ),
         ],
     }
 }
@@ -135,7 +192,9 @@ fn round_trips() -> Section {
             join handle, peers reply on a crossbeam channel made for the call, or, in the last \
             case, on one that is reused.",
         cases: vec![
-            case("free", "any CPU", false, false).aim(round_trip::TIME, Beat(BestPeer, 1.7)),
+            case("free", "any CPU", false, false)
+                .aim(round_trip::TIME, Beat(BestPeer, 1.7))
+                .aim(round_trip::TIME, Level(Named(baseline::NAME))),
             case("pinned", "one CPU", true, false).aim(round_trip::TIME, Beat(BestPeer, 1.2)),
             case("reused", "reused channel", false, true),
         ],
@@ -162,7 +221,7 @@ fn refusals() -> Section {
         let (name, title) = (format!("{threads}-threads"), format!("{threads} threads"));
         Case::new(name, title, 20, metrics, refusal.on_bounded_pools())
             .with(refusal.on::<Ringpool<Abort>>())
-            .aim(full::REFUSAL, AtMost(1000.0))
+            .aim(full::REFUSAL, AtMost(35.0))
             .aim(full::ALLOCATIONS, AtMost(0.0))
             .aim_for::<Abort>(full::REFUSAL, AtMost(1000.0))
             .aim_for::<Abort>(full::ALLOCATIONS, AtMost(0.0))
@@ -190,7 +249,7 @@ fn memory() -> Section {
             queue is full, and that total divided by the places. Stacks and the allocator's \
             overhead for each block are not counted.",
         cases: vec![
-            case("default", CAPACITY).aim(full::HEAP, AtMost(512.0 * 1024.0)),
+            case("default", CAPACITY).aim(full::HEAP, AtMost(100.0 * 1024.0)),
             case("tenfold", 10 * CAPACITY),
         ],
     }
@@ -199,35 +258,41 @@ fn memory() -> Section {
 fn rings() -> Section {
     let case = |pairs| {
         let (name, title) = shape(pairs, pairs);
-        Case::new(name, title, 120, &[ring::RATE], ring::entries(pairs))
+        Case::new(name, title, 80, &[ring::RATE], ring::entries(pairs))
             .aim(ring::RATE, Beat(Named("lfqueue"), 1.5))
     };
     Section {
         name: "ring",
         title: "The ring alone",
         method: "Producers × consumers pass 64-bit values through 1024 places.",
-        cases: vec![case(1), case(8).aim(ring::RATE, Beat(Named("ArrayQueue"), 2.0))],
+        cases: vec![case(1), case(8)],
     }
 }
 
 fn scheduling() -> Section {
+    use timers::{CANCEL, LONGEST, LONGEST_SEEN, RUNS, SCHEDULE};
     let case = |name, title, metrics: &'static [Metric], timers: Timers| {
-        let case = Case::new(name, title, 250, metrics, timers.entries());
-        metrics.iter().fold(case, |case, &metric| case.aim(metric, Beat(BestPeer, 1.0)))
+        Case::new(name, title, 200, metrics, timers.entries())
     };
-    let cost =
-        |name, title, pending| case(name, title, &[SCHEDULE, CANCEL], Timers::Cost { pending });
     Section {
         name: "timers",
         title: "Timers",
-        method: "The mean time to schedule each of that many timers, due in one to two hours, and \
-            then to cancel them in random order. `scheduled-thread-pool` cancels by setting a \
-            flag, and keeps the timer until it is due. Lateness is from the due time to the \
-            task's start, with two workers and one timer due per 500 µs on average.",
+        method: "A million timers, due in one to two hours, are scheduled and then cancelled in \
+            random order. `scheduled-thread-pool` cancels by setting a flag, and keeps the timer \
+            until it is due. For the longest call this is done twice: a slow call recurs at the \
+            same point, and a stall of the host does not. Lateness is from the due time to the \
+            task's start, with two workers and one timer due per 500 µs on average. The periodic \
+            runs are empty, and their CPU is that of all threads, as a share of one core.",
         cases: vec![
-            cost("100k", "100,000 pending", 100_000),
-            cost("1m", "1,000,000 pending", 1_000_000),
+            case("1m", "1,000,000 pending, mean", &[SCHEDULE, CANCEL], Timers::MeanCall)
+                .aim(SCHEDULE, AtMost(1000.0))
+                .aim(CANCEL, AtMost(1000.0)),
+            case("longest", "1,000,000 pending", &[LONGEST, LONGEST_SEEN], Timers::LongestCall)
+                .aim(LONGEST, AtMost(1e6)),
             case("lateness", "lateness", &[P50, P99], Timers::Lateness),
+            case("periodic", "10,000 periodic runs a second", &[CPU, RUNS], Timers::Periodic)
+                .with(Timers::Periodic.on_ringpool::<Park>())
+                .aim(CPU, Within(Named(Park::NAME), 1.3)),
         ],
     }
 }

@@ -15,8 +15,8 @@ pub enum Goal {
     Beat(Rival, f64),
     /// At most this many times the rival's cost.
     Within(Rival, f64),
-    /// Behind the best peer by no more than their two spreads together.
-    Level,
+    /// Behind the rival by no more than their two spreads together.
+    Level(Rival),
     AtMost(f64),
 }
 
@@ -58,8 +58,8 @@ impl Target {
             Goal::Within(rival, times) => {
                 (compare(rival)?, 1.0 / times, format!(" (at most {times}× theirs)"))
             }
-            Goal::Level => {
-                let comparison = compare(Rival::BestPeer)?;
+            Goal::Level(rival) => {
+                let comparison = compare(rival)?;
                 let noise: f64 = [ours.spread, comparison.theirs.spread].iter().flatten().sum();
                 (comparison, 1.0 - noise, " (level, within the spread)".into())
             }

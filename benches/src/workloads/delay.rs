@@ -16,7 +16,7 @@ pub const P90: Metric = Metric::median("p90", Unit::Nanos);
 pub const P99: Metric = Metric::median("p99", Unit::Nanos);
 pub const P999: Metric =
     Metric { name: "p99.9", unit: Unit::Nanos, summary: Summary::Quantile(0.999) };
-const CALL_P99: Metric = Metric::median("p99 from the call", Unit::Nanos);
+pub const CALL_P99: Metric = Metric::median("p99 from the call", Unit::Nanos);
 const EXECUTE_P50: Metric = Metric::median("in execute, p50", Unit::Nanos);
 const EXECUTE_P99: Metric = Metric::median("in execute, p99", Unit::Nanos);
 const REFUSED: Metric = Metric { name: "refused", unit: Unit::Percent, summary: Summary::Mean };

@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 
-use super::{Workload, leak, of_24_bytes, rate, started, timed, together};
-use crate::case::Trial;
+use super::{Workload, leak, of_24_bytes, pace, started, timed, together};
+use crate::case::{Entry, Trial};
 use crate::metric::{Metric, Readings, Unit};
 use crate::os;
-use crate::pools::Pool;
+use crate::pools::{Elastic, Pool, Ringpool, RustyPool, Threadfin, Tokio};
 
 pub const RATE: Metric = Metric::median("tasks per second", Unit::PerSecond);
+pub const CPU_EACH: Metric = Metric::median("CPU for each task", Unit::Nanos);
 
 #[derive(Clone, Copy)]
 pub struct Flood {
@@ -26,24 +27,39 @@ pub struct Flood {
 impl Workload for Flood {
     fn run<P: Pool>(self, trial: Trial) -> Readings {
         let (pool, _) = started::<P>(self.workers);
-        let steps = self.micros * trial.steps_per_micro;
-        let per_submitter = rate(trial.span, |each| {
-            let goal = finished() + each * self.submitters as u64;
-            let start = together(self.submitters, |submitter| {
-                for index in 0..each {
-                    pool.execute(of_24_bytes(move || {
-                        black_box(compute(index + submitter as u64, steps));
-                        count_finished();
-                    }));
-                }
-            });
-            os::sleep_until(|| finished() >= goal);
-            let took = start.elapsed();
-            assert_eq!(finished(), goal, "a task ran twice");
-            took
-        });
-        Readings::of([(RATE, per_submitter * self.submitters as f64)])
+        flood(pool, self.submitters, self.micros, trial)
     }
+}
+
+/// One submitter floods a pool that starts threads as it sees fit.
+pub fn cached() -> Vec<Entry> {
+    fn entry<P: Elastic>() -> Entry {
+        Entry::rust(P::NAME, P::ROLE, |trial| flood(leak(P::cached()), 1, 0, trial))
+    }
+    vec![entry::<Ringpool>(), entry::<Threadfin>(), entry::<RustyPool>(), entry::<Tokio>()]
+}
+
+fn flood(pool: &impl Pool, submitters: usize, micros: u64, trial: Trial) -> Readings {
+    let steps = micros * trial.steps_per_micro;
+    let per_submitter = pace(trial.span, |each| {
+        let goal = finished() + each * submitters as u64;
+        let start = together(submitters, |submitter| {
+            for index in 0..each {
+                pool.execute(of_24_bytes(move || {
+                    black_box(compute(index + submitter as u64, steps));
+                    count_finished();
+                }));
+            }
+        });
+        os::sleep_until(|| finished() >= goal);
+        let took = start.elapsed();
+        assert_eq!(finished(), goal, "a task ran twice");
+        took
+    });
+    Readings::of([
+        (RATE, per_submitter.per_second * submitters as f64),
+        (CPU_EACH, per_submitter.cpu / submitters as f64),
+    ])
 }
 
 /// Each worker counts on a cache line of its own, which nobody reads until the submitters are done.

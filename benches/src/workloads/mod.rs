@@ -4,6 +4,7 @@ pub mod delay;
 pub mod flood;
 pub mod frozen;
 pub mod full;
+pub mod handles;
 pub mod handover;
 pub mod ring;
 pub mod round_trip;
@@ -19,6 +20,9 @@ use crate::case::{Entry, Trial};
 use crate::metric::Readings;
 use crate::os::{self, Thread};
 use crate::pools::{self, CAPACITY, Pool, Task};
+
+/// The size of the largest cases. A debug build measures nothing, and only has to finish soon.
+const MILLION: usize = if cfg!(debug_assertions) { 20_000 } else { 1_000_000 };
 
 /// A measurement that any pool can undergo.
 pub trait Workload: Copy + 'static {
@@ -45,6 +49,13 @@ pub trait Workload: Copy + 'static {
             self.on::<pools::Threadpool>(),
             self.on::<pools::Tokio>(),
         ]);
+        entries
+    }
+
+    /// For hundreds of workers, with which rayon takes seconds to start and go idle.
+    fn on_all_but_rayon(self) -> Vec<Entry> {
+        let mut entries = self.on_all_pools();
+        entries.retain(|entry| entry.name != pools::Rayon::NAME);
         entries
     }
 }
@@ -109,21 +120,34 @@ fn count_running(threads: &[Thread]) -> usize {
     threads.iter().zip(before).filter(|(thread, before)| thread.cpu_time() > *before).count()
 }
 
-/// Repetitions per second over about `span`, after a warm-up. `pass(n)` times `n` of them. Each
+struct Pace {
+    per_second: f64,
+    /// For each repetition, in nanoseconds, on all threads but the one that does the timing.
+    cpu: f64,
+}
+
+/// Repeats something for about `span`, after a warm-up. `pass(n)` times `n` repetitions. Each
 /// pass is sized from the last to take a third of the span, which also bounds a pool's backlog.
-fn rate(span: Duration, mut pass: impl FnMut(u64) -> Duration) -> f64 {
+fn pace(span: Duration, mut pass: impl FnMut(u64) -> Duration) -> Pace {
     let mut count = 16;
     let mut run_for = |least| {
         let (mut done, mut spent) = (0, Duration::ZERO);
+        let cpu_before = os::others_cpu_time();
         while spent < least {
             let took = pass(count);
             (done, spent) = (done + count, spent + took);
             count = (count as f64 * (span / 3).div_duration_f64(took).min(4.0)).ceil() as u64;
         }
-        done as f64 / spent.as_secs_f64()
+        let cpu = nanos(os::others_cpu_time().saturating_sub(cpu_before));
+        Pace { per_second: done as f64 / spent.as_secs_f64(), cpu: cpu as f64 / done as f64 }
     };
     run_for(span / 6);
     run_for(span * 5 / 6)
+}
+
+/// Repetitions per second, as [`pace`] measures them.
+fn rate(span: Duration, pass: impl FnMut(u64) -> Duration) -> f64 {
+    pace(span, pass).per_second
 }
 
 /// Nanoseconds per call over `span`, after a warm-up.
