@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use crate::lockfree::queue::{Mark, Queue};
 use crate::lockfree::ring::{PushError, Ring, TryPopError};
-use crate::tests::support::Counter;
+use crate::tests::support::{Counter, rounds};
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -111,5 +111,17 @@ proptest! {
         }
         drop(queue);
         prop_assert_eq!(drops.get(), made);
+    }
+}
+
+#[test]
+fn a_small_queue_grows_to_a_long_backlog_and_is_used_again() {
+    let queue = Queue::lazy(16);
+    for len in [rounds(200_000), 10, rounds(20_000)] {
+        (0..len).for_each(|value| queue.push(value, || 0));
+        for value in 0..len {
+            assert_eq!((queue.len(), queue.pop()), (len - value, Some(value)));
+        }
+        assert!(queue.is_empty());
     }
 }

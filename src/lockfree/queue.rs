@@ -90,30 +90,35 @@ impl<T> Queue<T> {
                 Err(_) if self.is_empty_without_chain() => return None,
                 Err(_) => {}
             }
-            if let ControlFlow::Break(popped) = self.pop_from_chain(&wanted) {
+            let mut popped = None;
+            if self.pop_from_chain(&wanted, &mut popped).is_break() {
                 return popped;
             }
         }
     }
 
-    /// Breaks with the answer, or continues if the caller must look at the first ring again.
+    /// Breaks if it has popped or the value was not wanted, and continues if the caller must look
+    /// at the first ring again. Returning the value would copy it once for each layer.
     #[cold]
-    fn pop_from_chain(&self, wanted: &dyn Fn(Mark) -> bool) -> ControlFlow<Option<T>> {
-        let is_refused = Cell::new(false);
-        let is_next = |mark| {
-            // A push that began before the chain did may have reached the first ring since we
-            // found it empty, and may have ended before the push of the value that we now see.
-            if !self.first.is_empty() {
-                return false;
+    fn pop_from_chain(
+        &self,
+        wanted: impl Fn(Mark) -> bool,
+        popped: &mut Option<T>,
+    ) -> ControlFlow<()> {
+        let verdict = self.chain.at_head(|ring| {
+            let is_overtaking = Cell::new(false);
+            let taken = ring.pop_if(|mark| {
+                // A push that began before the chain did may have reached the first ring since we
+                // found it empty, and may have ended before the push of the value that we now see.
+                is_overtaking.set(!self.first.is_empty());
+                !is_overtaking.get() && wanted(mark)
+            })?;
+            if let Some(taken) = taken {
+                *popped = Some(taken.into_value());
             }
-            is_refused.set(!wanted(mark));
-            !is_refused.get()
-        };
-        match self.chain.at_head(|ring| Ok(ring.pop_if(is_next)?.map(Popped::into_value))).flatten()
-        {
-            None if !is_refused.get() => ControlFlow::Continue(()),
-            popped => ControlFlow::Break(popped),
-        }
+            Ok(if is_overtaking.get() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        });
+        verdict.unwrap_or(ControlFlow::Continue(()))
     }
 
     #[inline]

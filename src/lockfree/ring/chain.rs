@@ -55,19 +55,39 @@ impl<T> Chain<T> {
 
     /// Adds `value`, starting a chain if there is none. `capacity` gives the size of a new ring
     /// from the length of the one before it.
-    pub(crate) fn push(&self, mark: Mark, mut value: T, capacity: impl Fn(usize) -> usize) {
-        self.pinned(|pin| {
-            loop {
-                let pushed = match self.ends(pin) {
-                    Some(ends) => self.push_at_tail(pin, ends, mark, value, &capacity),
-                    None => self.start(Node::holding(mark, value, capacity(0), 0)),
-                };
-                match pushed {
-                    Ok(()) => return,
-                    Err(refused) => value = refused,
+    #[inline]
+    pub(crate) fn push(&self, mark: Mark, value: T, capacity: impl Fn(usize) -> usize) {
+        let pin = self.reclaimer.pin();
+        match self.ends(&pin) {
+            Some(ends) => {
+                let (_, tail) = follow(&ends.tail, &pin);
+                if let Err(value) = tail.ring.push_if(mark, || value, || true) {
+                    self.push_slowly(&pin, mark, value, &capacity);
                 }
             }
-        });
+            None => self.push_slowly(&pin, mark, value, &capacity),
+        }
+        self.unpin(pin);
+    }
+
+    #[cold]
+    fn push_slowly(
+        &self,
+        pin: &Pin<'_>,
+        mark: Mark,
+        mut value: T,
+        capacity: &dyn Fn(usize) -> usize,
+    ) {
+        loop {
+            let pushed = match self.ends(pin) {
+                Some(ends) => self.push_at_tail(pin, ends, mark, value, capacity),
+                None => self.start(Node::holding(mark, value, capacity(0), 0)),
+            };
+            match pushed {
+                Ok(()) => return,
+                Err(refused) => value = refused,
+            }
+        }
     }
 
     /// Starts a chain with `node`, or hands its value back if another thread was first.
@@ -108,7 +128,7 @@ impl<T> Chain<T> {
     /// Tries `look` on the oldest ring that holds a value. `None` if there is no chain any more.
     pub(crate) fn at_head<R>(
         &self,
-        look: impl Fn(&Ring<T>) -> Result<R, TryPopError>,
+        mut look: impl FnMut(&Ring<T>) -> Result<R, TryPopError>,
     ) -> Option<R> {
         if self.is_absent() {
             return None;
@@ -170,15 +190,20 @@ impl<T> Chain<T> {
         })
     }
 
-    /// Runs `body` under a pin, and then frees what that pin may have kept from being freed.
     fn pinned<R>(&self, body: impl FnOnce(&Pin<'_>) -> R) -> R {
         let pin = self.reclaimer.pin();
         let result = body(&pin);
+        self.unpin(pin);
+        result
+    }
+
+    /// Unpins, and then frees what the pin may have kept from being freed.
+    #[inline]
+    fn unpin(&self, pin: Pin<'_>) {
         // With the chain gone, no later call will come this way to collect.
         if pin.unpin_and_saw_retirement() || self.is_absent() {
             self.reclaimer.collect();
         }
-        result
     }
 
     fn ends<'a>(&'a self, _pin: &'a Pin<'_>) -> Option<&'a Ends<T>> {

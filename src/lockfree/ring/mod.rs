@@ -241,17 +241,12 @@ impl<T> Ring<T> {
         &self,
         wanted: impl Fn(Mark) -> bool,
     ) -> Result<Option<Popped<'_, T>>, TryPopError> {
-        let find = || {
-            let head = self.find_head();
-            self.holds_value(head)?;
-            Ok(wanted(self.layout.mark(head.entry)).then_some(head))
-        };
-        let Some(mut head) = find()? else { return Ok(None) };
+        let Some(mut head) = self.find_wanted(&wanted)? else { return Ok(None) };
         let mut spare = self.cells.borrow();
         let backoff = Backoff::new();
         while !self.replace(head, self.layout.traded(head.entry, spare.number(), Mark::Plain)) {
             backoff.spin();
-            let Some(next) = find()? else { return Ok(None) };
+            let Some(next) = self.find_wanted(&wanted)? else { return Ok(None) };
             head = next;
         }
         Self::set_hint(&self.head, self.layout.next(head.position));
@@ -259,6 +254,13 @@ impl<T> Ring<T> {
         // SAFETY: the exchange gave our cell to the entry, and the entry's to us.
         unsafe { spare.trade_for(self.layout.cell(head.entry)) };
         Ok(Some(Popped(spare)))
+    }
+
+    #[inline(always)]
+    fn find_wanted(&self, wanted: impl Fn(Mark) -> bool) -> Result<Option<End>, TryPopError> {
+        let head = self.find_head();
+        self.holds_value(head)?;
+        Ok(wanted(self.layout.mark(head.entry)).then_some(head))
     }
 
     /// Makes every later push fail. Closing twice does no harm.
