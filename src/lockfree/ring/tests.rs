@@ -161,6 +161,7 @@ fn an_iterator_gives_the_values_in_order_and_drops_the_rest() {
     assert_eq!(drops.get(), 3);
 }
 
+/// Only an optimized build can fail this: a debug build writes to every cell as it makes it.
 #[test]
 #[cfg(all(target_os = "linux", not(miri)))]
 fn filling_a_new_ring_of_a_megabyte_takes_no_page_faults() {
@@ -182,6 +183,13 @@ fn filling_a_new_ring_of_a_megabyte_takes_no_page_faults() {
     let faults =
         [faults_in_filling(1u64), faults_in_filling([1u8; 100]), faults_in_filling([1u8; 10_000])];
     assert!(faults.iter().all(|&faults| faults < 60), "{faults:?}");
+}
+
+#[test]
+fn a_ring_was_not_empty_throughout_if_a_value_passed_through_it() {
+    let ring = Ring::new(2);
+    assert_eq!((ring.is_empty_while(|| true), ring.is_empty_while(|| false)), (true, false));
+    assert!(!ring.is_empty_while(|| ring.push(1).is_ok() && ring.pop().is_some()));
 }
 
 #[test]
