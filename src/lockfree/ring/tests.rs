@@ -173,7 +173,7 @@ fn filling_a_new_ring_of_a_megabyte_takes_no_page_faults() {
 
     fn faults_in_filling<T: Copy>(value: T) -> usize {
         // Several, since the allocator may give the first ones pages that have been used before.
-        let rings = [(); 3].map(|()| Ring::new(1_000_000 / size_of::<T>()));
+        let rings = [(); 3].map(|()| Ring::new(1_000_000 / size_of::<T>() - sync::STRIPES));
         let before = faults();
         rings.iter().for_each(|ring| while ring.push(value).is_ok() {});
         faults() - before
