@@ -16,8 +16,9 @@ pub(super) enum Via {
     TryRun,
     /// A batch, from a thread outside the pool.
     Batch,
-    /// A batch in a task, which may keep the closure to run it itself.
-    NestedBatch,
+    /// A batch that may hold the closure back: one in a task, which may run it itself, or
+    /// `invoke_any`, which submits no more than can run.
+    HeldBatch,
     Timer,
     Series,
 }
@@ -28,7 +29,8 @@ pub(super) struct Entry {
     pub(super) via: Via,
     /// The round in which it was offered. A future is offered by its first poll.
     pub(super) round: Option<usize>,
-    /// When a timer is due.
+    /// When a timer is due, at the earliest and the latest: the clock may jump while it is set.
+    pub(super) not_before: Option<Instant>,
     pub(super) due: Option<Instant>,
     /// When it expires, at the latest.
     pub(super) deadline: Option<Instant>,
@@ -116,6 +118,7 @@ impl Ledger {
         books.entries.push(Entry {
             via,
             round: None,
+            not_before: None,
             due: None,
             deadline: None,
             took_a_place: false,

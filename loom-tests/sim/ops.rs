@@ -191,8 +191,9 @@ fn batch(stage: &Stage) {
 fn schedule(stage: &Stage) {
     let (Some(timers), ledger) = (&stage.timers, &stage.props.ledger) else { return };
     let (delay, (id, task)) = (millis(&[0, 2, 30]), offered(stage, Via::Timer));
-    ledger.entry(id, |entry| entry.due = Some(time() + delay));
+    ledger.entry(id, |entry| entry.not_before = Some(time() + delay));
     if let Some(handle) = results::answer(ledger, id, timers.schedule(delay, task)) {
+        ledger.entry(id, |entry| entry.due = Some(time() + delay));
         stage.pending.put(Pending::Handle(id, handle));
     }
 }
@@ -202,7 +203,7 @@ fn start_series(stage: &Stage) {
     let (Some(timers), ledger) = (&stage.timers, &stage.props.ledger) else { return };
     let work = Work::offered(&stage.props, Via::Series, Body::draw(0));
     let (id, period, mut runs_left) = (work.id(), millis(&[1, 7, 40]), 3);
-    ledger.entry(id, |entry| entry.due = Some(time() + period));
+    ledger.entry(id, |entry| entry.not_before = Some(time() + period));
     let task = move || {
         work.run();
         runs_left -= 1;
@@ -215,6 +216,7 @@ fn start_series(stage: &Stage) {
         false => timers.with_fixed_delay(period, period, task),
     };
     if let Some(series) = results::answer(ledger, id, started) {
+        ledger.entry(id, |entry| entry.due = Some(time() + period));
         stage.series.put(series);
     }
 }

@@ -74,7 +74,7 @@ impl Rest<'_> {
             // A future that has been refused may keep its closure until it is polled.
             Via::Run => !(it.is_woken && may_fail),
             Via::TryRun => !it.is_woken,
-            Via::NestedBatch | Via::Timer | Via::Series => false,
+            Via::HeldBatch | Via::Timer | Via::Series => false,
         })
     }
 
@@ -146,7 +146,7 @@ pub(super) fn task_started(books: &mut Books, id: usize) {
     let entry = &mut books.entries[id];
     entry.runs += 1;
     entry.took_a_place |= matches!(entry.via, Via::Run | Via::TryRun);
-    if matches!(entry.via, Via::Batch | Via::NestedBatch) {
+    if matches!(entry.via, Via::Batch | Via::HeldBatch) {
         // An overflow thread is named as a worker is.
         let is_on_a_worker = scheduler::thread_name().starts_with(NAME) && !books.may_overflow;
         books.joined_outside += u64::from(!is_on_a_worker);
@@ -154,7 +154,7 @@ pub(super) fn task_started(books: &mut Books, id: usize) {
     if entry.is_ruled_out || (entry.runs > 1 && entry.via != Via::Series) {
         fail("a task has one fate", format!("task {id} has started: {entry:?}"));
     }
-    if entry.due.is_some_and(|due| time() < due) {
+    if entry.not_before.is_some_and(|earliest| time() < earliest) {
         fail("no timer runs early", format!("task {id}"));
     }
 }

@@ -19,13 +19,13 @@ pub(super) enum Pending {
     Future(usize, Future),
 }
 
-/// Sets the deadline of a task that has been offered by now. Calling it again, once the task has
-/// been accepted, gives the latest that the deadline can be.
+/// Notes when a task must expire, at the latest, if it has been accepted by now. A deadline that
+/// passed while its caller waited for room counts from now.
 pub(super) fn may_expire(ledger: &Ledger, id: usize, start_by: Option<Instant>) {
     let wait = ledger.books().plan.max_queue_wait;
     ledger.entry(id, |entry| {
         let by_pool = wait.filter(|_| entry.via != Via::Forced).map(|wait| time() + wait);
-        entry.deadline = by_pool.into_iter().chain(start_by).min();
+        entry.deadline = by_pool.into_iter().chain(start_by).min().map(|it| it.max(time()));
     });
 }
 

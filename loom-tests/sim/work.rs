@@ -74,7 +74,7 @@ impl Work {
             Body::Nap => {
                 ledger.while_asleep(|| _ = crate::current::sleep(Duration::from_millis(6)))
             }
-            Body::Nest(batch, levels) => batch.run(&self.props, Via::NestedBatch, levels),
+            Body::Nest(batch, levels) => batch.run(&self.props, Via::HeldBatch, levels),
         }
         trace(format_args!("task {id} ends"));
         ledger.note_activity();
@@ -106,6 +106,7 @@ impl Batch {
 
     pub(super) fn run(self, props: &Props, via: Via, levels: Levels) {
         let (pool, ledger) = (&props.pool, &props.ledger);
+        let via = if matches!(self, Self::InvokeAny) { Via::HeldBatch } else { via };
         let children = (0..2 + below(2)).map(|_| Work::offered(props, via, Body::draw(levels)));
         match self {
             Self::Scope => pool.scope(|scope| {
