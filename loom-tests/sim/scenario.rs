@@ -118,7 +118,9 @@ impl Scenario {
                     break;
                 }
             }
-            sleep(MOMENT);
+            // Until a start succeeds, the pool may leave even a later task's thread to a retry.
+            let may_retry = looks_left == 1 && self.ledger().books().last_failed_start.is_some();
+            sleep(if may_retry { RETRY_PAUSE } else { MOMENT });
         }
         self.clients.retain(|client| !client.is_finished());
     }
