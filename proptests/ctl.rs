@@ -65,7 +65,7 @@ impl Plain {
         if matches!(why, Leave::Idle { .. }) && self.in_flight() > self.started - 1 {
             return Err(Stay::Needed);
         }
-        self.started -= 1;
+        (self.started, self.starting) = (self.started - 1, self.starting + 1);
         Ok(())
     }
 
@@ -192,7 +192,8 @@ proptest! {
         let mut word = (0..started).fold(word, |word, _| word.confirm_thread(false).0);
         // More than the threads and the queue can hold is possible only after a change of sizes.
         in_flight = in_flight.min(started + limits.capacity);
-        for left in (0..=word.available(in_flight, limits)).rev() {
+        let threads = started.max(limits.max.saturating_sub(starting));
+        for left in (0..=threads + limits.capacity - in_flight).rev() {
             let (next, verdict) = word.admit(in_flight, limits, growth);
             prop_assert_eq!(verdict == Admit::Full, left == 0);
             word = if verdict == Admit::Start { next.confirm_thread(true).0 } else { next };

@@ -130,6 +130,10 @@ impl Model {
             self.record(id).drops += 1;
         }
         self.settle();
+        // No worker has reached it, so the monitor does.
+        if terms.late && terms.has_handle && self.withdraw(id) {
+            self.expires(id);
+        }
         verdict
     }
 
@@ -180,12 +184,16 @@ impl Model {
 
     /// Frees the oldest place in the queue, if that is allowed.
     fn evict(&mut self) -> bool {
-        let is_forced =
-            |&(Entry::Task(id) | Entry::Tombstone { of: id, .. }): &Entry| self.terms[id].forced;
-        if self.stats.queue_capacity == 0 || self.queue.iter().any(is_forced) {
+        if self.stats.queue_capacity == 0 {
             return false;
         }
-        while let Some(entry) = self.queue.pop_front() {
+        while let Some(&entry @ (Entry::Task(id) | Entry::Tombstone { of: id, .. })) =
+            self.queue.front()
+        {
+            if self.terms[id].forced {
+                return false;
+            }
+            self.queue.pop_front();
             match entry {
                 Entry::Task(oldest) => self.discard(oldest),
                 Entry::Tombstone { has_place: true, .. } => {}
@@ -202,6 +210,7 @@ impl Model {
         self.on_overflow.remove(&id);
         if self.on_workers.remove(&id) {
             *if panics { &mut self.stats.panicked } else { &mut self.stats.completed } += 1;
+            self.compact();
         }
         self.settle();
     }
@@ -277,6 +286,7 @@ impl Model {
         let allowed = self.stats.max_threads.max(self.on_workers.len());
         self.stats.threads = self.stats.threads.min(allowed);
         while self.on_workers.len() < self.stats.threads {
+            self.compact();
             match self.queue.pop_front() {
                 Some(Entry::Task(id)) => self.start(id),
                 Some(Entry::Tombstone { .. }) => {}
@@ -285,6 +295,14 @@ impl Model {
         }
         if self.state > RunState::Running {
             self.stats.threads = self.on_workers.len();
+        }
+    }
+
+    /// What a worker does between tasks, if a tombstone holds a place.
+    fn compact(&mut self) {
+        if self.queue.iter().any(|entry| matches!(entry, Entry::Tombstone { has_place: true, .. }))
+        {
+            self.queue.retain(|entry| matches!(entry, Entry::Task(_)));
         }
     }
 

@@ -100,12 +100,12 @@ proptest! {
                 }
                 Step::Pop => prop_assert_eq!(queue.pop().map(|(value, _)| value), model.pop_front()),
                 Step::Decline => {
-                    let popped = queue.pop_marked_if(|mark| mark == Mark::Plain);
+                    let popped = queue.pop_if(|mark| mark == Mark::Plain);
                     let is_plain = model.front().is_some_and(|&n| mark_of(n) == Mark::Plain);
                     let expected = if is_plain { model.pop_front() } else { None };
                     prop_assert_eq!(popped.map(|(value, _)| value), expected);
                 }
-                Step::Close => prop_assert!(queue.pop_if(|| false).is_none()),
+                Step::Close => prop_assert!(queue.pop_if(|_| false).is_none()),
             }
             prop_assert_eq!((queue.len(), queue.is_empty()), (model.len(), model.is_empty()));
         }

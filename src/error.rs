@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::{error, fmt, io};
 
 use crate::stats::{RunState, Stats};
-use crate::util::panic::Panic;
+use crate::util::panic::{Panic, PanicSink};
 
 /// Why a pool refused a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,17 +32,18 @@ impl fmt::Display for Reason {
 }
 
 /// A [`Reason`], and the facts behind it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Cause {
     Full {
         threads: usize,
         capacity: usize,
+        dead: DeadTasks,
     },
     Report(Box<Report>),
     /// Some other bound was reached: what it counts, and its value.
     Limit(&'static str, usize),
     ShutDown,
-    SpawnFailed(io::Error),
+    SpawnFailed(SpawnError),
     ZeroPeriod,
 }
 
@@ -60,8 +61,8 @@ impl Cause {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Full { threads, capacity } => {
-                write!(f, "is full (max_threads {threads}, queue_capacity {capacity})")
+            Self::Full { threads, capacity, dead } => {
+                write!(f, "is full (max_threads {threads}, queue_capacity {capacity}{dead})")
             }
             Self::Report(report) => write!(f, "is full ({report})"),
             Self::Limit(what, limit) => write!(f, "is full (at its limit of {limit} {what})"),
@@ -72,9 +73,73 @@ impl fmt::Display for Cause {
     }
 }
 
+/// How many of a full pool's places are held by tasks that will never run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DeadTasks(pub(crate) usize);
+
+impl fmt::Display for DeadTasks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            0 => Ok(()),
+            places => write!(
+                f,
+                "; cancelled or expired tasks hold {places} of the places until a worker is free"
+            ),
+        }
+    }
+}
+
+/// Why a thread did not start. The error can be the user's own, and so can its destructor: dropping
+/// this reports a panic there, and never unwinds.
+#[derive(Clone)]
+pub(crate) struct SpawnError(Arc<GuardedError>);
+
+struct GuardedError {
+    error: io::Error,
+    panics: PanicSink,
+}
+
+impl SpawnError {
+    pub(crate) fn new(error: io::Error, panics: &PanicSink) -> Self {
+        Self(Arc::new(GuardedError { error, panics: panics.clone() }))
+    }
+
+    pub(crate) fn as_io(&self) -> &io::Error {
+        &self.0.error
+    }
+
+    /// The error itself or, while it is shared, a copy of its kind and text.
+    pub(crate) fn into_io(self) -> io::Error {
+        match Arc::try_unwrap(self.0) {
+            Ok(mut guarded) => guarded.take(),
+            Err(shared) => io::Error::new(shared.error.kind(), shared.error.to_string()),
+        }
+    }
+}
+
+impl GuardedError {
+    fn take(&mut self) -> io::Error {
+        std::mem::replace(&mut self.error, io::ErrorKind::Other.into())
+    }
+}
+
+impl Drop for GuardedError {
+    fn drop(&mut self) {
+        let error = self.take();
+        self.panics.guard(|| drop(error));
+    }
+}
+
+impl fmt::Debug for SpawnError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_io().fmt(f)
+    }
+}
+
 /// The figures that [`Policy::AbortWithReport`](crate::Policy::AbortWithReport) gives.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Report {
+    pub(crate) dead: DeadTasks,
     pub(crate) state: RunState,
     pub(crate) stats: Stats,
 }
@@ -87,8 +152,8 @@ impl fmt::Display for Report {
             f,
             "state {}; threads {threads}: active {active}, core {core_threads}, max {max_threads}, \
              largest {largest_threads}; queued {queued}, capacity {queue_capacity}; \
-             accepted {accepted}, completed {completed}, rejected {rejected}",
-            self.state
+             accepted {accepted}, completed {completed}, rejected {rejected}{}",
+            self.state, self.dead
         )
     }
 }
@@ -163,7 +228,7 @@ impl<F> fmt::Display for Rejected<F> {
 impl<F> error::Error for Rejected<F> {
     fn source(&self) -> Option<&(dyn error::Error + 'static)> {
         match &self.cause {
-            Cause::SpawnFailed(source) => Some(source),
+            Cause::SpawnFailed(source) => Some(source.as_io()),
             _ => None,
         }
     }

@@ -34,8 +34,7 @@
 //!    timer's task is accepted when it is due.
 //! 3. **No early refusal.** While the settings stay the same and threads can start,
 //!    [`Reason::Full`] means that `max_threads + queue_capacity` places were taken at some instant
-//!    of the call. A place that a blocked submitter or a due timer is about to take counts as
-//!    taken. When `join` returns a result, that task's place is free.
+//!    of the call. When `join` returns a result, that task's place is free.
 //! 4. **No stranded task.** Once every submitting call has returned and every woken worker has
 //!    run, no task is queued while a worker sleeps or while the pool has no thread. A worker that
 //!    takes a short nap during a flood of tiny tasks wakes by itself, and counts as woken.

@@ -57,6 +57,8 @@ pub struct Stats {
     pub active: usize,
     /// Tasks in the queue. Only forcing, or lowering a size, takes it above the capacity.
     pub queued: usize,
+    /// Callers, futures and due timers that wait for room. They have not been accepted yet.
+    pub waiting: usize,
     /// The most workers there have been at once.
     #[doc(alias = "getLargestPoolSize")]
     pub largest_threads: usize,

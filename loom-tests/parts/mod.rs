@@ -5,4 +5,5 @@ mod pointers;
 mod queue;
 mod ring;
 mod signal;
+mod stack;
 mod wait_queue;

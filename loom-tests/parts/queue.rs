@@ -233,7 +233,7 @@ fn pinned_value_is_not_evicted(scene: Scene) {
         queue.push_with(Mark::Pinned, || 9, || 0);
         race();
         let other = spawn(&queue, |queue| queue.pop());
-        let evicted = queue.pop_marked_if(|mark| mark == Mark::Plain);
+        let evicted = queue.pop_if(|mark| mark == Mark::Plain);
         assert_ne!(evicted, Some(9));
         assert_eq!(other.join() == Some(9), evicted.is_some());
         evicted.is_some()

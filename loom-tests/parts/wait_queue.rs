@@ -1,137 +1,163 @@
-//! The line of waiters, served as its module demands, with a relaxed count of vacancies.
+//! The wait queue, served as its module demands, over a plain count of permits.
 
-use crate::lockfree::signal::{Signal, Waiter};
+use crate::lockfree::signal::Signal;
 use crate::lockfree::wait_queue::WaitQueue;
 use crate::loom_tests::harness::{model, race, rest, share, spawn};
-use crate::sync::{Arc, AtomicUsize, Relaxed, SeqCst, fence};
+use crate::sync::{Arc, AtomicUsize, SeqCst};
 
-struct Counter {
-    line: WaitQueue,
-    vacancies: AtomicUsize,
+/// A semaphore with no permit at first.
+struct Semaphore {
+    queue: WaitQueue<Arc<Signal>>,
+    /// Permits in use or taken in advance, and permits that exist.
+    taken: AtomicUsize,
+    permits: AtomicUsize,
 }
 
-impl Counter {
+impl Semaphore {
     fn new() -> Self {
-        Self { line: WaitQueue::new(), vacancies: AtomicUsize::new(0) }
+        Self { queue: WaitQueue::new(), taken: AtomicUsize::new(0), permits: AtomicUsize::new(0) }
     }
 
     fn serve(&self) {
-        fence(SeqCst);
-        self.line.serve(|| self.vacancies.load(Relaxed), Waiter::wake);
+        let has_room = |waiting, needed| {
+            self.taken.load(SeqCst) + needed <= self.permits.load(SeqCst) + waiting
+        };
+        self.queue.serve(
+            |waiting, needed| has_room(waiting, needed).then_some(()),
+            |signal, ()| signal.fire().is_ok(),
+        );
     }
 
-    fn make_vacancy(&self) {
-        self.vacancies.fetch_add(1, Relaxed);
-        self.serve();
+    fn add_permit(&self) {
+        self.permits.fetch_add(1, SeqCst);
+        if self.queue.len() > 0 {
+            self.serve();
+        }
     }
 
     fn join(&self) -> Arc<Signal> {
-        let signal = self.line.join(false);
+        let signal = share(Signal::new());
+        self.taken.fetch_add(1, SeqCst);
+        self.queue.join(Arc::clone(&signal));
         self.serve();
         signal
     }
 
-    fn leave(&self, signal: &Signal) {
-        self.line.leave(signal);
+    /// Says whether the waiter had been given a permit, which it returns.
+    fn leave(&self, signal: &Signal) -> bool {
+        let (was_served, _) = signal.close();
+        if !was_served {
+            self.queue.leave();
+        }
+        self.taken.fetch_sub(1, SeqCst);
+        self.serve();
+        was_served
+    }
+
+    fn sweep(&self) {
+        self.queue.sweep(|signal| !signal.is_closed());
         self.serve();
     }
 }
 
 #[test]
-fn a_newcomer_is_called_for_a_vacancy_that_races_it() {
+fn a_newcomer_is_given_a_permit_that_races_it() {
     model(3, 2).reaches([false, true], || {
-        let counter = share(Counter::new());
+        let semaphore = share(Semaphore::new());
         race();
-        spawn(&counter, |counter| counter.make_vacancy());
-        let signal = counter.join();
+        spawn(&semaphore, |semaphore| semaphore.add_permit());
+        let signal = semaphore.join();
         let at_once = signal.is_fired();
-        assert!(signal.wait(None));
+        rest();
+        assert!(signal.is_fired());
         at_once
     });
 }
 
 #[test]
-fn racing_servers_call_one_waiter_for_each_vacancy_in_order() {
+fn racing_givers_serve_one_waiter_for_each_permit_in_order() {
     model(3, 2).reaches([[true, true, false]], || {
-        let counter = share(Counter::new());
-        let signals = [(); 3].map(|()| counter.join());
+        let semaphore = share(Semaphore::new());
+        let signals = [(); 3].map(|()| semaphore.join());
         race();
-        spawn(&counter, |counter| counter.make_vacancy());
-        counter.make_vacancy();
+        spawn(&semaphore, |semaphore| semaphore.add_permit());
+        semaphore.add_permit();
         rest();
         signals.map(|signal| signal.is_fired())
     });
 }
 
+/// The count is the same before and after, so only its version tells the slower giver.
 #[test]
-fn a_waiter_that_leaves_passes_its_call_on() {
-    model(3, 2).reaches([false, true], || {
-        let counter = share(Counter::new());
-        let [first, second] = [(); 2].map(|()| counter.join());
+fn one_permit_is_not_given_twice_though_a_newcomer_restores_the_count() {
+    model(3, 1).reaches([[true, false]], || {
+        let semaphore = share(Semaphore::new());
+        let first = semaphore.join();
         race();
-        spawn(&counter, |counter| counter.make_vacancy());
-        let was_called = first.is_fired();
-        counter.leave(&first);
-        assert!(second.wait(None));
-        was_called
-    });
-}
-
-/// The server books a call for a waiter that then leaves, and a newcomer takes that call for real.
-#[test]
-fn a_call_that_finds_nobody_is_not_lost_to_a_newcomer() {
-    model(3, 2).reaches([false, true], || {
-        let counter = share(Counter::new());
-        let first = counter.join();
-        race();
-        spawn(&counter, |counter| counter.make_vacancy());
-        counter.leave(&first);
-        let second = counter.join();
-        let at_once = second.is_fired();
-        assert!(second.wait(None));
-        at_once
-    });
-}
-
-#[test]
-fn a_sweep_loses_no_waiter() {
-    model(1, 1).reaches([false, true], || {
-        let counter = share(Counter::new());
-        let stayer = counter.join();
-        // As many as may leave before the next to do so sweeps.
-        (0..19).for_each(|_| counter.leave(&counter.join()));
-        let leaver = counter.join();
-        race();
-        let server = spawn(&(counter.clone(), stayer.clone()), |(counter, stayer)| {
-            counter.make_vacancy();
-            stayer.is_fired()
-        });
-        counter.leave(&leaver);
-        assert!(stayer.wait(None));
-        // False only if the server came while the sweep held the stayer's signal.
-        server.join()
-    });
-}
-
-#[test]
-fn calling_everyone_keeps_the_count_of_calls_right() {
-    model(3, 1).reaches([false, true], || {
-        let counter = share(Counter::new());
-        let [leaver, stayer] = [(); 2].map(|()| counter.join());
-        race();
-        spawn(&counter, |counter| {
-            counter.line.call_everyone(Waiter::wake);
-            counter.serve();
-        });
-        counter.leave(&leaver);
-        let at_once = stayer.is_fired();
-        assert!(stayer.wait(None));
-        counter.leave(&stayer);
+        spawn(&semaphore, |semaphore| semaphore.add_permit());
+        semaphore.serve();
+        let second = semaphore.join();
         rest();
-        let next = counter.join();
-        assert!(!next.is_fired());
-        counter.make_vacancy();
-        assert!(next.is_fired());
+        [first, second].map(|signal| signal.is_fired())
+    });
+}
+
+#[test]
+fn a_waiter_that_leaves_passes_its_permit_to_the_next_and_no_further() {
+    model(3, 2).reaches([false, true], || {
+        let semaphore = share(Semaphore::new());
+        let [first, second, third] = [(); 3].map(|()| semaphore.join());
+        race();
+        spawn(&semaphore, |semaphore| semaphore.add_permit());
+        let was_served = semaphore.leave(&first);
+        rest();
+        assert_eq!((second.is_fired(), third.is_fired(), semaphore.queue.len()), (true, false, 1));
+        was_served
+    });
+}
+
+/// The giver takes a waiter off the count, finds that it has left, and has to put that right.
+#[test]
+fn a_permit_that_finds_nobody_is_not_lost_to_a_newcomer() {
+    model(3, 2).reaches([false, true], || {
+        let semaphore = share(Semaphore::new());
+        let first = semaphore.join();
+        race();
+        spawn(&semaphore, |semaphore| semaphore.add_permit());
+        semaphore.leave(&first);
+        let second = semaphore.join();
+        let at_once = second.is_fired();
+        rest();
+        assert_eq!((second.is_fired(), semaphore.queue.len()), (true, 0));
         at_once
     });
+}
+
+fn sweep_beside_a_giver(earlier_sweeps: usize) {
+    model(2, 1).reaches([false, true], move || {
+        let semaphore = share(Semaphore::new());
+        let [first, leaver, second] = [(); 3].map(|()| semaphore.join());
+        (0..earlier_sweeps).for_each(|_| semaphore.sweep());
+        semaphore.leave(&leaver);
+        race();
+        let giver = spawn(&(semaphore.clone(), first.clone()), |(semaphore, first)| {
+            semaphore.add_permit();
+            first.is_fired()
+        });
+        semaphore.sweep();
+        rest();
+        assert_eq!([first, second].map(|signal| signal.is_fired()), [true, false]);
+        // False only if the giver left the permit to the sweeper.
+        giver.join()
+    });
+}
+
+#[test]
+fn the_first_sweep_loses_no_waiter_and_lets_none_pass() {
+    sweep_beside_a_giver(0);
+}
+
+#[test]
+fn a_later_sweep_loses_no_waiter_and_lets_none_pass() {
+    sweep_beside_a_giver(1);
 }

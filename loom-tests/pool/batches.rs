@@ -1,9 +1,12 @@
 //! `scope`, `map` and `invoke_any`.
 
-use super::{asleep, build, sized};
+use std::time::Duration;
+
+use super::{asleep, build, gated, sized};
 use crate::loom_tests::harness::{Plain, model, race, rest, spawn};
 use crate::pool::parker::Parker;
 use crate::sync::thread_number;
+use crate::{RunState, current};
 
 #[test]
 fn a_scope_ends_only_after_its_tasks() {
@@ -86,5 +89,45 @@ fn a_parked_owner_sees_what_it_was_woken_for() {
         });
         parker.park();
         work.get()
+    });
+}
+
+#[test]
+fn a_child_that_races_its_parents_cancellation_is_asked_to_stop() {
+    model(2, 1).reaches([true], || {
+        let (pool, (gate, held)) = (asleep(sized(1, 1, 0)), gated());
+        let executor = pool.executor();
+        let parent = pool.submit(move || {
+            held();
+            executor.map([()], |()| current::sleep(Duration::MAX)).all(|it| it.unwrap().is_err())
+        });
+        let parent = parent.unwrap();
+        rest();
+        drop(gate);
+        race();
+        parent.cancel();
+        rest();
+        parent.join().unwrap()
+    });
+}
+
+#[test]
+fn a_join_on_a_worker_that_races_shutdown_now_ends() {
+    model(2, 1).reaches([1], || {
+        let (pool, (gate, held)) = (asleep(sized(1, 1, 1)), gated());
+        let executor = pool.executor();
+        let parent = move || {
+            let child = executor.submit(|| unreachable!()).unwrap();
+            held();
+            child.join().unwrap_err();
+        };
+        pool.execute(parent).unwrap();
+        rest();
+        drop(gate);
+        race();
+        let _unrun = pool.shutdown_now();
+        rest();
+        assert_eq!(pool.state(), RunState::Terminated);
+        pool.stats().returned
     });
 }

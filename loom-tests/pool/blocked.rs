@@ -1,10 +1,8 @@
 //! Workers that wait on their own pool: one is refused when all would wait, and only then.
 
-use std::task::Waker;
-
 use super::{FOR_EVER, asleep, build, busy, failing, gated, reason, sized};
 use crate::Reason;
-use crate::loom_tests::harness::{model, poll, race, rest};
+use crate::loom_tests::harness::{model, race, rest};
 
 /// Each worker submits to the full pool. One may wait for room, and the other must then be refused.
 #[test]
@@ -58,36 +56,6 @@ fn a_worker_does_not_wait_for_room_once_the_other_has_left() {
         });
         rest();
         task.unwrap().join().unwrap()
-    });
-}
-
-/// As the second worker blocks, a dropped future sweeps the line in which the first one waits.
-#[test]
-fn a_sweep_of_the_line_does_not_hide_a_deadlock() {
-    model(1, 1).reaches([1], || {
-        let pool = asleep(sized(2, 2, 0).policy(FOR_EVER));
-        let (executor, (gate, held)) = (pool.executor(), gated());
-        let outer = move || {
-            executor.scope(|scope| {
-                scope.spawn(|| assert_eq!(reason(executor.execute(|| ())), Err(Reason::Full)));
-                held();
-            });
-        };
-        pool.execute(outer).unwrap();
-        rest();
-        let in_line = || {
-            let mut future = pool.run(|| ());
-            assert!(poll(&mut future, Waker::noop()).is_pending());
-            future
-        };
-        // As many as may leave before the next to do so sweeps.
-        (0..19).for_each(|_| drop(in_line()));
-        let sweeper = in_line();
-        drop(gate);
-        race();
-        drop(sweeper);
-        rest();
-        pool.stats().rejected
     });
 }
 

@@ -5,6 +5,7 @@ mod batches;
 mod blocked;
 mod cancelling;
 mod handles;
+mod monitor;
 mod room;
 mod scheduler;
 mod settings;

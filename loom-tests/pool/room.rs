@@ -1,16 +1,16 @@
 //! Threads and futures that wait for room.
 
-use std::task::{Wake, Waker};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::{Checked, FOR_EVER, Gate, build, busy, gated, reason, sized};
+use super::{Checked, FOR_EVER, Gate, build, busy, failing, reason, sized};
 use crate::loom_tests::harness::{Plain, block_on, model, poll, race, rest, spawn, unparker};
-use crate::sync::{self, Arc, Tally};
+use crate::sync;
 use crate::{JoinHandle, Policy, Reason};
 
-/// The least capacity at which a submitter is unhurried, and for how long it is.
+/// The least capacity at which a submitter's unpark may be put off, and for how long.
 const LONG_QUEUE: usize = 64;
-const UNHURRIED_FOR: Duration = Duration::from_micros(500);
+const LONGEST_DELAY: Duration = Duration::from_micros(500);
 
 /// A pool whose one worker is held, and its full queue. Cancelling a task frees a place.
 fn full(capacity: usize) -> (Checked, Gate, Vec<JoinHandle<()>>) {
@@ -23,20 +23,10 @@ fn cancel_beside(task: &JoinHandle<()>) {
     spawn(&task.cancel_handle(), |task| assert!(task.cancel()));
 }
 
-/// Counts how often a future is woken.
-#[derive(Default)]
-struct Calls(Tally);
-
-impl Wake for Calls {
-    fn wake(self: Arc<Self>) {
-        self.0.bump();
-    }
-}
-
-fn line_up(future: &mut (impl Future + Unpin)) -> Arc<Calls> {
-    let calls = Arc::new(Calls::default());
-    assert!(poll(future, &Arc::clone(&calls).into()).is_pending());
-    calls
+/// Polls a future once, which must leave it waiting.
+fn line_up<F: Future + Unpin>(mut future: F) -> F {
+    assert!(poll(&mut future, Waker::noop()).is_pending());
+    future
 }
 
 #[test]
@@ -123,68 +113,42 @@ fn a_thread_and_a_future_are_served_in_their_order() {
     });
 }
 
-/// The first future must not be counted twice, once as called and once as holding a place.
 #[test]
-fn a_second_place_is_offered_while_the_first_is_being_taken() {
-    model(3, 2).reaches([1], || {
-        // The worker frees the second place, since a cancel would serve the line twice.
-        let ((pool, gate), (_next_gate, next)) = (busy(sized(1, 1, 2)), gated());
-        pool.execute(next).unwrap();
-        let queued = pool.submit(|| ()).unwrap();
-        let [mut first, mut second] = [(); 2].map(|()| pool.run(|| ()));
-        let [_, calls] = [&mut first, &mut second].map(line_up);
-        assert!(queued.cancel());
+fn a_future_that_is_never_polled_again_is_given_the_place_that_races_it() {
+    model(2, 1).reaches([1], || {
+        let ((pool, gate), work) = (busy(sized(1, 1, 0)), Plain::new());
         drop(gate);
         race();
-        line_up(&mut first);
+        let mut future = pool.run(work.task());
+        let _ = poll(&mut future, Waker::noop());
         rest();
-        calls.0.get()
+        work.get()
     });
 }
 
-/// The first future's place is taken from it. As its waker drops it, another place comes free.
+/// The outcome is how many tasks were accepted, and how many were cancelled.
 #[test]
-fn a_waker_that_drops_its_future_passes_the_call_on() {
-    struct OnWake<F>(std::sync::Mutex<Option<F>>);
-
-    impl<F: FnOnce()> Wake for OnWake<F> {
-        fn wake(self: Arc<Self>) {
-            let action = self.0.lock().unwrap().take();
-            action.unwrap()();
-        }
-    }
-
-    model(2, 1).reaches([1], || {
-        let (pool, _gate, queued) = full(2);
-        let [mut ahead, mut first, mut second] = [(); 3].map(|()| pool.run(|| ()));
-        line_up(&mut ahead);
-        let on_wake = Arc::new(OnWake(None.into()));
-        assert!(poll(&mut first, &Waker::from(Arc::clone(&on_wake))).is_pending());
-        let calls = line_up(&mut second);
-        let (executor, last) = (pool.executor(), queued[1].cancel_handle());
-        *on_wake.0.lock().unwrap() = Some(move || {
-            executor.try_execute(|| ()).unwrap();
-            race();
-            spawn(&last, |task| assert!(task.cancel()));
-            drop(first);
-        });
-        assert!(queued[0].cancel());
-        // Unlike a cancel, this serves the line only once.
-        drop(ahead);
+fn a_future_that_is_dropped_as_room_comes_counts_once_or_nowhere() {
+    model(3, 1).reaches([(2, 1), (3, 2)], || {
+        let (pool, _gate, queued) = full(1);
+        let future = line_up(pool.run(|| unreachable!()));
+        race();
+        cancel_beside(&queued[0]);
+        drop(future);
         rest();
-        calls.0.get()
+        assert_eq!(pool.stats().waiting, 0);
+        (pool.stats().accepted, pool.stats().cancelled)
     });
 }
 
-/// The place is kept for the waiter until it answers its call. Only then can another slip in.
 #[test]
-fn a_waiter_that_is_beaten_to_its_place_gets_the_next() {
-    model(3, 1).reaches([Ok(()), Err(Reason::Full)], || {
+fn a_caller_that_does_not_wait_never_gets_the_place_of_a_waiter() {
+    model(3, 1).reaches([Err(Reason::Full)], || {
         let (pool, gate, queued) = full(1);
         let waiter = pool.beside(|pool| pool.execute(|| ()).unwrap());
         rest();
-        assert!(queued[0].cancel());
         race();
+        cancel_beside(&queued[0]);
         let result = reason(pool.try_execute(|| ()));
         rest();
         assert_eq!(pool.stats().queued, 1);
@@ -195,46 +159,90 @@ fn a_waiter_that_is_beaten_to_its_place_gets_the_next() {
 }
 
 #[test]
-fn an_unhurried_submitter_is_called_once_a_quarter_of_the_queue_is_free() {
-    model(2, 1).reaches([1], || {
-        let (pool, _gate, queued) = full(LONG_QUEUE);
-        pool.beside(|pool| pool.execute(|| ()).unwrap());
+fn a_waiter_whose_time_runs_out_passes_its_place_to_the_next() {
+    const TIMEOUT: Duration = Duration::from_secs(1);
+    model(2, 1).reaches([(Ok(()), 1), (Err(Reason::Full), 0)], || {
+        let (pool, gate, queued) = full(1);
+        let hasty =
+            pool.beside(|pool| reason(pool.task().policy(Policy::Wait(TIMEOUT)).execute(|| ())));
         rest();
-        queued[2..LONG_QUEUE / 4].iter().for_each(|task| assert!(task.cancel()));
-        rest();
-        let before = pool.stats().accepted;
+        let future = line_up(pool.run(|| ()));
+        sync::advance_clock(TIMEOUT);
         race();
-        cancel_beside(&queued[1]);
         assert!(queued[0].cancel());
         rest();
-        pool.stats().accepted - before
+        assert_eq!(pool.stats().queued, 1);
+        let outcome = (hasty.join(), pool.stats().waiting);
+        drop(gate);
+        block_on(future).unwrap();
+        outcome
     });
 }
 
 #[test]
-fn a_submitter_that_stops_being_unhurried_gets_the_one_free_place() {
-    model(2, 1).reaches([LONG_QUEUE], || {
-        let (pool, _gate, queued) = full(LONG_QUEUE);
-        pool.beside(|pool| pool.execute(|| ()).unwrap());
-        rest();
-        sync::advance_clock(UNHURRIED_FOR);
+fn a_future_that_races_room_and_shutdown_runs_or_is_refused() {
+    model(2, 1).reaches([Ok(7), Err(Some(Reason::ShutDown))], || {
+        let (pool, gate) = busy(sized(1, 1, 0));
+        let future = line_up(pool.run(|| 7));
+        drop(gate);
         race();
-        assert!(queued[0].cancel());
+        pool.shutdown();
         rest();
-        pool.stats().queued
+        block_on(future).map_err(|error| error.reason())
     });
 }
 
 #[test]
-fn a_future_that_lines_up_hurries_the_submitter_ahead_of_it() {
-    model(2, 1).reaches([LONG_QUEUE], || {
-        let (pool, _gate, queued) = full(LONG_QUEUE);
-        pool.beside(|pool| pool.execute(|| ()).unwrap());
+fn a_future_that_joins_during_a_shutdown_is_refused() {
+    model(2, 1).reaches([Some(Reason::ShutDown)], || {
+        let (pool, _gate) = busy(sized(1, 1, 0));
+        race();
+        pool.beside(|pool| pool.shutdown());
+        let result = block_on(pool.run(|| ()));
         rest();
+        result.unwrap_err().reason()
+    });
+}
+
+#[test]
+fn a_future_is_given_the_thread_that_starts_for_it() {
+    model(2, 1).reaches([7], || {
+        let pool = build(failing(sized(0, 1, 0), 0..0));
+        race();
+        block_on(pool.try_run(|| 7)).unwrap()
+    });
+}
+
+/// The future may count on the submitter's thread, which then does not start.
+#[test]
+fn a_future_is_not_left_waiting_for_a_start_that_failed() {
+    model(2, 1).reaches([Some(Reason::SpawnFailed)], || {
+        let pool = build(failing(sized(1, 1, 1), 0..u64::MAX));
+        race();
+        pool.beside(|pool| pool.execute(|| ()).unwrap_err());
         let mut future = pool.run(|| ());
+        let result = match poll(&mut future, Waker::noop()) {
+            Poll::Ready(result) => result,
+            Poll::Pending => {
+                // If the two failures overlap, the monitor's next try settles it.
+                rest();
+                sync::advance_clock(Duration::from_secs(1));
+                block_on(future)
+            }
+        };
+        result.unwrap_err().reason()
+    });
+}
+
+#[test]
+fn a_producer_whose_unpark_is_put_off_wakes_by_itself() {
+    model(2, 1).reaches([LONG_QUEUE], || {
+        let (pool, _gate, queued) = full(LONG_QUEUE);
+        pool.beside(|pool| pool.execute(|| ()).unwrap());
+        rest();
+        sync::advance_clock(LONGEST_DELAY);
         race();
-        cancel_beside(&queued[0]);
-        line_up(&mut future);
+        assert!(queued[0].cancel());
         rest();
         pool.stats().queued
     });

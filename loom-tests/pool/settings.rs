@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{asleep, busy, gated, reason, sized};
+use super::{asleep, build, busy, gated, reason, sized};
 use crate::loom_tests::harness::{model, race, rest};
 use crate::sync::Arc;
 use crate::{Executor, Offer, Policy, Reason, RejectionHandler};
@@ -66,5 +66,16 @@ fn a_worker_in_excess_passes_on_the_task_that_woke_it() {
         rest();
         assert_eq!(pool.stats().threads, 1);
         task.join().unwrap()
+    });
+}
+
+#[test]
+fn a_worker_that_is_going_to_sleep_for_good_retires_when_core_is_lowered() {
+    model(2, 1).with_epochs().reaches([0], || {
+        let pool = build(sized(1, 2, 0).keep_alive(Duration::ZERO).prestart(true));
+        race();
+        pool.reconfigure().core_threads(0).apply().unwrap();
+        rest();
+        pool.stats().threads
     });
 }

@@ -55,7 +55,6 @@ impl Builder {
             growth: Growth::default(),
             idle: Idle::default(),
             force_limit: 1024,
-            max_queue_wait: None,
             stack_size: None,
         };
         Self { options, config: Config::default(), prestart: false, hooks: Hooks::default() }
@@ -67,7 +66,8 @@ impl Builder {
         Self::new().threads(threads)
     }
 
-    /// One thread, which runs tasks one at a time and in order, and a queue of 1024.
+    /// One thread, which runs tasks one at a time and in order, and a queue of 1024. A policy that
+    /// runs tasks elsewhere, such as `CallerRuns`, breaks both.
     #[doc(alias = "newSingleThreadExecutor")]
     pub fn single() -> Self {
         Self::fixed(1)
@@ -180,10 +180,12 @@ impl Builder {
         self
     }
 
-    /// Lets a task expire, unrun, if it has queued for longer than this when a worker reaches it.
-    /// An idle worker, too, takes a moment to reach a task. Tasks of batches and timers are exempt.
+    /// Lets a task expire, unrun, once it has waited for longer than this, as under
+    /// [`start_by`](crate::TaskBuilder::start_by). The time that a [`run`](Executor::run) future
+    /// waits for room counts, and so does the moment that an idle worker takes to reach a task.
+    /// Forced tasks, and those of batches and timers, are exempt.
     pub fn max_queue_wait(mut self, wait: Duration) -> Self {
-        self.options.max_queue_wait = Some(wait);
+        self.config.max_queue_wait = Some(wait);
         self
     }
 
@@ -210,7 +212,9 @@ impl Builder {
         let pool =
             ThreadPool::new(Executor { pool: Arc::new(Pool::new(options, hooks, settings)) });
         if prestart {
-            spawn::prestart(&pool.pool, core, core).1.map_err(BuildError::Prestart)?;
+            spawn::prestart(&pool.pool, core, core)
+                .1
+                .map_err(|error| BuildError::Prestart(error.into_io()))?;
         }
         Ok(pool)
     }
@@ -221,8 +225,8 @@ impl Builder {
     /// Starts the pool's threads. It must call [`WorkerThread::run`] on a new thread, and return
     /// that thread's handle. An error, a panic or dropping the worker unrun is a failed start.
     ///
-    /// The call that needs the thread waits until `run` begins, so the new thread must not use the
-    /// pool before that. Prefer [`on_thread_start`](Self::on_thread_start) for setting a thread up:
+    /// A thread that needs the new one waits until `run` begins, so the new thread must not use the
+    /// pool before that. `run` waits for the factory to return. Prefer [`on_thread_start`](Self::on_thread_start) for setting a thread up:
     /// no time-out covers the destructor of a thread-local that was first used before `run`.
     ///
     /// ```
@@ -254,7 +258,8 @@ impl Builder {
         self
     }
 
-    /// Runs on each thread after its last task. The pool does not terminate before it returns.
+    /// Runs on each thread after its last task. Until it returns, the thread counts against
+    /// `max_threads`, and the pool does not terminate.
     pub fn on_thread_stop(mut self, hook: impl Fn(&ThreadInfo) + Send + Sync + 'static) -> Self {
         self.hooks.on_thread_stop = Some(Box::new(hook));
         self

@@ -21,14 +21,14 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::pool::notify::Waiting;
+use crate::pool::notify::Subscription;
 use crate::pool::role::current_pool;
-use crate::state::waiters::Event;
+use crate::state::events::Event;
 use crate::stats::RunState;
 use crate::sync;
 use crate::task::{Header, with_running};
 
-/// Whether this task has been cancelled, or its pool stopped by `shutdown_now`.
+/// Whether this task has been cancelled, or the task whose batch it is in, or its pool stopped by `shutdown_now`.
 #[doc(alias("interrupted", "isInterrupted"))]
 pub fn stop_requested() -> bool {
     with_running(|task| task.is_some_and(Header::stop_requested))
@@ -44,15 +44,21 @@ pub fn shutdown_requested() -> bool {
 pub fn sleep(duration: Duration) -> Result<(), Stopped> {
     let until = sync::deadline_after(duration);
     // A request comes by one of two ways, and either unparks this thread.
-    let turn = current_pool().map(|pool| Waiting::new(&pool, Event::Stopped, false));
-    turn.as_ref().inspect(|turn| _ = turn.signal().subscribe());
+    let stop = current_pool().map(|pool| Subscription::new(&pool, Event::Stopped));
+    if let Some(stop) = &stop {
+        stop.signal().subscribe();
+    }
     with_running(|task| {
-        task.inspect(|task| task.set_sleeper(Some(sync::current_thread())));
+        if let Some(task) = task {
+            task.set_sleeper(Some(sync::current_thread()));
+        }
         let mut stopped = stop_requested();
         while !stopped && sync::park(until) {
             stopped = stop_requested();
         }
-        task.inspect(|task| task.set_sleeper(None));
+        if let Some(task) = task {
+            task.set_sleeper(None);
+        }
         if stopped { Err(Stopped) } else { Ok(()) }
     })
 }

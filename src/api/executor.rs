@@ -48,7 +48,7 @@ impl Executor {
     where
         F: FnOnce() + Send + 'static,
     {
-        submit::offer(&self.pool, task, SubmitOptions::DEFAULT, submit::plain_job)
+        submit::offer(self, task, SubmitOptions::DEFAULT, submit::plain_job)
     }
 
     /// Like [`execute`](Self::execute), with a handle to the result. It allocates once.
@@ -66,12 +66,13 @@ impl Executor {
     /// let _ = pool.submit(|| std::rc::Rc::new(1));
     /// ```
     #[inline]
+    #[doc(alias = "supplyAsync")]
     pub fn submit<F, T>(&self, task: F) -> Result<JoinHandle<T>, Rejected<F>>
     where
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        submit::offer(&self.pool, task, SubmitOptions::DEFAULT, submit::joinable_job)
+        submit::offer(self, task, SubmitOptions::DEFAULT, submit::joinable_job)
     }
 
     /// Like [`execute`](Self::execute), but a full pool refuses, whatever its policy.
@@ -82,7 +83,7 @@ impl Executor {
     where
         F: FnOnce() + Send + 'static,
     {
-        submit::offer(&self.pool, task, SubmitOptions::TRY, submit::plain_job)
+        submit::offer(self, task, SubmitOptions::TRY, submit::plain_job)
     }
 
     /// Like [`submit`](Self::submit), but a full pool refuses, whatever its policy.
@@ -92,7 +93,7 @@ impl Executor {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        submit::offer(&self.pool, task, SubmitOptions::TRY, submit::joinable_job)
+        submit::offer(self, task, SubmitOptions::TRY, submit::joinable_job)
     }
 
     /// Options for one task.
@@ -194,14 +195,16 @@ impl TaskBuilder<'_> {
         self
     }
 
-    /// Lets the task expire, unrun, if it has not started by `deadline`. That is checked when a
-    /// thread reaches the task, which holds its place until then.
+    /// Lets the task expire, unrun, if it has not started by `deadline`. A task with a handle then
+    /// resolves within a few milliseconds, and its place is freed as on a cancel. One from
+    /// `execute` holds its place until a worker reaches it.
     pub fn start_by(mut self, deadline: Instant) -> Self {
         self.start_by = Some(deadline);
         self
     }
 
-    /// Queues the task, in order, even if the pool is full. It is never evicted.
+    /// Queues the task, in order, even if the pool is full. It is never evicted, and expires only
+    /// by its own [`start_by`](Self::start_by).
     ///
     /// Past the [`force_limit`](crate::Builder::force_limit) it is refused, whatever the pool's
     /// policy, unless it has a [`policy`](Self::policy) of its own.
@@ -215,7 +218,7 @@ impl TaskBuilder<'_> {
     where
         F: FnOnce() + Send + 'static,
     {
-        submit::offer(&self.executor.pool, task, self.options(), submit::plain_job)
+        submit::offer(self.executor, task, self.options(), submit::plain_job)
     }
 
     /// See [`Executor::submit`].
@@ -224,7 +227,7 @@ impl TaskBuilder<'_> {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        submit::offer(&self.executor.pool, task, self.options(), submit::joinable_job)
+        submit::offer(self.executor, task, self.options(), submit::joinable_job)
     }
 
     fn options(&self) -> SubmitOptions<'_> {

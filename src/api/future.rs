@@ -2,27 +2,27 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use crate::error::Error;
-use crate::pool::notify::Waiting;
-use crate::pool::submit::{self, SubmitOptions};
+use crate::pool::notify::Subscription;
+use crate::pool::submit::{self, Entry, SubmitOptions};
 use crate::pool::{Executor, Pool};
-use crate::state::waiters::Event;
+use crate::state::events::Event;
+use crate::state::waiters::Patience;
 use crate::stats::RunState;
 use crate::sync::Arc;
-use crate::task::{JoinHandle, Standing};
+use crate::task::{JoinHandle, NoValue, Standing};
 
 /// # Async
 impl Executor {
     /// Runs `task` on the pool, waiting in turn for room if it is full.
     ///
-    /// The future does nothing until it is polled. It never applies the pool's policy, and never
-    /// blocks except to start a thread. Dropping it [cancels](JoinHandle::cancel) the task.
+    /// The future does nothing until it is polled. From then on the task keeps its turn, and runs,
+    /// whether or not the future is polled again. Dropping it [cancels](JoinHandle::cancel) the
+    /// task. It never applies the pool's policy, and waits for no start hook.
     ///
-    /// When its turn comes, later waiters leave it a place until it is polled or dropped, as in any
-    /// fair queue. So do not leave one unpolled while awaiting another. Calls that do not wait,
-    /// such as `try_run`, may take that place; the future then stays first in line.
+    /// The wait for room counts as queue wait: for deadlines, hooks and metrics.
     ///
     /// Each waiting future holds its closure, so the wait is only as bounded as its callers are.
     /// To shed load, use [`try_run`](Self::try_run).
@@ -40,13 +40,13 @@ impl Executor {
     /// let count = std::rc::Rc::new(1);
     /// drop(pool.run(move || *count));
     /// ```
-    #[doc(alias("spawn_blocking", "supplyAsync"))]
+    #[doc(alias = "spawn_blocking")]
     pub fn run<F, T>(&self, task: F) -> Run<F, T>
     where
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        Run::new(self, task, true)
+        Run::new(self, task, Patience::WhileThreadsExist)
     }
 
     /// Like [`run`](Self::run), but a pool that is full when the future is first polled refuses.
@@ -55,33 +55,34 @@ impl Executor {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        Run::new(self, task, false)
+        Run::new(self, task, Patience::ForAStart)
     }
 
     /// A future that resolves once the pool is [`Terminated`](crate::RunState::Terminated).
     pub fn terminated(&self) -> Terminated {
-        Terminated { pool: Arc::clone(&self.pool), turn: None }
+        Terminated { pool: Arc::clone(&self.pool), end: None }
     }
 }
 
 /// A task on its way through a pool. See [`Executor::run`].
 #[must_use = "the task is not submitted until the future is polled"]
 pub struct Run<F, T> {
+    executor: Executor,
     stage: Stage<F, T>,
 }
 
 enum Stage<F, T> {
-    Outside { pool: Arc<Pool>, task: F, waits: bool, turn: Option<Waiting> },
-    Accepted(JoinHandle<T>),
-    Refused,
+    Unpolled(F, Patience),
+    Submitted(JoinHandle<T>),
+    Gone,
 }
 
 // The closure is moved out before it is called, and never pinned.
 impl<F, T> Unpin for Run<F, T> {}
 
 impl<F, T> Run<F, T> {
-    fn new(executor: &Executor, task: F, waits: bool) -> Self {
-        Self { stage: Stage::Outside { pool: Arc::clone(&executor.pool), task, waits, turn: None } }
+    fn new(executor: &Executor, task: F, patience: Patience) -> Self {
+        Self { executor: executor.clone(), stage: Stage::Unpolled(task, patience) }
     }
 }
 
@@ -92,35 +93,36 @@ where
 {
     type Output = Result<T, Error>;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Stage::Outside { pool, waits, turn, .. } = &mut self.stage {
-            let pool = &Arc::clone(pool);
-            let place = if *waits {
-                ready!(submit::poll_acquire(pool, turn, cx.waker()))
-            } else {
-                submit::try_acquire(pool)
-            };
-            let Stage::Outside { task, .. } = std::mem::replace(&mut self.stage, Stage::Refused)
-            else {
-                unreachable!("the stage has just been matched")
-            };
-            let place = place.map_err(|cause| submit::refuse(pool, cause))?;
-            let handle = place.send(SubmitOptions::DEFAULT, |timing| {
-                submit::joinable_job(pool, task, timing, Standing::Placed)
-            });
-            self.stage = Stage::Accepted(handle.cancel_on_drop());
-        }
-        match &mut self.stage {
-            Stage::Accepted(handle) => Pin::new(handle).poll(cx).map_err(Error::from),
-            _ => panic!("this `Run` has already given its result"),
-        }
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { executor, stage } = self.get_mut();
+        let options = SubmitOptions::DEFAULT;
+        let mut handle = match std::mem::replace(stage, Stage::Gone) {
+            Stage::Unpolled(task, patience) => match submit::enter(executor, patience) {
+                Ok(Entry::Now(permit)) => permit.send(options, |timing| {
+                    submit::joinable_job(executor, task, timing, Standing::Placed)
+                }),
+                Ok(Entry::Later(turn)) => turn.send(options, |timing| {
+                    submit::joinable_task(executor, task, timing, Standing::Waiting)
+                }),
+                Err(cause) => return Poll::Ready(Err(submit::refuse(executor, cause).into())),
+            }
+            .cancel_on_drop(),
+            Stage::Submitted(handle) => handle,
+            Stage::Gone => panic!("this `Run` has already given its result"),
+        };
+        let outcome = handle.poll_outcome(cx.waker());
+        *stage = Stage::Submitted(handle);
+        outcome.map_err(|why| match why {
+            NoValue::Join(error) => error.into(),
+            NoValue::Refused(cause) => submit::refuse(executor, *cause).into(),
+        })
     }
 }
 
 impl<F, T> fmt::Debug for Run<F, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let accepted = matches!(self.stage, Stage::Accepted(_));
-        f.debug_struct("Run").field("accepted", &accepted).finish_non_exhaustive()
+        let submitted = matches!(self.stage, Stage::Submitted(_));
+        f.debug_struct("Run").field("submitted", &submitted).finish_non_exhaustive()
     }
 }
 
@@ -128,16 +130,16 @@ impl<F, T> fmt::Debug for Run<F, T> {
 #[must_use = "a future does nothing until it is polled"]
 pub struct Terminated {
     pool: Arc<Pool>,
-    turn: Option<Waiting>,
+    end: Option<Subscription>,
 }
 
 impl Future for Terminated {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { pool, turn } = self.get_mut();
-        let turn = turn.get_or_insert_with(|| Waiting::new(pool, Event::Terminated, false));
-        if turn.signal().poll(cx.waker()) || pool.state() == RunState::Terminated {
+        let Self { pool, end } = self.get_mut();
+        let end = end.get_or_insert_with(|| Subscription::new(pool, Event::Terminated));
+        if end.signal().poll(cx.waker()) || pool.state() == RunState::Terminated {
             Poll::Ready(())
         } else {
             Poll::Pending

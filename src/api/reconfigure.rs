@@ -85,6 +85,13 @@ impl Reconfigure<'_> {
         self
     }
 
+    /// See [`Builder::max_queue_wait`](crate::Builder::max_queue_wait). `Duration::MAX` turns it
+    /// off. Tasks that are already in the pool keep their deadlines.
+    pub fn max_queue_wait(mut self, wait: Duration) -> Self {
+        self.change.max_queue_wait = Some(wait);
+        self
+    }
+
     /// Every setting that `config` names.
     pub fn config(mut self, config: impl Into<Config>) -> Self {
         self.change = config.into().or(self.change);

@@ -1,19 +1,19 @@
 //! The first success among several tasks.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 use std::{error, fmt};
 
+use super::Runner;
 use crate::error::JoinError;
 use crate::error::{Cause, Error};
-use crate::pool::notify::Waiting;
+use crate::pool::Executor;
 use crate::pool::parker::Parker;
 use crate::pool::role::depends_on_caller;
-use crate::pool::submit::{self, Permit, SubmitOptions};
-use crate::pool::{Executor, Pool};
+use crate::pool::submit::{self, PermitWaiter};
 use crate::sync::{self, Arc, Deadline, Mutex};
-use crate::task::{CancelHandle, JoinHandle, Standing, Timing};
+use crate::task::{CancelHandle, JoinHandle};
 
 /// How long a worker that called `invoke_any` leaves a queued task to an idle worker.
 const HEAD_START: Duration = Duration::from_millis(10);
@@ -47,7 +47,7 @@ impl Executor {
         E: Send + 'static,
     {
         let mut tasks = tasks.into_iter().peekable();
-        let mut race = Race::new(&self.pool);
+        let mut race = Race::new(self);
         loop {
             if let Some(value) = race.collect() {
                 race.report_panics();
@@ -57,7 +57,7 @@ impl Executor {
             if !has_more && race.running.is_empty() {
                 return Err(NoSuccess { failures: race.failures });
             }
-            let place = if has_more { race.poll_place() } else { Poll::Pending };
+            let place = if has_more { race.poll_runner() } else { Poll::Pending };
             match place {
                 Poll::Ready(place) => {
                     race.enter(place, tasks.next().expect("it has been peeked at"))
@@ -70,13 +70,13 @@ impl Executor {
 
 /// One call's tasks.
 struct Race<'a, T, E> {
-    pool: &'a Arc<Pool>,
+    executor: &'a Executor,
     helps: bool,
     /// When the head start ends, if one has been given.
     helps_at: Option<Deadline>,
     parker: Arc<Parker>,
     waker: Waker,
-    turn: Option<Waiting>,
+    turn: Option<PermitWaiter>,
     /// The pool has refused a task, and would refuse the rest.
     is_shut_out: bool,
     running: Vec<JoinHandle<Result<T, E>>>,
@@ -100,10 +100,11 @@ impl Helped {
 }
 
 impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
-    fn new(pool: &'a Arc<Pool>) -> Self {
+    fn new(executor: &'a Executor) -> Self {
+        let pool = &executor.pool;
         let (parker, waker) = Parker::new(pool);
         Self {
-            pool,
+            executor,
             helps: depends_on_caller(pool),
             helps_at: None,
             parker,
@@ -151,52 +152,44 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         self.running.drain(oldest..).rev().for_each(drop);
     }
 
-    /// `None` in place of a place means that the caller must run the task.
-    fn poll_place(&mut self) -> Poll<Result<Option<Permit<'a>>, Cause>> {
+    fn poll_runner(&mut self) -> Poll<Result<Runner<'a>, Cause>> {
         // More than this could only queue, unless queueing is how the pool grows.
-        let limits = self.pool.limits();
+        let limits = self.executor.pool.limits();
         if limits.core == limits.max && self.running.len() > limits.max {
             self.turn = None;
             return Poll::Pending;
         }
-        if !self.helps {
-            let place = submit::poll_acquire(self.pool, &mut self.turn, &self.waker);
-            self.turn.iter_mut().for_each(Waiting::keep_permit);
-            return place.map_ok(Some);
-        }
-        match submit::try_acquire(self.pool) {
-            Err(Cause::ShutDown) => Poll::Ready(Err(Cause::ShutDown)),
-            Ok(place) => Poll::Ready(Ok(Some(place))),
-            Err(no_room) => {
-                self.pool.guard(|| drop(no_room));
-                if self.running.is_empty() { Poll::Ready(Ok(None)) } else { Poll::Pending }
-            }
+        let acquired = if self.helps {
+            submit::try_acquire(self.executor)
+        } else {
+            ready!(submit::poll_acquire(self.executor, &mut self.turn, &self.waker))
+        };
+        match super::runner_for(self.executor, acquired) {
+            // To run a task here would delay the answer of one that is on its way.
+            Ok(Runner::Caller) if !self.running.is_empty() => Poll::Pending,
+            decided => Poll::Ready(decided),
         }
     }
 
     fn enter(
         &mut self,
-        place: Result<Option<Permit<'a>>, Cause>,
+        runner: Result<Runner<'a>, Cause>,
         task: impl FnOnce() -> Result<T, E> + Send + 'static,
     ) {
-        let (pool, helped) = (self.pool, Arc::clone(&self.helped));
+        let (executor, helped) = (self.executor, Arc::clone(&self.helped));
         let task = move || task().inspect(|_| Helped::win(&helped));
-        let handle = match place {
-            Ok(Some(place)) => place.send(SubmitOptions::NO_SHED, |timing| {
-                submit::joinable_job(pool, task, timing, Standing::Placed)
-            }),
-            Ok(None) => {
-                let (job, handle) =
-                    submit::joinable_job(pool, task, Timing::NONE, Standing::Unplaced);
-                submit::run_on_caller(pool, job);
-                handle
+        match runner {
+            Ok(runner) => {
+                let erase =
+                    |timing, standing| submit::joinable_job(executor, task, timing, standing);
+                self.running
+                    .push(runner.start(executor, super::parent().as_ref(), erase).cancel_on_drop());
             }
             Err(cause) => {
                 self.is_shut_out = true;
-                return self.failures.push(Failure::Pool(submit::refuse(pool, cause).into()));
+                self.failures.push(Failure::Pool(submit::refuse(executor, cause).into()));
             }
-        };
-        self.running.push(handle.cancel_on_drop());
+        }
     }
 
     fn help_or_park(&mut self) {
@@ -207,7 +200,8 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         };
         // Running a loser would delay the answer. So if there is a winner, or an idle worker that
         // should be on its way, give it a head start.
-        let can_wait = self.helped.lock().is_won || self.pool.tasks_without_a_thread() == 0;
+        let can_wait =
+            self.helped.lock().is_won || self.executor.pool.tasks_without_a_thread() == 0;
         if can_wait
             && sync::park(*self.helps_at.get_or_insert_with(|| sync::deadline_after(HEAD_START)))
         {
@@ -227,7 +221,7 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
     fn report_panics(self) {
         for failure in self.failures {
             if let Failure::Pool(Error::Join(JoinError::Panicked(panic))) = failure {
-                self.pool.hooks.panics.report(panic);
+                self.executor.pool.hooks.panics.report(panic);
             }
         }
     }

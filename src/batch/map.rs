@@ -5,7 +5,7 @@ use std::fmt;
 use std::iter::{Fuse, FusedIterator};
 
 use crate::error::Error;
-use crate::pool::{Executor, Pool, submit};
+use crate::pool::{Executor, submit};
 use crate::sync::Arc;
 use crate::task::JoinHandle;
 
@@ -13,8 +13,9 @@ use crate::task::JoinHandle;
 impl Executor {
     /// Applies `f` to each item on the pool, and yields the results in the order of the input.
     ///
-    /// It reads only a [window](Map::window) ahead of the results that have been taken, so the
-    /// input may be endless. It waits for room, and no policy applies. Every item gives one
+    /// It reads a [window](Map::window) ahead of the results that have been taken, so the input may
+    /// be endless, but should not be live: no result comes until the window has been read.
+    /// It waits for room, and no policy applies. Every item gives one
     /// result: one that panics or is refused gives an error, and the rest go on. Dropping the
     /// iterator cancels the tasks in the window.
     ///
@@ -40,7 +41,7 @@ impl Executor {
         T: Send + 'static,
     {
         Map {
-            pool: Arc::clone(&self.pool),
+            executor: self.clone(),
             items: items.into_iter().fuse(),
             f: Arc::new(f),
             window: None,
@@ -52,7 +53,7 @@ impl Executor {
 /// The results of [`Executor::map`].
 #[must_use = "nothing is submitted until the iterator is advanced"]
 pub struct Map<I, F, T> {
-    pool: Arc<Pool>,
+    executor: Executor,
     items: Fuse<I>,
     f: Arc<F>,
     window: Option<usize>,
@@ -79,18 +80,21 @@ where
     type Item = Result<T, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let limits = self.pool.limits();
+        let limits = self.executor.target().settings.limits();
         let window = self.window.unwrap_or((4 * limits.max).min(limits.max + limits.capacity));
         let wanted = window.saturating_sub(self.pending.len());
+        let (executor, parent) = (&self.executor, super::parent());
         for item in self.items.by_ref().take(wanted) {
-            let (pool, f) = (&self.pool, Arc::clone(&self.f));
-            let handle = super::submit(pool, |timing, standing| {
-                submit::joinable_job(pool, move || f(item), timing, standing)
+            let f = Arc::clone(&self.f);
+            let handle = super::find_runner(executor).map(|runner| {
+                runner.start(executor, parent.as_ref(), |timing, standing| {
+                    submit::joinable_job(executor, move || f(item), timing, standing)
+                })
             });
             self.pending.push_back(handle.map(JoinHandle::cancel_on_drop).map_err(Error::from));
         }
         let oldest = self.pending.pop_front()?;
-        Some(oldest.and_then(|handle| Ok(super::join(&self.pool, handle)?)))
+        Some(oldest.and_then(|handle| Ok(super::join(&self.executor.pool, handle)?)))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

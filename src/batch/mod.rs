@@ -16,37 +16,79 @@ pub use any::{Failure, NoSuccess};
 pub use map::Map;
 pub use scope::{Scope, ScopedJoinHandle};
 
-use crate::error::JoinError;
-use crate::error::{Cause, Rejected};
-use crate::pool::Pool;
+use crate::error::{Cause, JoinError, Rejected};
 use crate::pool::parker::Parker;
-use crate::pool::role::depends_on_caller;
-use crate::pool::submit::{self, SubmitOptions};
+use crate::pool::role::{depends_on_caller, is_in_a_task};
+use crate::pool::submit::{self, Permit, SubmitOptions};
+use crate::pool::{Executor, Pool};
 use crate::sync::Arc;
-use crate::task::{Job, JoinHandle, Standing, Timing};
+use crate::task::{Children, Job, JoinHandle, Standing, Timing, with_running};
 
-/// Submits one task of a batch. `erase` is called if it is accepted.
-fn submit<T>(
-    pool: &Arc<Pool>,
-    erase: impl FnOnce(Timing, Standing) -> (Job, JoinHandle<T>),
-) -> Result<JoinHandle<T>, Rejected<()>> {
-    let helps = depends_on_caller(pool);
-    match if helps {
-        submit::try_acquire(pool)
+/// Who runs the next task of a batch.
+enum Runner<'a> {
+    Pool(Permit<'a>),
+    Caller,
+}
+
+/// Waits for room, unless the pool depends on the caller.
+fn find_runner(executor: &Executor) -> Result<Runner<'_>, Rejected<()>> {
+    let acquired = if depends_on_caller(&executor.pool) {
+        submit::try_acquire(executor)
     } else {
-        submit::wait_for_permit(pool, Duration::MAX)
-    } {
-        Ok(place) => {
-            Ok(place.send(SubmitOptions::NO_SHED, |timing| erase(timing, Standing::Placed)))
+        submit::wait_for_permit(executor, Duration::MAX)
+    };
+    runner_for(executor, acquired).map_err(|cause| submit::refuse(executor, cause))
+}
+
+fn runner_for<'a>(
+    executor: &Executor,
+    acquired: Result<Permit<'a>, Cause>,
+) -> Result<Runner<'a>, Cause> {
+    let pool = &executor.pool;
+    match acquired {
+        Ok(permit) => Ok(Runner::Pool(permit)),
+        // A graceful shutdown lets an accepted task finish, and its batch is part of it.
+        Err(Cause::ShutDown) if is_in_a_task(pool) && !pool.admission.was_stopped() => {
+            Ok(Runner::Caller)
         }
-        Err(cause @ (Cause::Full { .. } | Cause::SpawnFailed(_))) if helps => {
-            pool.guard(|| drop(cause));
-            let (job, handle) = erase(Timing::NONE, Standing::Unplaced);
-            submit::run_on_caller(pool, job);
-            Ok(handle)
+        Err(Cause::Full { .. } | Cause::SpawnFailed(_)) if depends_on_caller(pool) => {
+            Ok(Runner::Caller)
         }
-        Err(cause) => Err(submit::refuse(pool, cause)),
+        Err(cause) => Err(cause),
     }
+}
+
+impl Runner<'_> {
+    /// Queues or runs the task that `erase` makes. It is asked to stop when `parent`'s task is.
+    fn start<T>(
+        self,
+        executor: &Executor,
+        parent: Option<&Children>,
+        erase: impl FnOnce(Timing, Standing) -> (Job, JoinHandle<T>),
+    ) -> JoinHandle<T> {
+        let erase = |timing, standing| {
+            let (job, handle) = erase(timing, standing);
+            if let Some((parent, task)) = parent.zip(job.task()) {
+                parent.add(task);
+            }
+            (job, handle)
+        };
+        match self {
+            Self::Pool(permit) => {
+                permit.send(SubmitOptions::NO_SHED, |timing| erase(timing, Standing::Placed))
+            }
+            Self::Caller => {
+                let (job, handle) = erase(Timing::NONE, Standing::Unplaced);
+                submit::run_on_caller(executor, job);
+                handle
+            }
+        }
+    }
+}
+
+/// The children of the task that this thread is running, if that task can be cancelled.
+fn parent() -> Option<Children> {
+    with_running(|task| task.map(|task| task.children().clone()))
 }
 
 /// Waits for one task of a batch.

@@ -4,22 +4,32 @@
 //! `scope` does not return before the latch is shut. No user code ever owns such a task, so
 //! forgetting a handle or a [`Task`](crate::Task) changes nothing.
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
-use std::{fmt, mem};
+use std::{fmt, mem, ptr};
 
+use super::Runner;
 use crate::error::JoinError;
 use crate::lockfree::latch::Latch;
 use crate::lockfree::queue::Queue;
 use crate::pool::parker::Parker;
 use crate::pool::role::depends_on_caller;
-use crate::pool::{Executor, Pool, submit};
-use crate::sync::{Arc, AtomicUsize, Mutex, Relaxed};
-use crate::task::{JoinHandle, Owner, TaskRef};
+use crate::pool::submit::{self, Permit, SubmitOptions};
+use crate::pool::{Executor, Pool};
+use crate::sync::{self, Arc, AtomicUsize, Mutex, Relaxed};
+use crate::task::{Children, Job, JoinHandle, Owner, Standing, TaskRef, Timing};
 use crate::util::panic::catch;
-use crate::util::time::Tick;
 
 /// How many tasks that have started a scope may go on listing, beyond twice those that are open.
 const SLACK: usize = 16;
+
+/// How many of a scope's tasks one thread runs within one another's `spawn`.
+const MAX_DEPTH: usize = 8;
+
+sync::thread_local! {
+    /// The address of the scope of each task that this thread is running within a `spawn`.
+    static NESTED: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+}
 
 type Work<'a> = Box<dyn FnOnce() + Send + 'a>;
 
@@ -27,7 +37,8 @@ impl Executor {
     /// Runs tasks that borrow from the caller, and returns when all of them have ended. It is
     /// shaped like [`std::thread::scope`].
     ///
-    /// [`Scope::spawn`] waits for room, and no policy applies.
+    /// [`Scope::spawn`] waits for room, and no policy applies. If the caller is a task, and is
+    /// asked to stop, so are the tasks of its scope.
     ///
     /// ```
     /// # let pool = ringpool::Builder::fixed(2).build()?;
@@ -68,7 +79,9 @@ impl Executor {
     {
         let (parker, waker) = Parker::new(&self.pool);
         let scope = Scope {
-            pool: Arc::clone(&self.pool),
+            executor: self.clone(),
+            parent: super::parent(),
+            deferred: Mutex::new(Vec::new()),
             latch: Arc::new(Latch::new(waker)),
             failed: AtomicUsize::new(0),
             to_help: depends_on_caller(&self.pool).then(|| Queue::new(SLACK)),
@@ -88,7 +101,11 @@ impl Executor {
 
 /// Spawns tasks that may borrow anything that outlives it. See [`Executor::scope`].
 pub struct Scope<'scope, 'env: 'scope> {
-    pool: Arc<Pool>,
+    executor: Executor,
+    /// If a task owns the scope: where a request to stop that task is passed on.
+    parent: Option<Children>,
+    /// Tasks that found no room, on a thread too deep in other tasks to run them.
+    deferred: Mutex<Vec<TaskRef>>,
     latch: Arc<Latch>,
     /// Tasks that have neither completed nor had their failure joined.
     failed: AtomicUsize,
@@ -100,7 +117,11 @@ pub struct Scope<'scope, 'env: 'scope> {
 
 impl<'scope> Scope<'scope, '_> {
     /// Runs `task` on the pool, waiting for room if it is full. On one of the pool's own workers
-    /// it runs the task at once instead, so tasks that wait for each other need room for all.
+    /// it runs the task at once instead, so tasks that wait for each other need room for all. Past
+    /// eight such tasks within one another, it keeps the task in a list of its own, outside the
+    /// pool's bound, and starts it as soon as the stack has unwound.
+    ///
+    /// After a graceful shutdown, a task of the pool runs what it spawns on its own thread.
     ///
     /// If the pool refuses it, being shut down or unable to start any thread, the handle gives
     /// [`JoinError::Cancelled`].
@@ -133,16 +154,72 @@ impl<'scope> Scope<'scope, '_> {
             drop(its_place);
             self.failed.fetch_sub(1, Relaxed);
         });
-        let handle = super::submit(&self.pool, |timing, standing| {
+        let erase = |timing, standing| {
             // SAFETY: the task holds the latch open until `work` has been consumed or dropped, and
             // 'scope does not end before `Scope::wait` has seen the latch shut.
             let work = unsafe { mem::transmute::<Work<'scope>, Work<'static>>(work) };
-            let (job, handle) = submit::joinable_job(&self.pool, work, timing, standing);
+            let (job, handle) = submit::joinable_job(&self.executor, work, timing, standing);
             job.task().expect("the job has a handle").hold_open(Arc::clone(&self.latch));
             (job, handle)
+        };
+        let handle = super::find_runner(&self.executor).ok().map(|runner| match runner {
+            Runner::Pool(_) => runner.start(&self.executor, self.parent.as_ref(), erase),
+            Runner::Caller if self.depth() < MAX_DEPTH => {
+                let handle =
+                    self.nested(|| runner.start(&self.executor, self.parent.as_ref(), erase));
+                self.start_deferred();
+                handle
+            }
+            Runner::Caller => self.defer(erase(Timing::NONE, Standing::Deferred).1),
         });
-        let handle = handle.ok().inspect(|handle| self.offer_to_owner(handle));
-        ScopedJoinHandle { handle, value, pool: &self.pool, failed: &self.failed }
+        if let Some(handle) = &handle {
+            self.offer_to_owner(handle);
+        }
+        ScopedJoinHandle { handle, value, pool: &self.executor.pool, failed: &self.failed }
+    }
+
+    /// How many of this scope's tasks this thread is running within one another's `spawn`.
+    fn depth(&self) -> usize {
+        let is_mine = |&&scope: &&usize| scope == ptr::from_ref(self).addr();
+        NESTED.try_with(|scopes| scopes.borrow().iter().filter(is_mine).count()).unwrap_or(0)
+    }
+
+    /// `run` must not unwind.
+    fn nested<R>(&self, run: impl FnOnce() -> R) -> R {
+        let _ = NESTED.try_with(|scopes| scopes.borrow_mut().push(ptr::from_ref(self).addr()));
+        let result = run();
+        let _ = NESTED.try_with(|scopes| scopes.borrow_mut().pop());
+        result
+    }
+
+    /// Leaves a task for the outermost `spawn` on this thread to start, once the stack has unwound.
+    fn defer(&self, handle: JoinHandle<()>) -> JoinHandle<()> {
+        let task = handle.task().expect("the handle is new");
+        if let Some(parent) = &self.parent {
+            parent.add(&task);
+        }
+        self.deferred.lock().push(task);
+        handle
+    }
+
+    fn start_deferred(&self) {
+        if self.depth() > 0 {
+            return;
+        }
+        let pool = &self.executor.pool;
+        let next = || self.deferred.lock().pop();
+        while let Some(task) = next() {
+            let acquired = Permit::provisional(&self.executor, submit::try_acquire);
+            match super::runner_for(&self.executor, acquired) {
+                Ok(Runner::Pool(permit)) => {
+                    if task.set_standing(Standing::Placed).is_ok() {
+                        permit.send(SubmitOptions::NO_SHED, |timing| (Job::of(task, timing), ()));
+                    }
+                }
+                Ok(Runner::Caller) => self.nested(|| Arc::clone(pool).run_here(&task)),
+                Err(_) => _ = pool.cancel(&task),
+            }
+        }
     }
 
     fn offer_to_owner(&self, handle: &JoinHandle<()>) {
@@ -161,7 +238,7 @@ impl<'scope> Scope<'scope, '_> {
         while self.latch.count() > 0 {
             match self.to_help.as_ref().and_then(Queue::pop) {
                 Some(task) => {
-                    self.pool.guard(|| Arc::clone(&self.pool).run_here(&task, Tick::NEVER))
+                    self.executor.pool.guard(|| Arc::clone(&self.executor.pool).run_here(&task))
                 }
                 None => parker.park(),
             }

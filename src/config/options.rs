@@ -1,7 +1,6 @@
 //! The settings that are fixed for a pool's life.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::limits::Growth;
 
@@ -27,6 +26,5 @@ pub(crate) struct Options {
     pub(crate) growth: Growth,
     pub(crate) idle: Idle,
     pub(crate) force_limit: usize,
-    pub(crate) max_queue_wait: Option<Duration>,
     pub(crate) stack_size: Option<usize>,
 }

@@ -26,7 +26,7 @@ pub enum Policy {
     #[doc(alias = "DiscardPolicy")]
     Discard,
     /// Drops the oldest queued task to make room. It drops the new one instead if there is nothing
-    /// to evict, or while the queue lists a forced task, or one of a batch or a timer.
+    /// to evict, or if the oldest is a forced task, or one of a batch or a timer.
     #[doc(alias = "DiscardOldestPolicy")]
     DiscardOldest,
     /// Runs the task on a temporary thread, with the thread hooks but not the task hooks.
@@ -39,8 +39,8 @@ pub enum Policy {
     /// second.
     AbortWithReport,
     /// Waits this long, in turn, for room, and then refuses. If every worker would be waiting for
-    /// room in its own pool, the last is refused at once. A place that comes free is kept for the
-    /// waiter while it wakes, so callers that do not wait find it taken.
+    /// room in its own pool, the last is refused at once. A place that comes free is given to the
+    /// first waiter, so callers that do not wait find it taken.
     Wait(Duration),
     /// Asks a handler. See [`Policy::custom`].
     Custom(Arc<dyn RejectionHandler>),

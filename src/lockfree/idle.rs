@@ -134,7 +134,6 @@ impl IdleSet {
     /// Takes a sleeper out of the set. True for the one caller that does so.
     fn strike(&self, page: &Page, index: usize) -> bool {
         // ORDERING: pairs with the enlisting in `IdleHandle::sleep`, so that the count never falls short.
-        // Loom cannot tell it from `Relaxed`: it applies writes in the order in which they are run.
         let struck = page.asleep.fetch_and(!(1 << index), Acquire) & (1 << index) != 0;
         if struck {
             self.summary.sleepers.fetch_sub(1, Relaxed);
@@ -184,7 +183,6 @@ impl IdleHandle<'_> {
         let (page, index) = (self.page, self.number % PAGE);
         self.set.summary.sleepers.fetch_add(1, Relaxed);
         // ORDERING: pairs with `strike`, whose subtraction must come after the addition above.
-        // Loom cannot tell it from `Relaxed`, for the reason given there.
         page.asleep.fetch_add(1 << index, Release);
         let saw_work = Self::sees_work(has_work);
         // Tasks may park and unpark this thread themselves, so only the bit is a signal.

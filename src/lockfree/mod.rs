@@ -1,8 +1,11 @@
 //! Lock-free building blocks. They know no task and no pool.
 
+pub(crate) mod broadcast;
+pub(crate) mod compacting;
 pub(crate) mod idle;
 pub(crate) mod latch;
 pub(crate) mod queue;
 pub(crate) mod ring;
 pub(crate) mod signal;
+pub(crate) mod stack;
 pub(crate) mod wait_queue;

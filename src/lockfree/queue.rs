@@ -32,7 +32,7 @@ impl<T> Queue<T> {
     }
 
     /// A queue that takes little memory until it has a backlog, whatever its `bound`.
-    #[allow(dead_code)]
+    #[allow(dead_code, reason = "lanes will call it")]
     pub(crate) fn lazy(bound: usize) -> Self {
         Self::new(bound.min(MAX_LAZY_RING))
     }
@@ -72,18 +72,12 @@ impl<T> Queue<T> {
 
     #[inline(always)]
     pub(crate) fn pop(&self) -> Option<T> {
-        self.pop_marked_if(|_| true)
-    }
-
-    /// Pops, if `wanted` says so at a time when the value to be popped is already in the queue.
-    #[inline]
-    pub(crate) fn pop_if(&self, wanted: impl Fn() -> bool) -> Option<T> {
-        self.pop_marked_if(|_| wanted())
+        self.pop_if(|_| true)
     }
 
     /// Pops the oldest value, if `wanted` accepts the mark of that very value.
     #[inline(always)]
-    pub(crate) fn pop_marked_if(&self, wanted: impl Fn(Mark) -> bool) -> Option<T> {
+    pub(crate) fn pop_if(&self, wanted: impl Fn(Mark) -> bool) -> Option<T> {
         loop {
             match self.first.pop_if(&wanted) {
                 Ok(popped) => return popped.map(Popped::into_value),

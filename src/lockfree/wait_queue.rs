@@ -1,149 +1,154 @@
-//! A lock-free line of threads and futures that wait their turn for something.
+//! A lock-free queue of those who wait for a permit, who are served strictly in order.
 //!
-//! Waiters are *called* in order, and only as many at a time as there are vacancies. A call is an
-//! invitation to try, and it stays counted until the waiter leaves. Whoever makes a vacancy, joins,
-//! or leaves other than to answer a call must then [`serve`](WaitQueue::serve) the line, after a
-//! `SeqCst` fence. Of any two such threads one sees what the other did, so no call is lost.
+//! It pairs a queue of entries with a count of those that still wait. The count is what a giver
+//! competes for: it takes one off by CAS, and only then pops. So no permit is given twice, and a
+//! giver that stops holds up no other. An entry is *claimed* once, by its giver or by its waiter as
+//! it leaves; how is the entry's business. `docs/waking.md` has the argument.
 
-use crate::lockfree::queue::Queue;
-use crate::lockfree::signal::{Signal, Unwanted, Waiter};
-use crate::sync::{Arc, AtomicU64, Relaxed, SeqCst, fence};
+use std::ops::ControlFlow;
 
-const ONE_PRESENT: u64 = 1 << 32;
-const ONE_CALLED: u64 = 1;
+use super::compacting::CompactingQueue;
+use super::queue::{Mark, Queue};
+use crate::sync::{AtomicU64, SeqCst, fence};
 
-/// Waiters that a new line has room for, and how many more that have left it may go on listing.
+/// How many more entries of waiters that have left may stay listed than there are waiters.
 const SLACK: usize = 16;
 
-pub(crate) struct WaitQueue {
-    /// Waiters present in the high half; calls outstanding in the low half.
-    counts: AtomicU64,
-    /// Waiters who were called, but found the vacancy gone. They keep their turn.
-    front: Queue<Arc<Signal>>,
-    /// Waiters that a sweep has moved out of `back`.
-    swept: Queue<Arc<Signal>>,
-    back: Queue<Arc<Signal>>,
+/// The count's word has the count in its low half, and in its high half a version that every change
+/// raises. The count is biased by `ZERO`, since it dips below 0 when a waiter leaves just as a giver
+/// has taken it off.
+const ZERO: u64 = 1 << 31;
+const ONE_MORE: u64 = (1 << 32) + 1;
+const ONE_FEWER: u64 = (1 << 32) - 1;
+
+/// Whoever frees a permit, joins, leaves or sweeps must then [`serve`](Self::serve) the queue.
+pub(crate) struct WaitQueue<T> {
+    count: AtomicU64,
+    entries: CompactingQueue<T>,
 }
 
 #[inline]
-fn present(counts: u64) -> usize {
-    (counts / ONE_PRESENT) as usize
+fn waiting(count: u64) -> usize {
+    u64::from(count as u32).saturating_sub(ZERO) as usize
 }
 
-#[inline]
-fn called(counts: u64) -> usize {
-    (counts % ONE_PRESENT) as usize
-}
-
-impl WaitQueue {
+impl<T> WaitQueue<T> {
     pub(crate) fn new() -> Self {
-        let [front, swept, back] = [SLACK; 3].map(Queue::new);
-        Self { counts: AtomicU64::new(0), front, swept, back }
+        Self { count: AtomicU64::new(ZERO), entries: CompactingQueue::new(Queue::new(SLACK)) }
     }
 
-    /// Waiters present, called or not.
+    /// How many wait.
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        present(self.counts.load(Relaxed))
+        // ORDERING: pairs with `change`. It is `SeqCst` so that a `SeqCst` write before it needs no
+        // fence: either we see the waiter, or it sees that write as it serves the queue.
+        waiting(self.count.load(SeqCst))
     }
 
-    /// Waiters that have not been called, with those that have left and not been swept out.
-    pub(crate) fn listed(&self) -> usize {
-        self.queues().map(Queue::len).sum()
+    pub(crate) fn join(&self, entry: T) {
+        // Listed before it is counted, so that a giver has an entry to find.
+        self.entries.push_with(Mark::Plain, || entry, || 0);
+        self.change(ONE_MORE);
     }
 
-    /// Whether serving could achieve anything.
-    #[inline]
-    pub(crate) fn has_uncalled(&self) -> bool {
-        // ORDERING: `SeqCst`, so that a `SeqCst` write before it needs no fence.
-        let counts = self.counts.load(SeqCst);
-        present(counts) > called(counts)
+    /// Records that a waiter has claimed its own entry.
+    pub(crate) fn leave(&self) {
+        self.change(ONE_FEWER);
     }
 
-    /// Adds a waiter, whose signal fires when it is called. It must `leave` in the end.
-    pub(crate) fn join(&self, at_front: bool) -> Arc<Signal> {
-        let signal = Arc::new(Signal::new());
-        self.counts.fetch_add(ONE_PRESENT, Relaxed);
-        let queue = if at_front { &self.front } else { &self.back };
-        queue.push(Arc::clone(&signal), || 0);
-        signal
+    /// Whether so many have left that it is time to [`sweep`](Self::sweep).
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.entries.len() > 2 * self.len() + SLACK
     }
 
-    /// Removes a waiter, and with it any call that it had. Returns its waker, to be dropped.
-    pub(crate) fn leave(&self, signal: &Signal) -> Option<Waiter> {
-        let (was_called, waiter) = signal.close();
-        let share = if was_called { ONE_PRESENT + ONE_CALLED } else { ONE_PRESENT };
-        let present = present(self.counts.fetch_sub(share, Relaxed));
-        if !was_called && self.listed() > 2 * present + SLACK {
-            self.sweep();
-        }
-        waiter
+    /// Drops the entries that `keep` declines. They must have been claimed, and have left.
+    pub(crate) fn sweep(&self, mut keep: impl FnMut(&T) -> bool) {
+        let sift = |entry| keep(&entry).then_some((entry, Mark::Plain));
+        self.entries.compact(sift, || ControlFlow::Continue(()));
     }
 
-    /// Calls waiters until there are as many calls outstanding as `vacancies`.
-    pub(crate) fn serve(&self, vacancies: impl Fn() -> usize, wake: impl Fn(Waiter)) {
-        while self.has_uncalled() {
-            // In this order, a waiter that leaves and fills its vacancy is not counted as both.
-            let vacancies = vacancies();
-            let counts = self.counts.load(Relaxed);
-            if called(counts) >= present(counts).min(vacancies) {
+    /// Serves waiters in order, for as long as there is a verdict for the first.
+    ///
+    /// `decide` is told how many wait, and how many permits it must find free. `give` hands a
+    /// verdict over, and returns false if that waiter had left.
+    pub(crate) fn serve<V>(
+        &self,
+        decide: impl Fn(usize, usize) -> Option<V>,
+        mut give: impl FnMut(T, &V) -> bool,
+    ) {
+        // ORDERING: pairs with itself. Of two threads that each make a change and then serve, one
+        // sees what the other did.
+        fence(SeqCst);
+        loop {
+            // ORDERING: pairs with `change`, so that `decide` sees the permits of those counted.
+            let count = self.count.load(SeqCst);
+            if waiting(count) == 0 {
                 return;
             }
-            if self.counts.compare_exchange(counts, counts + ONE_CALLED, Relaxed, Relaxed).is_err()
-            {
+            // A sweep may have the first waiter in hand. Leave one permit for it, so that to serve
+            // those behind it does it no harm.
+            let progress = self.entries.progress();
+            let needed = 1 + usize::from(progress.is_compacting());
+            let Some(verdict) = decide(waiting(count), needed) else { return };
+            let fewer = count.wrapping_add(ONE_FEWER);
+            // ORDERING: pairs with `change`. The version shows that `decide` saw this very count.
+            if self.count.compare_exchange(count, fewer, SeqCst, SeqCst).is_err() {
                 continue;
             }
-            match self.call_next() {
-                Some(waiter) => waiter.into_iter().for_each(&wake),
-                None => {
-                    self.counts.fetch_sub(ONE_CALLED, Relaxed);
-                    // ORDERING: pairs with the fence after `join`. A newcomer that took our call
-                    // for a real one, and so did not serve itself, is seen here.
-                    fence(SeqCst);
-                    if self.queues().all(Queue::is_empty) {
-                        return;
-                    }
+            let no_new_sweep = |_| self.entries.progress() == progress;
+            if !std::iter::from_fn(|| self.entries.pop_if(&no_new_sweep))
+                .any(|entry| give(entry, &verdict))
+            {
+                self.change(ONE_MORE);
+                // ORDERING: pairs with the fence above. A thread that found no waiter, while we had
+                // the count one too low, has its entry seen here.
+                fence(SeqCst);
+                if self.entries.is_empty() && self.entries.progress() == progress {
+                    return;
                 }
             }
         }
     }
 
-    /// Calls everyone who is in line now, vacancies or not. Serve the line afterwards.
-    pub(crate) fn call_everyone(&self, wake: impl Fn(Waiter)) {
-        for signal in self.queues().flat_map(Queue::drain) {
-            self.counts.fetch_add(ONE_CALLED, Relaxed);
-            match signal.fire() {
-                Ok(waiter) => waiter.into_iter().for_each(&wake),
-                Err(Unwanted) => _ = self.counts.fetch_sub(ONE_CALLED, Relaxed),
-            }
-        }
-    }
-
-    /// Fires the signal of the first waiter that has not left. `None` if there is none.
-    fn call_next(&self) -> Option<Option<Waiter>> {
-        loop {
-            if let Ok(waiter) = self.queues().find_map(Queue::pop)?.fire() {
-                return Some(waiter);
-            }
-        }
-    }
-
-    /// Drops the signals of waiters that have left, which would pile up in a line that never
-    /// moves. The others keep their order.
-    #[cold]
-    fn sweep(&self) {
-        for (from, to) in self.queues().zip([&self.front, &self.swept, &self.swept]) {
-            from.drain()
-                .filter(|signal| !signal.is_closed())
-                .for_each(|signal| to.push(signal, || 0));
-        }
-    }
-
-    /// In the order in which they are served.
-    fn queues(&self) -> impl Iterator<Item = &Queue<Arc<Signal>>> {
-        [&self.front, &self.swept, &self.back].into_iter()
+    fn change(&self, by: u64) {
+        // ORDERING: pairs with `len` and `serve`.
+        self.count.fetch_add(by, SeqCst);
     }
 }
 
 #[cfg(all(test, not(ringpool_loom)))]
-mod tests;
+mod tests {
+    use std::cell::{Cell, RefCell};
+
+    use super::*;
+
+    #[test]
+    fn waiters_keep_their_order_while_those_who_left_are_swept_out() {
+        let queue = WaitQueue::new();
+        for stayer in 0..5 {
+            queue.join(Some(stayer));
+            for _ in 0..10 * SLACK {
+                queue.join(None);
+                queue.leave();
+                if queue.is_crowded() {
+                    queue.sweep(Option::is_some);
+                }
+            }
+            assert!(queue.entries.len() <= 2 * (stayer + 1) + SLACK);
+        }
+        let (free, served) = (Cell::new(0), RefCell::new(Vec::new()));
+        for round in 1..=5 {
+            free.set(1);
+            queue.serve(
+                |_, needed| (free.get() >= needed).then_some(()),
+                |entry, ()| {
+                    served.borrow_mut().extend(entry);
+                    free.set(usize::from(entry.is_none()));
+                    entry.is_some()
+                },
+            );
+            assert_eq!(*served.borrow(), Vec::from_iter(0..round));
+            assert_eq!(queue.len(), 5 - round);
+        }
+    }
+}

@@ -28,6 +28,11 @@ pub(crate) struct Hooks {
 }
 
 impl Hooks {
+    /// Whether user code has to run on a new thread before it is known to have started.
+    pub(crate) fn delays_starts(&self) -> bool {
+        self.thread_factory.is_some() || self.on_thread_start.is_some()
+    }
+
     pub(crate) fn samples_tasks(&self) -> bool {
         #[cfg(feature = "advice")]
         return self.sampler.is_some();

@@ -1,7 +1,7 @@
 //! A pool's counters. There is one method for each event, and it feeds both [`Stats`] and the
 //! `metrics` facade, so that the two cannot disagree.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{self, AtomicU64};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
@@ -9,7 +9,7 @@ use crossbeam_utils::CachePadded;
 use super::facade::Facade;
 use crate::config::Limits;
 use crate::stats::{Fate, Stats};
-use crate::sync::{Relaxed, Tally};
+use crate::sync::{Acquire, Relaxed, Release, Tally};
 use crate::util::time::Tick;
 
 pub(crate) struct Metrics {
@@ -23,6 +23,12 @@ pub(crate) struct Metrics {
 struct Counters {
     /// Tasks accepted without a permit of their own.
     without_permit: Tally,
+    /// Permits taken for a task that might never be accepted, and those of them that are accounted
+    /// for: the task was accepted, or there was no permit after all.
+    provisional: Tally,
+    confirmed: Tally,
+    /// The highest `accepted` that has been read.
+    accepted: Tally,
     rejected: Tally,
     spawn_failed: Tally,
     largest_threads: Tally,
@@ -45,6 +51,23 @@ impl Metrics {
     pub(crate) fn task_queued(&self) {
         self.facade.accepted();
         self.facade.enqueued();
+    }
+
+    /// Keeps the permit that the caller is about to take from counting as an accepted task.
+    pub(crate) fn permit_is_provisional(&self) {
+        self.counters.provisional.bump();
+    }
+
+    /// Undoes that: the permit's task has been accepted, or the caller got no permit.
+    pub(crate) fn permit_is_settled(&self) {
+        // ORDERING: pairs with the first fence in `read`, which then sees the permit too.
+        atomic::fence(Release);
+        self.counters.confirmed.bump();
+    }
+
+    /// One more waits for room, or one fewer.
+    pub(crate) fn waiting_changed(&self, by: isize) {
+        self.facade.waiting_changed(by);
     }
 
     /// A task has been accepted on the permit of the one that it evicts.
@@ -112,14 +135,20 @@ impl Metrics {
         self.counters.next_warning.fetch_update(Relaxed, Relaxed, if_due).is_ok()
     }
 
-    /// The figures that are kept here. `accepted` lacks the tasks that took a permit.
-    pub(crate) fn read(&self) -> Stats {
+    /// The figures that are kept here. `admitted` reads how many permits have been given out.
+    pub(crate) fn read(&self, admitted: impl FnOnce() -> u64) -> Stats {
         let counters = &self.counters;
         let [_, panicked, discarded, cancelled, expired, returned, ran_outside] =
             counters.fates.each_ref().map(Tally::get);
+        // In this order the sum can only be too low, and so its highest value is right.
+        let confirmed = counters.confirmed.get();
+        // ORDERING: pairs with `permit_is_settled`.
+        atomic::fence(Acquire);
+        let permits = (confirmed + admitted()).saturating_sub(counters.provisional.get());
+        let accepted = permits + counters.without_permit.get();
         Stats {
             largest_threads: counters.largest_threads.get() as usize,
-            accepted: counters.without_permit.get(),
+            accepted: counters.accepted.raise_to(accepted).max(accepted),
             rejected: counters.rejected.get(),
             spawn_failed: counters.spawn_failed.get(),
             panicked,

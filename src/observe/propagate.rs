@@ -49,7 +49,6 @@ pub(super) type Source = Box<dyn Fn() -> Context + Send>;
 /// Dropping it drops the captured values, which is user code.
 pub(crate) struct SeriesContext(Vec<Source>);
 
-#[allow(dead_code, reason = "the timers do not call it yet")]
 impl SeriesContext {
     /// A copy for one run, so that no run sees what an earlier one did to its own.
     pub(crate) fn context(&self) -> Option<Context> {
@@ -121,7 +120,6 @@ impl Propagation {
     }
 
     /// The caller's context, for every run of a series. It leaves out the caller's `tracing` span.
-    #[allow(dead_code, reason = "the timers do not call it yet")]
     pub(crate) fn capture_for_series(&self) -> SeriesContext {
         let carried = self.layers.iter().map(|layer| layer.for_series());
         let all = || SeriesContext(spans::for_series().into_iter().chain(carried).collect());

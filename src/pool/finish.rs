@@ -4,10 +4,12 @@
 //! order. So by the time `join` returns, `stats` counts the task and its place is free.
 
 use super::Pool;
-use super::notify::notify_if_waited_for;
+use super::hand_over::{hand_over_if_waited_for, return_permit};
+use super::lane::Lane;
+use super::notify::notify_after_write;
 use super::role::act_as_resolver;
 use crate::state::admission::Stripe;
-use crate::state::waiters::Event;
+use crate::state::events::Event;
 use crate::stats::Fate;
 use crate::sync;
 use crate::task::{Ended, Tombstone};
@@ -26,17 +28,18 @@ pub(super) enum PermitGoes<'a> {
 #[inline(always)]
 pub(super) fn finish<R>(
     pool: &Pool,
+    lane: &Lane,
     fate: Fate,
     permit: PermitGoes<'_>,
     resolve: impl FnOnce() -> R,
 ) -> R {
-    pool.metrics.task_ended(fate);
+    lane.metrics.task_ended(fate);
     match permit {
         PermitGoes::BackFrom(stripe) if fate == Fate::Completed => {
             stripe.complete();
-            notify_if_waited_for(pool, Event::Room);
+            hand_over_if_waited_for(pool, lane);
         }
-        PermitGoes::BackFrom(_) | PermitGoes::Back => release(pool),
+        PermitGoes::BackFrom(_) | PermitGoes::Back => release(pool, lane),
         PermitGoes::Elsewhere => {}
     }
     resolve()
@@ -44,17 +47,23 @@ pub(super) fn finish<R>(
 
 /// Finishes a task that a worker has taken.
 #[inline(always)]
-pub(super) fn finish_on_worker(pool: &Pool, stripe: &Stripe, fate: Fate, mut ended: Ended) {
+pub(super) fn finish_on_worker(
+    pool: &Pool,
+    lane: &Lane,
+    stripe: &Stripe,
+    fate: Fate,
+    mut ended: Ended,
+) {
     let panics = &pool.hooks.panics;
     ended.clean_up(panics);
     if ended.has_handle() {
         stripe.begin_resolving();
-        finish(pool, fate, PermitGoes::BackFrom(stripe), || ended.publish(panics));
+        finish(pool, lane, fate, PermitGoes::BackFrom(stripe), || ended.publish(panics));
         stripe.end_resolving();
     } else {
-        finish(pool, fate, PermitGoes::BackFrom(stripe), || ());
+        finish(pool, lane, fate, PermitGoes::BackFrom(stripe), || ());
     }
-    notify_if_waited_for(pool, Event::Idle);
+    notify_after_write(pool, Event::Idle);
 }
 
 /// Runs `code`, which takes a task out of the queue and finishes it. The pool does not seem idle
@@ -64,26 +73,20 @@ pub(super) fn while_resolving<R>(pool: &Pool, code: impl FnOnce() -> R) -> R {
     stripe.begin_resolving();
     let result = act_as_resolver(pool, code);
     stripe.end_resolving();
-    notify_if_waited_for(pool, Event::Idle);
+    notify_after_write(pool, Event::Idle);
     result
 }
 
 /// Disposes of a tombstone that has left the queue.
-pub(super) fn remove_tombstone(pool: &Pool, tombstone: Tombstone) {
-    pool.queue.remove_tombstone(tombstone);
+pub(super) fn remove_tombstone(pool: &Pool, lane: &Lane, tombstone: Tombstone) {
+    lane.queue.remove_tombstone(tombstone);
     if tombstone == Tombstone::Lingering {
-        release(pool);
+        release(pool, lane);
     }
 }
 
-/// Returns a permit, and tells those who wait for that.
-pub(super) fn release(pool: &Pool) {
-    pool.admission.release();
-    notify_if_waited_for(pool, Event::Room);
-    notify_if_waited_for(pool, Event::Idle);
-    // ORDERING: the `SeqCst` release pairs with the fence in `Worker::leave_or_wait`. Either we see
-    // the shutdown, or a worker that has seen it sees this permit back.
-    if !pool.admission.ctl().is_running() {
-        pool.workers.notify_one();
-    }
+/// Returns a permit, and gives its place to the first waiter.
+pub(super) fn release(pool: &Pool, lane: &Lane) {
+    return_permit(pool);
+    hand_over_if_waited_for(pool, lane);
 }

@@ -1,18 +1,21 @@
-//! What a handle can do to a task that is still queued: cancel it, or run it on the spot.
+//! What a handle can do to a task that has not started: cancel it, expire it, or run it on the spot.
 //!
 //! A ring has no way to remove an entry. So the handle claims the task's closure, and the entry
 //! stays behind as a *tombstone* for a worker to pop.
 
+use std::ops::ControlFlow;
+
 use super::Pool;
 use super::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
-use super::role::{Role, act_as, caller_is, depends_on_caller};
+use super::hand_over::leave;
+use super::lane::Lane;
+use super::role::{Role, act_as, caller_is, depends_on_caller, is_own_thread};
 use crate::config::Idle;
 use crate::error::JoinError;
 use crate::stats::{Fate, RunState};
 use crate::sync::Arc;
-use crate::task::{Claimed, Ended, Job, Owner, Standing, TaskRef, Tombstone};
+use crate::task::{Claimed, Ended, Owner, Standing, TaskRef, Tombstone};
 use crate::util::panic::PanicSink;
-use crate::util::time::Tick;
 
 impl Owner for Pool {
     fn panics(&self) -> &PanicSink {
@@ -20,34 +23,39 @@ impl Owner for Pool {
     }
 
     fn cancel(&self, task: &TaskRef) -> bool {
-        let abandon = |task: Claimed| task.abandon(JoinError::Cancelled, self.panics());
-        let cancelled = withdraw(self, task, Fate::Cancelled, abandon);
+        let cancelled = cancel_if(self, task, &Standing::ANY);
         if !cancelled {
             task.request_stop();
         }
         cancelled
     }
 
-    fn run_here(self: Arc<Self>, task: &TaskRef, expires: Tick) {
+    fn run_here(self: Arc<Self>, task: &TaskRef) {
+        let lane = &self.lane;
         // Past the allowance, the task would keep its permit after its result had been returned.
         // That is not worth it if a worker is on its way.
         let is_better_left = || {
-            self.queue.tombstones(Tombstone::Freed) >= self.limits().capacity
+            lane.queue.tombstones(Tombstone::Freed) >= lane.settings.limits().capacity
                 && !depends_on_caller(&self)
                 && self.tasks_without_a_thread() == 0
         };
-        if !task.is_placed() || is_better_left() {
+        if task.is_claimed() || is_better_left() {
             return;
         }
-        if expires.has_passed() {
-            withdraw(&self, task, Fate::Expired, |task| {
-                task.abandon(JoinError::Expired, self.panics())
-            });
-        } else {
-            withdraw(&self, task, Fate::RanOutside, |task| {
-                act_as(&self, Role::Outside, || task.run()).0
-            });
+        if self.admission.was_stopped() {
+            // `shutdown_now` is about to return the task, which must then not run.
+            self.threads.wait_until(None, || !self.workers.version().has_drain());
         }
+        if task.deadline.has_passed() {
+            expire(&self, task);
+        } else {
+            let run = |task: Claimed| act_as(&self, Role::Outside, || task.run()).0;
+            withdraw(&self, task, &[Standing::Placed, Standing::Deferred], Fate::RanOutside, run);
+        }
+    }
+
+    fn owns_calling_thread(&self) -> bool {
+        is_own_thread(self)
     }
 
     fn allows_spinning(&self) -> bool {
@@ -55,43 +63,106 @@ impl Owner for Pool {
     }
 }
 
-/// Takes a task from under the queue, counts it as `fate` and has `end` run or drop it. False if
-/// somebody else has claimed it.
-fn withdraw(pool: &Pool, task: &TaskRef, fate: Fate, end: impl FnOnce(Claimed) -> Ended) -> bool {
-    if task.is_claimed() {
-        return false;
-    }
-    let tombstone = pool.queue.add_tombstone(pool.limits().capacity);
-    let resolve = |task| end(task).publish(pool.panics());
-    while_resolving(pool, || match Claimed::withdraw(task, tombstone) {
-        Some((task, Standing::Placed)) => {
-            pool.metrics.task_dequeued();
-            let permit = match tombstone {
-                Tombstone::Freed => PermitGoes::Back,
-                Tombstone::Lingering => PermitGoes::Elsewhere,
-            };
-            finish(pool, fate, permit, || {
-                // A worker deep in nested work may be the only one who could pop its tombstones.
-                if tombstone == Tombstone::Lingering && caller_is(pool, Role::Worker) {
-                    compact(pool);
-                }
-                resolve(task);
-            });
-            true
-        }
-        unlisted => {
-            // No queue lists it, and if the pool ever had it, it has been counted.
-            pool.queue.remove_tombstone(tombstone);
-            unlisted.map(|(task, _)| resolve(task)).is_some()
-        }
+/// Cancels the task if its standing is among `from`, and says whether it did.
+pub(crate) fn cancel_if(pool: &Pool, task: &TaskRef, from: &[Standing]) -> bool {
+    withdraw(pool, task, from, Fate::Cancelled, |task| {
+        task.abandon(JoinError::Cancelled, pool.panics())
     })
 }
 
-fn compact(pool: &Pool) {
-    let remove = |job: Job| {
-        if let Err(tombstone) = job.claim() {
-            remove_tombstone(pool, tombstone);
+pub(super) fn expire(pool: &Pool, task: &TaskRef) {
+    let abandon = |task: Claimed| task.abandon(JoinError::Expired, pool.panics());
+    withdraw(pool, task, &[Standing::Placed, Standing::Waiting], Fate::Expired, abandon);
+}
+
+/// Takes a task from under whatever holds it, counts it as `fate` and has `end` run or drop it.
+/// False if somebody else has claimed it, or its standing is not among `from`.
+fn withdraw(
+    pool: &Pool,
+    task: &TaskRef,
+    from: &[Standing],
+    fate: Fate,
+    end: impl Fn(Claimed) -> Ended,
+) -> bool {
+    // A failure means that the standing has moved on, which it does only a few times.
+    while let Some(standing) = task.standing().filter(|standing| from.contains(standing)) {
+        let withdrawn = while_resolving(pool, || {
+            let resolve = |task| end(task).publish(pool.panics());
+            match standing {
+                Standing::Placed => withdraw_placed(pool, &pool.lane, task, fate, resolve),
+                _ => {
+                    withdraw_unplaced(pool, &pool.lane, task, standing, fate).map(resolve).is_some()
+                }
+            }
+        });
+        if withdrawn {
+            return true;
+        }
+    }
+    false
+}
+
+fn withdraw_placed(
+    pool: &Pool,
+    lane: &Lane,
+    task: &TaskRef,
+    fate: Fate,
+    resolve: impl FnOnce(Claimed),
+) -> bool {
+    // A worker compacts the queue itself, so its tombstones need no permit to bound them.
+    let (is_worker, capacity) = (caller_is(pool, Role::Worker), lane.settings.limits().capacity);
+    let tombstone = lane.queue.add_tombstone(if is_worker { usize::MAX } else { capacity });
+    let Some(task) = Claimed::withdraw(task, Standing::Placed, tombstone) else {
+        lane.queue.remove_tombstone(tombstone);
+        return false;
+    };
+    lane.metrics.task_dequeued();
+    let permit = match tombstone {
+        Tombstone::Freed => PermitGoes::Back,
+        Tombstone::Lingering => PermitGoes::Elsewhere,
+    };
+    finish(pool, lane, fate, permit, || {
+        if tombstone == Tombstone::Lingering {
+            // The next worker to finish a task compacts the queue.
+            pool.workers.notify_one();
+        } else if is_worker && lane.queue.tombstones(Tombstone::Freed) > capacity {
+            compact(pool, lane);
+        }
+        resolve(task);
+    });
+    true
+}
+
+fn withdraw_unplaced(
+    pool: &Pool,
+    lane: &Lane,
+    task: &TaskRef,
+    standing: Standing,
+    fate: Fate,
+) -> Option<Claimed> {
+    let task = Claimed::withdraw(task, standing, Tombstone::Freed)?;
+    // A waiter that is cancelled was never accepted. Any other that the pool has had is counted.
+    if matches!((standing, fate), (Standing::Waiting, Fate::Expired) | (Standing::Deferred, _)) {
+        lane.metrics.task_bypassed(fate);
+    }
+    if standing == Standing::Waiting {
+        leave(pool, lane);
+    }
+    Some(task)
+}
+
+/// Clears the queue of tombstones. Only a worker may call it. False if another is already at it.
+pub(super) fn compact(pool: &Pool, lane: &Lane) -> bool {
+    let next = || {
+        // The task that was last moved was out of sight, so a worker may have gone to sleep.
+        if !lane.queue.is_empty() {
+            pool.workers.wake_one();
+        }
+        if pool.state() >= RunState::Stop {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
         }
     };
-    pool.queue.compact(remove, || pool.workers.wake_one(), || pool.state() >= RunState::Stop);
+    lane.queue.compact(|tombstone| remove_tombstone(pool, lane, tombstone), next)
 }

@@ -3,38 +3,43 @@
 //! Operations are free functions, so each dependency shows as a `use` line. A file uses only those
 //! that are declared before it. `docs/architecture.md` follows one task through them.
 
+pub(crate) mod lane;
 pub(crate) mod role;
 
 pub(crate) mod notify;
+pub(crate) mod watch;
 
+mod hand_over;
 pub(crate) mod parker;
 
 mod finish;
 
-mod handle;
+pub(crate) mod handle;
 
 pub(crate) mod shutdown;
-
 mod worker;
 
 pub(crate) mod spawn;
 
+mod monitor;
+pub(crate) mod resize;
 pub(crate) mod submit;
 
-pub(crate) mod resize;
-
-use crate::config::{Limits, Options, Settings};
+use crate::config::Limits;
+use crate::config::{Options, Settings};
 use crate::observe::hooks::Hooks;
 use crate::observe::metrics::Metrics;
 use crate::state::admission::{Admission, Load};
-use crate::state::run_queue::RunQueue;
-use crate::state::settings::LiveSettings;
+use crate::state::events::Events;
+use crate::state::monitor::Monitor;
+use crate::state::retry::Retry;
 use crate::state::threads::Threads;
-use crate::state::waiters::Waiters;
 use crate::state::workers::Workers;
 use crate::stats::{RunState, Stats};
 use crate::sync::{self, Arc};
 use crate::task::Tombstone;
+use crate::util::affinity::Affinity;
+use lane::Lane;
 
 /// A handle to a pool: cheap to clone, and usable from any thread.
 ///
@@ -54,17 +59,29 @@ pub struct Executor {
     pub(crate) pool: Arc<Pool>,
 }
 
+impl Executor {
+    /// The lane that this handle submits to.
+    #[inline]
+    pub(crate) fn target(&self) -> &Lane {
+        &self.pool.lane
+    }
+}
+
 pub(crate) struct Pool {
     pub(crate) options: Options,
     pub(crate) hooks: Hooks,
-    pub(crate) settings: LiveSettings,
     pub(crate) admission: Admission,
-    pub(crate) queue: RunQueue,
-    pub(crate) waiters: Waiters,
+    pub(crate) lane: Lane,
     pub(crate) workers: Workers,
     /// Shared with each thread's last destructor, which outlives its hold on the pool.
     pub(crate) threads: Arc<Threads>,
-    pub(crate) metrics: Metrics,
+    retry: Retry,
+    events: Events,
+    monitor: Monitor,
+    /// The monitor thread's work, for the layers below it that have to start that thread.
+    monitor_main: fn(&Arc<Pool>),
+    /// That of the thread that built the pool.
+    affinity: Affinity,
 }
 
 impl Pool {
@@ -74,12 +91,14 @@ impl Pool {
         drop(sync::pin());
         Self {
             admission: Admission::new(),
-            queue: RunQueue::new(settings.limits.max + settings.limits.capacity),
-            waiters: Waiters::new(),
+            lane: Lane::new(&options.name, settings),
             workers: Workers::new(),
             threads: Arc::default(),
-            metrics: Metrics::new(&options.name, settings.limits),
-            settings: LiveSettings::new(settings),
+            retry: Retry::default(),
+            events: Events::default(),
+            monitor: Monitor::default(),
+            monitor_main: monitor::run,
+            affinity: Affinity::of_this_thread(),
             options,
             hooks,
         }
@@ -91,7 +110,7 @@ impl Pool {
 
     #[inline]
     pub(crate) fn limits(&self) -> Limits {
-        self.settings.limits()
+        self.lane.settings.limits()
     }
 
     /// Runs user code, and sends any panic to `on_panic`.
@@ -105,30 +124,37 @@ impl Pool {
         Metrics::TIMES_TASKS || self.hooks.before_task.is_some() || self.hooks.after_task.is_some()
     }
 
-    /// Tasks that have a permit, but no worker running them or on its way to.
+    /// How many of these permits in flight belong to tasks that a thread could run, now or as soon
+    /// as there is room.
+    fn runnable(&self, in_flight: usize) -> usize {
+        in_flight.saturating_sub(self.lane.queue.tombstones(Tombstone::Lingering))
+    }
+
+    /// Runnable tasks that have no worker running them or on its way to.
     pub(crate) fn tasks_without_a_thread(&self) -> usize {
         let load = self.admission.load();
-        load.in_flight.saturating_sub(load.ctl.started())
+        self.runnable(load.in_flight).saturating_sub(load.ctl.started())
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let counted = self.metrics.read();
+        let lane = &self.lane;
         let completed = self.admission.completed();
-        let Load { ctl, in_flight, admitted } = self.admission.load();
-        let limits = self.limits();
+        let counted = lane.metrics.read(|| self.admission.load().admitted);
+        let Load { ctl, in_flight, .. } = self.admission.load();
+        let (limits, waiting) = (self.limits(), lane.waiters.len());
+        let placed = in_flight.saturating_sub(waiting);
         // A task that was let in because a worker was idle is that worker's, popped yet or not.
-        let may_wait = limits.capacity.max(in_flight.saturating_sub(ctl.started())).min(in_flight);
-        let in_queue =
-            self.queue.len().saturating_sub(self.queue.tombstones(Tombstone::Freed)).min(may_wait);
+        let may_wait = limits.capacity.max(placed.saturating_sub(ctl.started())).min(placed);
+        let in_queue = lane.queue.len().min(may_wait);
         Stats {
             threads: ctl.started(),
-            active: (in_flight - in_queue).min(ctl.started()),
-            queued: in_queue.saturating_sub(self.queue.tombstones(Tombstone::Lingering)),
+            active: (placed - in_queue).min(ctl.started()),
+            queued: in_queue.saturating_sub(lane.queue.tombstones(Tombstone::Lingering)),
+            waiting,
             largest_threads: counted.largest_threads.max(ctl.started()),
             core_threads: limits.core,
             max_threads: limits.max,
             queue_capacity: limits.capacity,
-            accepted: admitted + counted.accepted,
             completed,
             ..counted
         }

@@ -3,8 +3,9 @@
 use std::task::{Wake, Waker};
 
 use super::Pool;
-use super::notify::{block_worker, break_deadlock};
+use super::notify::notify;
 use super::role::{Role, caller_is};
+use crate::state::events::Event;
 use crate::sync::{self, Acquire, Arc, AtomicUsize, Relaxed, Release, Thread};
 
 const AWAKE: usize = 0;
@@ -35,8 +36,9 @@ impl Parker {
     /// Blocks until there has been a wake-up since the last call.
     pub(crate) fn park(&self) {
         if self.state.compare_exchange(AWAKE, PARKED, Relaxed, Relaxed).is_ok() {
-            if let Some(pool) = self.worker_of.as_ref().filter(|pool| block_worker(pool)) {
-                break_deadlock(pool);
+            if let Some(pool) = &self.worker_of {
+                pool.workers.block();
+                notify(pool, Event::Deadlock);
             }
             while self.state.load(Relaxed) == PARKED {
                 sync::park(None);

@@ -11,7 +11,8 @@ use crate::sync::{self, Arc};
 pub(crate) enum Role {
     /// In the worker loop.
     Worker,
-    /// In the thread factory or the start hook, while a start waits on the result.
+    /// In the thread factory or the start hook, while a start waits on the result. Or in the
+    /// stop hook, while the next start waits for this thread to go.
     Starting,
     /// Running a task that holds no place, on the caller or an overflow thread.
     Outside,
@@ -74,16 +75,23 @@ pub(super) fn caller_has_a_task(pool: &Pool) -> bool {
     ptr::eq(RESOLVING.with(Cell::get), pool) || caller_is(pool, Role::Outside)
 }
 
+/// Whether the caller is running one of the pool's tasks, on whatever thread.
+pub(crate) fn is_in_a_task(pool: &Pool) -> bool {
+    caller_is(pool, Role::Worker) || caller_is(pool, Role::Outside)
+}
+
 /// Marks the calling thread as this pool's, for the rest of its life.
 pub(super) fn claim_calling_thread(pool: &Pool) {
     HOME.with(|home| home.set(Arc::as_ptr(&pool.threads)));
 }
 
+pub(super) fn is_own_thread(pool: &Pool) -> bool {
+    HOME.with(Cell::get) == Arc::as_ptr(&pool.threads)
+}
+
 /// Whether the pool cannot terminate, and be joined, until the caller moves on.
 pub(super) fn termination_waits_for_caller(pool: &Pool) -> bool {
-    HOME.with(Cell::get) == Arc::as_ptr(&pool.threads)
-        || caller_is(pool, Role::Starting)
-        || caller_is(pool, Role::Tidying)
+    is_own_thread(pool) || caller_is(pool, Role::Starting) || caller_is(pool, Role::Tidying)
 }
 
 /// Whether queued tasks may have no thread but the caller's, which must then not wait for them.

@@ -2,10 +2,12 @@
 
 use super::Pool;
 use super::finish::{PermitGoes, finish, remove_tombstone};
+use super::hand_over::hand_over;
 use super::notify::{notify, wait_for};
 use super::role::{Role, act_as, caller_has_a_task, termination_waits_for_caller};
+use super::watch::wake_monitor;
 use crate::error::WaitError;
-use crate::state::waiters::Event;
+use crate::state::events::Event;
 use crate::stats::{Fate, RunState};
 use crate::sync::{Arc, Deadline};
 use crate::task::{Owner, Standing, Task};
@@ -20,20 +22,23 @@ pub(crate) fn shutdown(pool: &Arc<Pool>) {
 pub(crate) fn shutdown_now(pool: &Arc<Pool>) -> Vec<Task> {
     // The drain begins before the state changes, or a task that stops would free its worker for
     // the next one in the queue.
-    let jobs = pool.workers.draining(|| {
+    let lane = &pool.lane;
+    let jobs: Vec<_> = pool.workers.draining(|| {
         pool.admission.advance(RunState::Stop);
-        pool.queue.take_all()
+        let jobs = lane.queue.take_all().into_iter();
+        jobs.map(|job| job.set_standing(Standing::Returned).map(|()| job)).collect()
     });
+    pool.threads.notify();
     notify(pool, Event::Stopped);
     let mut unrun = Vec::with_capacity(jobs.len());
     for job in jobs {
-        match job.set_standing(Standing::Unplaced) {
-            Ok(()) => {
-                pool.metrics.task_dequeued();
+        match job {
+            Ok(job) => {
+                lane.metrics.task_dequeued();
                 let give_up = || Task::new(job, Arc::clone(pool) as Arc<dyn Owner>);
-                unrun.push(finish(pool, Fate::Returned, PermitGoes::Back, give_up));
+                unrun.push(finish(pool, lane, Fate::Returned, PermitGoes::Back, give_up));
             }
-            Err(tombstone) => remove_tombstone(pool, tombstone),
+            Err(tombstone) => remove_tombstone(pool, lane, tombstone),
         }
     }
     announce(pool);
@@ -42,7 +47,7 @@ pub(crate) fn shutdown_now(pool: &Arc<Pool>) -> Vec<Task> {
 
 fn announce(pool: &Arc<Pool>) {
     pool.workers.notify_all();
-    notify(pool, Event::Room);
+    hand_over(pool, &pool.lane);
     pool.threads.notify();
     notify(pool, Event::Shutdown);
     try_terminate(pool);
@@ -61,6 +66,9 @@ pub(super) fn try_terminate(pool: &Arc<Pool>) {
     }
     pool.admission.advance(RunState::Terminated);
     pool.threads.notify();
+    if pool.monitor.is_running() {
+        wake_monitor(pool);
+    }
     notify(pool, Event::Terminated);
 }
 

@@ -30,8 +30,8 @@ pub(crate) struct Admission {
 struct SlowPath {
     /// Permits that came back other than by their task's completing.
     released: AtomicU64,
-    /// Callers that are starting threads with no first task.
-    prestarting: AtomicUsize,
+    /// Starting threads that will bring a first task, which has no permit yet. It is never too high.
+    first_tasks: AtomicUsize,
     /// Calls to `shutdown_now`.
     stops: Tally,
 }
@@ -67,6 +67,16 @@ impl Stripe {
     }
 }
 
+/// What [`Admission::admit`] does where the task needs a new thread.
+#[derive(Clone, Copy)]
+pub(crate) enum OnStart {
+    Reserve,
+    /// Reserves it, unless the waiters need every place that is left.
+    IfNotOwed,
+    /// Says `Pending`, for a caller that cannot wait for the start.
+    Decline,
+}
+
 /// `ctl`, and the permits that were in flight then or a moment before.
 #[derive(Clone, Copy)]
 pub(crate) struct Load {
@@ -99,7 +109,8 @@ impl Admission {
 
     /// Permits ever given out. It reads no worker's cache line.
     pub(crate) fn admitted(&self) -> u64 {
-        let finished = self.cached.load(Relaxed);
+        // ORDERING: pairs with `refresh`. `ctl` must be no older than the count, or it would wrap.
+        let finished = self.cached.load(Acquire);
         self.ctl.load().admitted(finished)
     }
 
@@ -110,11 +121,11 @@ impl Admission {
         self.load().in_flight == 0 && self.stripes.iter().all(is_resolved)
     }
 
-    /// The fast path: a permit for the queue, if the cached count shows one beyond `margin`.
+    /// The fast path: a permit for the queue, if the cached count shows one.
     #[inline]
-    pub(crate) fn try_admit(&self, limits: Limits, growth: Growth, margin: usize) -> bool {
+    pub(crate) fn try_admit(&self, limits: Limits, growth: Growth) -> bool {
         self.ctl.update(|ctl| {
-            match ctl.admit(ctl.in_flight(self.cached.load(Relaxed)) + margin, limits, growth) {
+            match ctl.admit(ctl.in_flight(self.cached.load(Relaxed)), limits, growth) {
                 (next, Admit::Queue) => (next, true),
                 _ => (ctl, false),
             }
@@ -126,22 +137,39 @@ impl Admission {
         &self,
         limits: Limits,
         growth: Growth,
-        margin: impl Fn() -> usize,
+        on_start: OnStart,
     ) -> (Snapshot, Admit) {
         loop {
             let (seen, verdict) = self.update(|ctl, in_flight| {
-                let (next, verdict) = ctl.admit(in_flight + margin(), limits, growth);
+                let has_place = || in_flight + self.first_tasks() < limits.max + limits.capacity;
+                let (next, verdict) = match (ctl.admit(in_flight, limits, growth), on_start) {
+                    ((_, Admit::Start), OnStart::IfNotOwed) if !has_place() => (ctl, Admit::Full),
+                    ((_, Admit::Start), OnStart::Decline) => (ctl, Admit::Pending),
+                    // A thread that is starting or stopping will add capacity.
+                    ((_, Admit::Full), _) if ctl.starting() > 0 && has_place() => {
+                        (ctl, Admit::Pending)
+                    }
+                    (decided, _) => decided,
+                };
                 (next, (ctl, verdict))
             });
-            if verdict != Admit::Full {
+            // The counts were read after `ctl`. If it is unchanged, the pool was full at that time.
+            if verdict != Admit::Full || self.ctl.load() == seen {
                 return (seen, verdict);
             }
-            // A prestarting thread will add capacity. Wait for it rather than refuse.
-            if seen.starting() > 0 && self.is_prestarting() {
-                return (seen, Admit::Pending);
-            }
-            if self.ctl.load() == seen {
-                return (seen, Admit::Full);
+        }
+    }
+
+    /// Takes a permit in advance, for a waiter, unless the pool is shut down or `bound` are out.
+    pub(crate) fn admit_ahead(&self, bound: usize) -> Admit {
+        loop {
+            let (seen, verdict) = self.update(|ctl, in_flight| match ctl.admit_ahead() {
+                None => (ctl, (ctl, Admit::ShutDown)),
+                Some(_) if in_flight + self.first_tasks() >= bound => (ctl, (ctl, Admit::Full)),
+                Some(next) => (next, (ctl, Admit::Queue)),
+            });
+            if verdict != Admit::Full || self.ctl.load() == seen {
+                return verdict;
             }
         }
     }
@@ -166,7 +194,8 @@ impl Admission {
     pub(crate) fn refresh(&self) -> u64 {
         let finished = self.finished();
         if finished > self.cached.load(Relaxed) {
-            self.cached.fetch_max(finished, Relaxed);
+            // ORDERING: pairs with `admitted`.
+            self.cached.fetch_max(finished, Release);
         }
         finished
     }
@@ -185,23 +214,25 @@ impl Admission {
 
 /// # Threads and the run state
 impl Admission {
-    /// Runs `start`, which reserves and starts threads with no first task.
-    pub(crate) fn prestarting<R>(&self, start: impl FnOnce() -> R) -> R {
-        // ORDERING: the reservation in `ctl` publishes this to `is_prestarting`.
-        self.slow_path.prestarting.fetch_add(1, Relaxed);
+    /// Runs `start`, which starts a thread that the caller has reserved for its own task.
+    pub(crate) fn with_first_task<R>(&self, start: impl FnOnce() -> R) -> R {
+        self.slow_path.first_tasks.fetch_add(1, Relaxed);
         let result = start();
-        // ORDERING: pairs with `is_prestarting`.
-        self.slow_path.prestarting.fetch_sub(1, Release);
+        // ORDERING: the change to `ctl` that follows publishes this to `first_tasks`.
+        self.slow_path.first_tasks.fetch_sub(1, Relaxed);
         result
     }
 
-    pub(crate) fn is_prestarting(&self) -> bool {
-        // ORDERING: pairs with `prestarting`. If its starts have ended, `ctl` then shows so.
-        self.slow_path.prestarting.load(Acquire) > 0
+    pub(crate) fn first_tasks(&self) -> usize {
+        self.slow_path.first_tasks.load(Relaxed)
     }
 
-    pub(crate) fn reserve_thread(&self, limit: usize) -> bool {
-        self.ctl.try_update(|ctl| ctl.reserve_thread(limit))
+    /// Reserves a thread, if the pool has fewer than `limit` says for the permits in flight.
+    pub(crate) fn reserve_thread(&self, limit: impl Fn(usize) -> usize) -> bool {
+        self.update(|ctl, in_flight| match ctl.reserve_thread(limit(in_flight)) {
+            Some(next) => (next, true),
+            None => (ctl, false),
+        })
     }
 
     /// See [`Snapshot::confirm_thread`].

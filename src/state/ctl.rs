@@ -12,6 +12,9 @@ use crate::config::{Growth, Limits, MAX_PLACES, MAX_THREADS};
 use crate::stats::RunState;
 use crate::sync::{AtomicU64, SeqCst};
 
+/// The most that can wait for room in one pool. Each has taken its permit in advance.
+pub(crate) const MAX_WAITERS: usize = 1 << 27;
+
 const THREAD_BITS: u32 = MAX_THREADS.count_ones();
 const COUNT_BITS: u32 = 29;
 const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
@@ -20,7 +23,7 @@ const STARTED_SHIFT: u32 = STARTING_SHIFT + THREAD_BITS;
 const STATE_SHIFT: u32 = STARTED_SHIFT + THREAD_BITS;
 
 // `in_flight` tells a true count from a stale reading by the top bit of the wrapped difference.
-const _: () = assert!(MAX_THREADS + 2 * MAX_PLACES < 1 << (COUNT_BITS - 1));
+const _: () = assert!(MAX_THREADS + 2 * MAX_PLACES + MAX_WAITERS < 1 << (COUNT_BITS - 1));
 
 /// What becomes of a task that is offered.
 #[must_use]
@@ -86,7 +89,8 @@ impl Snapshot {
         (self.0 >> STARTED_SHIFT) as usize & MAX_THREADS
     }
 
-    /// Threads that are reserved, and may yet fail to start.
+    /// Threads that count against the maximum but take no task: they are reserved and may yet fail
+    /// to start, or have retired and not yet run their stop hook.
     #[inline]
     pub(crate) fn starting(self) -> usize {
         (self.0 >> STARTING_SHIFT) as usize & MAX_THREADS
@@ -110,12 +114,6 @@ impl Snapshot {
         finished + (self.0.wrapping_sub(finished) & COUNT_MASK)
     }
 
-    /// How many more tasks `admit` would take, in the queue or on new threads.
-    pub(crate) fn available(self, in_flight: usize, limits: Limits) -> usize {
-        let threads = self.started().max(limits.max.saturating_sub(self.starting()));
-        (threads + limits.capacity).saturating_sub(in_flight)
-    }
-
     /// Decides on one task, when `in_flight` permits are out.
     #[inline]
     pub(crate) fn admit(self, in_flight: usize, limits: Limits, growth: Growth) -> (Self, Admit) {
@@ -137,12 +135,17 @@ impl Snapshot {
         self.reserve_thread(limits.max).map_or((self, Admit::Full), |next| (next, Admit::Start))
     }
 
+    /// A permit that is taken in advance, room or not, if the pool is running.
+    pub(crate) fn admit_ahead(self) -> Option<Self> {
+        self.is_running().then(|| self.with_permit())
+    }
+
     /// Reserves a thread, if the pool is running and has fewer than `limit`.
     pub(crate) fn reserve_thread(self, limit: usize) -> Option<Self> {
         (self.is_running() && self.threads() < limit).then(|| Self(self.0 + (1 << STARTING_SHIFT)))
     }
 
-    /// A reserved thread did not start.
+    /// A reserved thread did not start, or a retired one has run its stop hook.
     pub(crate) fn abandon_thread(self) -> Self {
         Self(self.0 - (1 << STARTING_SHIFT))
     }
@@ -155,7 +158,8 @@ impl Snapshot {
     }
 
     /// An idle thread may leave only if every task in the pool has a thread without it. One in
-    /// excess may always leave, since at least one other stays.
+    /// excess may always leave, since at least one other stays. It is `starting` until it is
+    /// abandoned.
     pub(crate) fn retire(self, in_flight: usize, why: Leave) -> Result<Self, Stay> {
         match why {
             Leave::Idle { keep: limit } | Leave::Excess { max: limit }
@@ -164,7 +168,7 @@ impl Snapshot {
                 Err(Stay::Wanted)
             }
             Leave::Idle { .. } if in_flight >= self.started() => Err(Stay::Needed),
-            _ => Ok(Self(self.0 - (1 << STARTED_SHIFT))),
+            _ => Ok(Self(self.0 - (1 << STARTED_SHIFT) + (1 << STARTING_SHIFT))),
         }
     }
 
@@ -211,8 +215,6 @@ impl Ctl {
                 return verdict;
             }
             // ORDERING: pairs with `load`, and with itself.
-            // Loom cannot tell its failure from `Acquire`: there a failed exchange always reads the
-            // newest value.
             match self.0.compare_exchange(current.0, next.0, SeqCst, SeqCst) {
                 Ok(_) => return verdict,
                 Err(actual) => current = Snapshot(actual),

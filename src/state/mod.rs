@@ -5,6 +5,9 @@
 
 pub(crate) mod admission;
 pub(crate) mod ctl;
+pub(crate) mod events;
+pub(crate) mod monitor;
+pub(crate) mod retry;
 pub(crate) mod run_queue;
 pub(crate) mod settings;
 pub(crate) mod threads;

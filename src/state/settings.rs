@@ -3,6 +3,8 @@
 //! The sizes are also packed into one word, so that neither the fast path nor a plain refusal
 //! has to pin an epoch.
 
+use std::time::Duration;
+
 use crossbeam_epoch::{Atomic, Owned};
 
 use crate::config::{Config, Limits, MAX_THREADS, Policy, RejectionHandler, Settings};
@@ -23,6 +25,8 @@ enum WeakPolicy {
 
 pub(crate) struct LiveSettings {
     packed: AtomicU64,
+    /// In nanoseconds, and `u64::MAX` for none.
+    max_queue_wait: AtomicU64,
     published: Atomic<Settings<WeakPolicy>>,
     /// Owns the handler, and makes changes take turns. No reader locks it.
     master: Mutex<Settings>,
@@ -32,6 +36,7 @@ impl LiveSettings {
     pub(crate) fn new(settings: Settings) -> Self {
         Self {
             packed: AtomicU64::new(pack(&settings)),
+            max_queue_wait: AtomicU64::new(nanos(settings.max_queue_wait)),
             published: Atomic::new(weaken(&settings)),
             master: Mutex::new(settings),
         }
@@ -40,6 +45,12 @@ impl LiveSettings {
     #[inline]
     pub(crate) fn limits(&self) -> Limits {
         unpack(self.packed.load(Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn max_queue_wait(&self) -> Option<Duration> {
+        let nanos = self.max_queue_wait.load(Relaxed);
+        (nanos != u64::MAX).then(|| Duration::from_nanos(nanos))
     }
 
     /// The limits and the policy that belong together.
@@ -70,7 +81,6 @@ impl LiveSettings {
     fn read<R>(&self, look: impl FnOnce(&Settings<WeakPolicy>) -> R) -> R {
         let guard = sync::pin();
         // ORDERING: pairs with the swap in `replace`, so that the settings are seen whole.
-        // Loom cannot tell it from `Relaxed`: they are plain memory, which it does not watch.
         let settings = self.published.load(Acquire, &guard);
         // SAFETY: it is never null, and is not destroyed while a guard that could see it lives.
         look(unsafe { settings.deref() })
@@ -82,9 +92,9 @@ impl LiveSettings {
         let new = change.clone().over(&master)?;
         let guard = sync::pin();
         // ORDERING: releases the new settings to `read`. The lock has acquired the old ones.
-        // Loom cannot tell it from `Relaxed`, for the reason given there.
         let old = self.published.swap(Owned::new(weaken(&new)), Release, &guard);
         self.packed.store(pack(&new), Relaxed);
+        self.max_queue_wait.store(nanos(new.max_queue_wait), Relaxed);
         let limits = new.limits;
         let replaced = std::mem::replace(&mut *master, new);
         drop(master);
@@ -108,6 +118,10 @@ fn weaken(settings: &Settings) -> Settings<WeakPolicy> {
         Policy::Custom(handler) => WeakPolicy::Custom(Arc::downgrade(handler)),
         stock => WeakPolicy::Stock(stock.clone()),
     })
+}
+
+fn nanos(wait: Duration) -> u64 {
+    wait.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 fn pack(settings: &Settings) -> u64 {

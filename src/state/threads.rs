@@ -13,17 +13,16 @@ pub(crate) struct Threads {
     state: Mutex<State>,
     changed: Condvar,
     last_id: Tally,
-    /// 1 if the last attempt to start a worker failed.
-    starts_fail: AtomicUsize,
     /// Overflow threads with a task to finish.
     overflow: AtomicUsize,
 }
 
 #[derive(Default)]
 struct State {
-    /// Threads that may still run a task or a hook. Each has an index.
+    /// Threads that may still run a task or a hook.
     present: usize,
-    /// Indexes given back. With those in use, they run from 0 without a gap.
+    /// How many indexes have ever been in use, and those of them that are not now.
+    indexes: usize,
     vacant: BTreeSet<usize>,
     /// By id, threads that have not run their last destructor.
     alive: BTreeMap<u64, JoinHandle<()>>,
@@ -36,14 +35,6 @@ impl Threads {
     /// A number, from 1, that no thread of the pool has had.
     pub(crate) fn next_id(&self) -> u64 {
         self.last_id.bump()
-    }
-
-    pub(crate) fn set_starts_fail(&self, failed: bool) {
-        self.starts_fail.store(failed.into(), Relaxed);
-    }
-
-    pub(crate) fn starts_fail(&self) -> bool {
-        self.starts_fail.load(Relaxed) == 1
     }
 
     /// Counts one more overflow thread, unless there are `limit` already.
@@ -60,18 +51,26 @@ impl Threads {
         self.overflow.load(Relaxed)
     }
 
-    /// Counts a thread that is about to be spawned, and gives it the lowest free index.
-    pub(crate) fn enter(&self) -> usize {
-        let mut state = self.state.lock();
-        let index = state.vacant.pop_first().unwrap_or(state.present);
-        state.present += 1;
-        index
+    /// Counts a thread that is about to be spawned.
+    pub(crate) fn enter(&self) {
+        self.state.lock().present += 1;
     }
 
-    pub(crate) fn leave(&self, index: usize) {
+    pub(crate) fn leave(&self) {
+        self.state.lock().present -= 1;
+    }
+
+    /// The lowest index that no thread has.
+    pub(crate) fn take_index(&self) -> usize {
         let mut state = self.state.lock();
-        state.vacant.insert(index);
-        state.present -= 1;
+        state.vacant.pop_first().unwrap_or_else(|| {
+            state.indexes += 1;
+            state.indexes - 1
+        })
+    }
+
+    pub(crate) fn free_index(&self, index: usize) {
+        self.state.lock().vacant.insert(index);
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -1,69 +1,140 @@
-//! Who waits on the pool, and for what.
+//! Who waits for room.
+//!
+//! A waiter takes its permit from `Admission` *in advance*, as it joins, and may not use it yet. So
+//! the one count that newcomers check already leaves room for everybody ahead of them. A waiter is
+//! *granted* its permit once the permits in use leave a place for it.
 
-use crossbeam_utils::CachePadded;
-
+use crate::error::Cause;
+use crate::lockfree::signal::{self, Signal};
+use crate::lockfree::stack::Stack;
 use crate::lockfree::wait_queue::WaitQueue;
-use crate::sync::{AtomicUsize, Relaxed};
-
-/// Something that can be waited for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Event {
-    /// There is a free place, or the pool has been shut down.
-    Room,
-    /// The pool holds no task.
-    Idle,
-    /// The pool has been shut down, in either way.
-    Shutdown,
-    Stopped,
-    Terminated,
-}
+use crate::sync::{AcqRel, Arc, AtomicUsize, OnceBox, Relaxed};
+use crate::task::{Standing, TaskRef, Timing};
 
 pub(crate) struct Waiters {
-    /// Indexed by `Event`.
-    queues: [WaitQueue; 5],
-    /// Threads that wait for room, for each of which a permit is kept.
-    kept: CachePadded<AtomicUsize>,
-    /// Those of them that would rather be woken for a batch of permits.
-    batching: AtomicUsize,
+    pub(crate) queue: WaitQueue<Waiter>,
+    /// Threads that have been granted a permit, and whose unpark has been put off.
+    unwoken: Stack<signal::Waiter>,
+}
+
+pub(crate) enum Waiter {
+    /// A thread or a future that will use the permit itself.
+    Caller(Arc<Grant>),
+    /// A task that is queued as soon as it is granted its permit, by whoever grants it.
+    Task { task: TaskRef, timing: Timing, patience: Patience },
+}
+
+/// What a waiter does when a thread fails to start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    /// It waits only for that start, and is refused.
+    ForAStart,
+    /// It is refused if the pool has no thread at all.
+    WhileThreadsExist,
+    /// It waits on. Nobody would be told of a refusal.
+    Endless,
+}
+
+impl Waiter {
+    pub(crate) fn has_left(&self) -> bool {
+        match self {
+            Self::Caller(grant) => grant.is_claimed.load(Relaxed) == 1,
+            Self::Task { task, .. } => task.standing() != Some(Standing::Waiting),
+        }
+    }
+
+    pub(crate) fn patience(&self) -> Patience {
+        match self {
+            Self::Caller(_) => Patience::WhileThreadsExist,
+            Self::Task { patience, .. } => *patience,
+        }
+    }
+}
+
+/// Who a waiting caller is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Caller {
+    /// One of the pool's workers, which counts as blocked until it is granted its permit.
+    Worker,
+    /// Any other thread that finds a long queue full. Its unpark may be put off.
+    Producer,
+    Other,
+}
+
+/// The answer to a waiting caller.
+///
+/// 1. A giver that [`claim`](Self::claim)s it takes the caller off the count, and fires `answered`.
+/// 2. A caller that gives up claims it too. If that fails, it closes `answered`.
+/// 3. A permit that was granted goes back by whichever of firing and closing comes second.
+pub(crate) struct Grant {
+    /// 1 while the caller counts as a blocked worker.
+    is_blocked: AtomicUsize,
+    is_claimed: AtomicUsize,
+    /// 1 while the caller will wake by itself soon.
+    wakes_soon: AtomicUsize,
+    /// Set before `answered` fires, if the answer is no.
+    refusal: OnceBox<Cause>,
+    pub(crate) answered: Signal,
+}
+
+impl Grant {
+    pub(crate) fn new(caller: Caller) -> Self {
+        Self {
+            is_blocked: AtomicUsize::new(usize::from(caller == Caller::Worker)),
+            is_claimed: AtomicUsize::new(0),
+            wakes_soon: AtomicUsize::new(usize::from(caller == Caller::Producer)),
+            refusal: OnceBox::default(),
+            answered: Signal::new(),
+        }
+    }
+
+    /// True for the first caller only.
+    pub(crate) fn claim(&self) -> bool {
+        self.is_claimed.swap(1, Relaxed) == 0
+    }
+
+    /// True, once, for a worker. Whoever gets that takes it off the count of blocked workers.
+    pub(crate) fn take_blocked(&self) -> bool {
+        self.is_blocked.swap(0, Relaxed) == 1
+    }
+
+    pub(crate) fn set_refusal(&self, cause: &Cause) {
+        self.refusal.get_or_init(|| cause.clone());
+    }
+
+    /// Meaningful once `answered` has fired.
+    pub(crate) fn answer(&self) -> Result<(), Cause> {
+        self.refusal.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// The giver calls this after it has fired the signal, and may put off the unpark if it is
+    /// true. The caller calls it before it sleeps for good, and then checks the signal.
+    pub(crate) fn take_wakes_soon(&self) -> bool {
+        // ORDERING: pairs with itself. If the giver is first, the caller sees the signal fired.
+        self.wakes_soon.swap(0, AcqRel) == 1
+    }
 }
 
 impl Waiters {
     pub(crate) fn new() -> Self {
-        let queues = std::array::from_fn(|_| WaitQueue::new());
-        Self { queues, kept: CachePadded::default(), batching: AtomicUsize::new(0) }
+        Self { queue: WaitQueue::new(), unwoken: Stack::default() }
     }
 
     #[inline]
-    pub(crate) fn of(&self, event: Event) -> &WaitQueue {
-        &self.queues[event as usize]
+    pub(crate) fn len(&self) -> usize {
+        self.queue.len()
     }
 
-    pub(crate) fn add_kept(&self) {
-        self.kept.fetch_add(1, Relaxed);
+    pub(crate) fn wake_later(&self, thread: signal::Waiter) {
+        self.unwoken.push(thread);
     }
 
-    pub(crate) fn remove_kept(&self) {
-        self.kept.fetch_sub(1, Relaxed);
+    #[inline]
+    pub(crate) fn has_unwoken(&self) -> bool {
+        !self.unwoken.is_empty()
     }
 
-    pub(crate) fn threads(&self) -> usize {
-        self.kept.load(Relaxed)
-    }
-
-    /// Permits that callers who do not wait must leave for waiting threads. There are none while a
-    /// future waits too: it may hold up those threads for ever, by not being polled.
-    pub(crate) fn kept_permits(&self) -> usize {
-        let threads = self.threads();
-        if threads > 0 && threads >= self.of(Event::Room).len() { threads } else { 0 }
-    }
-
-    pub(crate) fn batching(&self, wait: impl FnOnce()) {
-        self.batching.fetch_add(1, Relaxed);
-        wait();
-        self.batching.fetch_sub(1, Relaxed);
-    }
-
-    pub(crate) fn all_are_batching(&self) -> bool {
-        self.batching.load(Relaxed) >= self.of(Event::Room).len()
+    pub(crate) fn wake_unwoken(&self) {
+        self.unwoken.take_all().into_iter().for_each(signal::Waiter::wake);
     }
 }

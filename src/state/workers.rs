@@ -1,12 +1,12 @@
 //! What the workers are doing when they are not running a task, and how they are told news.
 //!
 //! A worker reads one word, the *version*, before each task. It changes with anything other than
-//! a new task that a worker must act on: a shutdown, a drain, new settings.
+//! a new task that a worker must act on: a shutdown, a drain, new settings, a chore.
 
 use crossbeam_utils::CachePadded;
 
 use crate::lockfree::idle::{IdleHandle, IdleSet};
-use crate::sync::{Acquire, AtomicU64, AtomicUsize, Relaxed, Release, SeqCst, fence};
+use crate::sync::{Acquire, AtomicU64, AtomicUsize, Relaxed, SeqCst};
 
 /// The version's low half counts drains in progress, and its high half all changes.
 const ONE_CHANGE: u64 = 1 << 32;
@@ -84,25 +84,23 @@ impl Workers {
         self.version.fetch_add(amount, SeqCst);
     }
 
-    /// Counts the caller as blocked, and returns how many now are.
-    pub(crate) fn block(&self) -> isize {
-        // ORDERING: pairs with the fence in `blocked`.
-        let before = self.away.blocked.fetch_add(1, Release);
-        // ORDERING: pairs with the fence in `break_deadlock`. Either that caller sees this worker
-        // blocked, or this worker sees the thread that has gone.
-        fence(SeqCst);
-        before.wrapping_add(1) as isize
+    /// Counts the caller as blocked. It must then check for a deadlock, after a `SeqCst` fence.
+    pub(crate) fn block(&self) {
+        self.away.blocked.fetch_add(1, Relaxed);
     }
 
     pub(crate) fn unblock(&self) {
         self.away.blocked.fetch_sub(1, Relaxed);
     }
 
+    /// Unblocks the caller if at least `threads` are blocked. Of those who race, one succeeds.
+    pub(crate) fn unblock_if_all(&self, threads: usize) -> bool {
+        let one_fewer = |blocked| (blocked as isize >= threads as isize).then(|| blocked - 1);
+        self.away.blocked.fetch_update(Relaxed, Relaxed, one_fewer).is_ok()
+    }
+
     pub(crate) fn blocked(&self) -> isize {
-        let blocked = self.away.blocked.load(Relaxed);
-        // ORDERING: pairs with `block`. A worker that is counted here is seen in the wait queue.
-        fence(Acquire);
-        blocked as isize
+        self.away.blocked.load(Relaxed) as isize
     }
 
     /// Runs `nap`, given how many others nap, unless that would leave none of `started` awake.

@@ -4,15 +4,14 @@ use std::cell::Cell;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::cell::Output;
-use super::{Owner, TaskRef};
+use super::{NoValue, Owner, Standing, TaskRef};
 use crate::error::JoinError;
 use crate::sync::{self, Arc, Deadline};
 use crate::util::spin::{self, AdaptiveSpin};
-use crate::util::time::Tick;
 
 /// A task's result, to be waited for from a thread or awaited on any runtime.
 ///
@@ -29,18 +28,18 @@ pub struct JoinHandle<T> {
     /// `None` once the result has been taken.
     output: Option<Output<T>>,
     owner: Arc<dyn Owner>,
-    expires: Tick,
     cancel_on_drop: bool,
 }
 
 impl<T> JoinHandle<T> {
-    pub(super) fn new(output: Output<T>, owner: Arc<dyn Owner>, expires: Tick) -> Self {
-        Self { output: Some(output), owner, expires, cancel_on_drop: false }
+    pub(super) fn new(output: Output<T>, owner: Arc<dyn Owner>) -> Self {
+        Self { output: Some(output), owner, cancel_on_drop: false }
     }
 
     /// Blocks until the task has ended. By then its place is free, and `stats` counts it.
     ///
-    /// From a task of the same pool, use [`join_or_run`](Self::join_or_run).
+    /// From a task of the same pool, use [`join_or_run`](Self::join_or_run). On the pool's own
+    /// threads, either gives `Cancelled` for a task that `shutdown_now` has returned.
     #[doc(alias = "get")]
     pub fn join(mut self) -> Result<T, JoinError> {
         self.wait(None);
@@ -71,8 +70,9 @@ impl<T> JoinHandle<T> {
     /// Cancels the task. True if this call ensured that it never runs.
     ///
     /// The closure is dropped at once. The task's place is freed at once too, unless the queue
-    /// already lists as many cancelled tasks as its capacity. A task that is running is asked to
-    /// stop, which it can read from [`current::stop_requested`](crate::current::stop_requested).
+    /// already lists as many cancelled tasks as its capacity: then the next worker to be free frees
+    /// it. A task that is running is asked to stop, and so are the tasks of its batches,
+    /// which it can read from [`current::stop_requested`](crate::current::stop_requested).
     pub fn cancel(&self) -> bool {
         self.task().is_some_and(|task| self.owner.cancel(&task))
     }
@@ -95,7 +95,7 @@ impl<T> JoinHandle<T> {
 
     pub(crate) fn run_if_queued(&self) {
         if let Some(task) = self.task() {
-            Arc::clone(&self.owner).run_here(&task, self.expires);
+            Arc::clone(&self.owner).run_here(&task);
         }
     }
 
@@ -104,7 +104,38 @@ impl<T> JoinHandle<T> {
     }
 
     fn wait(&self, until: Deadline) -> bool {
-        self.finishes_soon(until) || self.output().done().wait(until)
+        if self.finishes_soon(until) {
+            return true;
+        }
+        let is_own_thread = self.announce_own_thread();
+        let is_done = self.output().done().wait(until);
+        if is_own_thread && !is_done {
+            self.output().header().set_awaited_by_pool(false);
+        }
+        is_done
+    }
+
+    /// If the caller is one of the pool's threads, has the task cancelled when `shutdown_now`
+    /// returns it. Otherwise the pool could not terminate until somebody dropped that list.
+    fn announce_own_thread(&self) -> bool {
+        let (header, is_own_thread) = (self.output().header(), self.owner.owns_calling_thread());
+        if is_own_thread {
+            header.set_awaited_by_pool(true);
+            if header.standing() == Some(Standing::Returned) {
+                self.cancel();
+            }
+        }
+        is_own_thread
+    }
+
+    /// Like `Future::poll`, but it tells a refusal from a cancellation.
+    pub(crate) fn poll_outcome(&mut self, waker: &Waker) -> Poll<Result<T, NoValue>> {
+        self.announce_own_thread();
+        if self.output().done().poll(waker) {
+            Poll::Ready(self.take_outcome())
+        } else {
+            Poll::Pending
+        }
     }
 
     /// Whether the task has ended, or ends during a spin.
@@ -129,8 +160,20 @@ impl<T> JoinHandle<T> {
     }
 
     fn take(&mut self) -> Result<T, JoinError> {
+        self.take_outcome().map_err(join_error)
+    }
+
+    fn take_outcome(&mut self) -> Result<T, NoValue> {
         let result = self.output.take().and_then(|mut output| output.take());
         result.expect("a finished task has a result")
+    }
+}
+
+/// Only a timer can have a handle and be refused: its pool was shut down while it waited for room.
+fn join_error(why: NoValue) -> JoinError {
+    match why {
+        NoValue::Join(error) => error,
+        NoValue::Refused(_) => JoinError::Cancelled,
     }
 }
 
@@ -138,7 +181,7 @@ impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if self.output().done().poll(cx.waker()) { Poll::Ready(self.take()) } else { Poll::Pending }
+        self.poll_outcome(cx.waker()).map_err(join_error)
     }
 }
 
@@ -177,7 +220,7 @@ impl CancelHandle {
 
     /// Whether the task has ended, in any way.
     pub fn is_finished(&self) -> bool {
-        self.task.as_ref().is_none_or(TaskRef::is_finished)
+        self.task.as_ref().is_none_or(|task| task.is_finished())
     }
 }
 

@@ -5,20 +5,21 @@
 
 mod cell;
 mod handle;
+mod header;
 mod thunk;
 mod timing;
 
 use std::fmt;
 
-pub(crate) use cell::{Header, Standing, TaskRef, Tombstone, with_running};
+pub(crate) use cell::{NoValue, TaskRef};
 pub use handle::{CancelHandle, JoinHandle};
+pub(crate) use header::{Children, Header, Standing, TimerKey, Tombstone, with_running};
 pub(crate) use timing::Timing;
 
 use crate::error::JoinError;
 use crate::stats::Fate;
 use crate::sync::Arc;
 use crate::util::panic::{Panic, PanicSink, catch};
-use crate::util::time::Tick;
 use thunk::Thunk;
 
 /// What tasks and their handles need from the pool that accepted them.
@@ -30,7 +31,10 @@ pub(crate) trait Owner: Send + Sync {
     fn cancel(&self, task: &TaskRef) -> bool;
 
     /// Runs the task on this thread, if it is still queued.
-    fn run_here(self: Arc<Self>, task: &TaskRef, expires: Tick);
+    fn run_here(self: Arc<Self>, task: &TaskRef);
+
+    /// Whether the caller is one of the pool's own threads.
+    fn owns_calling_thread(&self) -> bool;
 
     /// Whether `join` may spin before it sleeps.
     fn allows_spinning(&self) -> bool;
@@ -82,22 +86,8 @@ impl Job {
         Self { body: Body::Plain(Thunk::new(closure)), timing }
     }
 
-    /// A task and its handle.
+    /// The job of a task that has a handle.
     #[inline]
-    pub(crate) fn joinable<T: Send + 'static>(
-        closure: impl FnOnce() -> T + Send + 'static,
-        timing: Timing,
-        standing: Standing,
-        owner: Arc<dyn Owner>,
-    ) -> (Self, JoinHandle<T>) {
-        let (task, output) = cell::new(closure, standing);
-        (
-            Self { body: Body::Joinable(task), timing },
-            JoinHandle::new(output, owner, timing.expires),
-        )
-    }
-
-    /// The job of a task that [`TaskRef::unplaced`] made earlier.
     pub(crate) fn of(task: TaskRef, timing: Timing) -> Self {
         Self { body: Body::Joinable(task), timing }
     }
@@ -132,14 +122,15 @@ impl Job {
 }
 
 impl TaskRef {
-    /// A task that has no place yet, and its handle. It takes a quarter of a [`Job`]'s space.
+    /// A task and its handle.
     #[inline]
-    pub(crate) fn unplaced<T: Send + 'static>(
+    pub(crate) fn new<T: Send + 'static>(
         closure: impl FnOnce() -> T + Send + 'static,
+        header: Header,
         owner: Arc<dyn Owner>,
     ) -> (Self, JoinHandle<T>) {
-        let (task, output) = cell::new(closure, Standing::Unplaced);
-        (task, JoinHandle::new(output, owner, Tick::NEVER))
+        let (task, output) = cell::new(closure, header);
+        (task, JoinHandle::new(output, owner))
     }
 }
 
@@ -153,17 +144,21 @@ enum ClaimedBody {
 }
 
 impl Claimed {
-    /// Claims a task through its handle, leaving `tombstone` in the queue if it is placed.
-    pub(crate) fn withdraw(task: &TaskRef, tombstone: Tombstone) -> Option<(Self, Standing)> {
-        let (claim, standing) = task.withdraw(tombstone)?;
-        Some((Self(ClaimedBody::Joinable(claim)), standing))
+    /// Claims a task through its handle, if it has this `standing`. If it is placed, that leaves
+    /// `tombstone` in the queue.
+    pub(crate) fn withdraw(
+        task: &TaskRef,
+        standing: Standing,
+        tombstone: Tombstone,
+    ) -> Option<Self> {
+        task.withdraw(standing, tombstone).map(|claim| Self(ClaimedBody::Joinable(claim)))
     }
 
     #[inline(always)]
     pub(crate) fn run(self) -> (Ended, Outcome) {
         match self.0 {
             ClaimedBody::Plain(thunk) => {
-                let ran = cell::running_as(None, || catch(|| thunk.call()));
+                let ran = header::running_as(None, || catch(|| thunk.call()));
                 let outcome = Outcome::of(&ran);
                 (Ended { result: None, unseen: ran.err() }, outcome)
             }
@@ -174,13 +169,13 @@ impl Claimed {
         }
     }
 
-    pub(crate) fn abandon(self, why: JoinError, panics: &PanicSink) -> Ended {
+    pub(crate) fn abandon(self, why: impl Into<NoValue>, panics: &PanicSink) -> Ended {
         match self.0 {
             ClaimedBody::Plain(thunk) => {
                 Ended { result: None, unseen: catch(|| drop(thunk)).err() }
             }
             ClaimedBody::Joinable(claim) => {
-                Ended { result: Some(claim.abandon(why, panics)), unseen: None }
+                Ended { result: Some(claim.abandon(why.into(), panics)), unseen: None }
             }
         }
     }
@@ -234,10 +229,10 @@ pub struct Task {
 }
 
 impl Task {
-    /// The job must hold no place. One of a scope is cancelled here, since its scope cannot end
-    /// while it exists.
+    /// The job must hold no place. It is cancelled here if a scope or one of the pool's threads
+    /// waits for it, since nobody could run it while they do.
     pub(crate) fn new(job: Job, owner: Arc<dyn Owner>) -> Self {
-        if job.task().is_some_and(TaskRef::holds_a_latch) {
+        if job.task().is_some_and(|task| task.holds_up_its_pool()) {
             job.abandon(JoinError::Cancelled, owner.panics());
             return Self { job: None, owner };
         }

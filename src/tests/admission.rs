@@ -108,8 +108,7 @@ fn a_task_that_clearly_has_room_gets_in_without_a_count_of_finished_tasks() {
 
 #[test]
 fn a_task_is_stamped_with_the_time_only_if_something_needs_it() {
-    let timing =
-        |builder: Builder| SubmitOptions::DEFAULT.timing(&builder.build().unwrap().pool, true);
+    let timing = |builder: Builder| SubmitOptions::DEFAULT.timing(&builder.build().unwrap(), true);
     eventually("time passes", || Tick::now() > Tick::START);
     let before = Tick::now();
     assert_eq!(timing(Builder::new()).accepted() >= before, Metrics::TIMES_TASKS);

@@ -97,11 +97,9 @@ fn with_one_busy_thread_the_task_queues_if_there_is_room() {
             pool.task().force().execute(|| ()).unwrap();
             gate.open();
             let stats = drained(&pool);
-            assert_eq!(
-                (stats.completed, stats.spawn_failed, stats.threads),
-                (3, 3, 1),
-                "{fault:?}"
-            );
+            // Each call tries a start, and the monitor may have tried again since.
+            assert_eq!((stats.completed, stats.threads), (3, 1), "{fault:?}");
+            assert!(stats.spawn_failed >= 3, "{fault:?}: {stats:?}");
         }
     }
 }

@@ -41,13 +41,10 @@ fn run_waits_for_room_whatever_the_policy() {
 fn waiters_are_served_in_turn_however_they_are_polled() {
     let ((pool, gate), ran) = (blocked(sized(1, 1, 0)), Journal::new());
     let mut waiters: Vec<_> = (0..4).map(|n| Polled::pending(pool.run(ran.task(n)))).collect();
-    gate.open();
-    eventually("the first is called", || waiters[0].wakes.get() == 1);
-    // There is room now, but not for a newcomer.
     waiters.push(Polled::pending(pool.run(ran.task(4))));
-    while !waiters.is_empty() {
-        assert!(waiters[1..].iter_mut().rev().all(|later| later.poll().is_pending()));
-        waiters.remove(0).finish().unwrap();
+    gate.open();
+    while let Some(newest) = waiters.pop() {
+        newest.finish().unwrap();
     }
     assert_eq!(ran.take(), [0, 1, 2, 3, 4]);
 }
@@ -92,34 +89,15 @@ fn a_flood_of_one_kind_of_waiter_does_not_starve_the_other() {
 }
 
 #[test]
-fn a_dropped_waiter_passes_its_turn_on() {
+fn a_dropped_waiter_counts_nowhere_and_holds_up_nobody() {
     let ((pool, gate), ran) = (blocked(sized(1, 1, 0)), Journal::new());
-    let [uncalled, called, last] = [0, 1, 2].map(|n| Polled::pending(pool.run(ran.task(n))));
-    drop(uncalled);
+    let [first, second, last] = [0, 1, 2].map(|n| Polled::pending(pool.run(ran.task(n))));
+    drop((first, second));
+    assert_eq!((pool.stats().waiting, pool.stats().accepted), (1, 1));
     gate.open();
-    eventually("the second is called", || called.wakes.get() == 1);
-    assert_eq!(last.wakes.get(), 0);
-    drop(called);
-    eventually("the last is called", || last.wakes.get() == 1);
     last.finish().unwrap();
-    assert_eq!((ran.take(), pool.stats().accepted, pool.stats().rejected), (vec![2], 2, 0));
-}
-
-#[test]
-fn a_waiter_whose_room_is_taken_keeps_its_turn() {
-    let ((pool, gate), ran) = (blocked(sized(1, 1, 0)), Journal::new());
-    let [mut first, mut second] = [0, 1].map(|n| Polled::pending(pool.run(ran.task(n))));
-    gate.open();
-    eventually("the first is called", || first.wakes.get() == 1);
-    // A call that does not wait is not refused while there is room.
-    let intruder = Gate::occupying(&pool, 1);
-    assert!(first.poll().is_pending());
-    intruder.open();
-    eventually("the first is called again", || first.wakes.get() >= 2);
-    assert!(second.poll().is_pending());
-    first.finish().unwrap();
-    second.finish().unwrap();
-    assert_eq!(ran.take(), [0, 1]);
+    let stats = drained(&pool);
+    assert_eq!((ran.take(), stats.accepted, stats.rejected, stats.cancelled), (vec![2], 2, 0, 0));
 }
 
 #[test]

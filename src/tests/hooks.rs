@@ -219,7 +219,7 @@ fn a_result_a_payload_or_a_waker_that_panics_costs_no_thread() {
     assert_eq!(handle.join().unwrap(), 7);
     assert_eq!(
         panics.take(),
-        ["waiter's waker", "bomb", "a panic with no message", "handle's waker"]
+        ["bomb", "a panic with no message", "handle's waker", "waiter's waker"]
     );
     assert_eq!(block_on(waiter).unwrap(), 8);
     assert_eq!(pool.submit(thread_name).unwrap().join().unwrap(), "ringpool-1");

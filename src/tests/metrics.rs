@@ -114,6 +114,7 @@ impl Tape {
             threads: gauge("threads"),
             active: gauge("active"),
             queued: gauge("queued"),
+            waiting: gauge("waiting"),
             largest_threads: gauge("largest_threads"),
             core_threads: gauge("core_threads"),
             max_threads: gauge("max_threads"),
@@ -210,6 +211,7 @@ const AFTER_EVERY_FATE: Stats = Stats {
     threads: 0,
     active: 0,
     queued: 0,
+    waiting: 0,
     largest_threads: 2,
     core_threads: 2,
     max_threads: 5,
@@ -326,7 +328,7 @@ fn every_metric_is_described_and_in_the_manual() {
     let tape = Tape::default();
     tape.build(Builder::single());
     let (series, descriptions) = (tape.series.lock().unwrap(), tape.descriptions.lock().unwrap());
-    assert_eq!(series.len(), 19);
+    assert_eq!(series.len(), 20);
     for name in series.keys().map(Key::name) {
         let (unit, help) = &descriptions[name];
         let expected = if name.ends_with("_seconds") { Unit::Seconds } else { Unit::Count };

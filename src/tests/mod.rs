@@ -5,14 +5,18 @@ pub(crate) mod support;
 mod admission;
 mod batches;
 mod cancelling;
+mod expiry;
 mod failed_starts;
 mod futures;
 mod hooks;
 mod lifecycle;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod nested;
 mod policies;
+mod room;
 mod settings;
+mod starts_and_stops;
 mod stepped;
 mod threads;
 mod timers;
@@ -23,7 +27,6 @@ mod types;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::state::waiters::Event;
 use crate::{Builder, Executor, Growth, Idle, JoinError, Offer, Policy, Reason, RunState};
 use crate::{ThreadPool, WaitError, current};
 use support::*;
@@ -32,16 +35,10 @@ const FOR_EVER: Duration = Duration::MAX;
 const A_MOMENT: Duration = Duration::from_millis(2);
 
 impl Executor {
-    /// Blocks until this many threads and futures stand in line for room.
+    /// Blocks until exactly this many wait for room.
     #[track_caller]
     pub(crate) fn await_waiters(&self, waiters: usize) {
-        settles_on("waiters for room", waiters, || self.pool.waiters.of(Event::Room).listed());
-    }
-
-    /// Blocks until all have left that line, which may go on listing them.
-    #[track_caller]
-    pub(crate) fn await_no_waiter(&self) {
-        settles_on("waiters for room", 0, || self.pool.waiters.of(Event::Room).len());
+        settles_on("waiters for room", waiters, || self.stats().waiting);
     }
 }
 

@@ -92,10 +92,11 @@ fn forced_tasks_queue_in_order_up_to_their_limit_and_are_never_evicted() {
     let refused = pool.task().force().execute(ran.task(3)).unwrap_err();
     assert_eq!(refused.reason(), Reason::Full);
     assert!(refused.to_string().contains("limit of 2 forced tasks"), "{refused}");
-    assert_is!(pool.submit(ran.task(4)).unwrap().join(), Err(JoinError::Discarded));
+    // The oldest task goes, until the oldest is a forced one.
+    pool.execute(ran.task(4)).unwrap();
+    assert_is!(pool.submit(ran.task(5)).unwrap().join(), Err(JoinError::Discarded));
     gate.open();
-    drained(&pool);
-    assert_eq!(ran.take(), [0, 1, 2]);
+    assert_eq!((drained(&pool).discarded, ran.take()), (2, vec![1, 2, 4]));
 }
 
 #[test]

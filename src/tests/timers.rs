@@ -2,7 +2,9 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use crate::tests::support::{Counter, Gate, OnDrop, PATIENCE, block_on, eventually, sized};
+use crate::tests::support::{
+    Counter, Gate, Journal, OnDrop, PATIENCE, block_on, drained, eventually, sized,
+};
 use crate::{Builder, Idle, JoinError, JoinHandle, Policy, Reason, ThreadPool, current};
 use crate::{MissedTicks, Scheduler};
 
@@ -154,7 +156,7 @@ fn a_timer_can_be_cancelled_in_the_queue_and_while_it_waits_for_room() {
     pool.await_waiters(1);
     assert!(waiting.cancel());
     // Until the timer thread has seen that, it would take a free place and count it as cancelled.
-    pool.await_no_waiter();
+    pool.await_waiters(0);
     assert!(queued.cancel());
     gate.open();
     result(scheduler.schedule(NOW, || ()).unwrap()).unwrap();
@@ -163,7 +165,7 @@ fn a_timer_can_be_cancelled_in_the_queue_and_while_it_waits_for_room() {
 }
 
 #[test]
-fn a_place_found_for_a_cancelled_timer_is_counted_and_freed() {
+fn a_place_found_for_a_cancelled_timer_is_freed_and_counts_nowhere() {
     let gate = Gate::default();
     let starting = gate.clone();
     let (pool, scheduler) = start(sized(1, 1, 0).on_thread_start(move |_| {
@@ -174,10 +176,9 @@ fn a_place_found_for_a_cancelled_timer_is_counted_and_freed() {
     gate.await_arrivals(1);
     assert!(handle.cancel());
     gate.open();
-    eventually("the ticket is counted", || pool.stats().cancelled == 1);
     pool.wait_idle(PATIENCE).unwrap();
     result(pool.submit(|| ()).unwrap()).unwrap();
-    assert_eq!(pool.stats().accepted, 2);
+    assert_eq!((pool.stats().accepted, pool.stats().cancelled), (1, 0));
 }
 
 #[test]
@@ -226,7 +227,7 @@ fn a_shutdown_or_a_drop_cancels_what_is_pending_before_it_returns() {
         let gate = Gate::occupying(&pool, 1);
         let handles = [NOW, HOUR, Duration::MAX].map(|delay| scheduler.schedule(delay, || ()));
         let series = scheduler.at_fixed_rate(HOUR, HOUR, || ()).unwrap();
-        let agenda = Arc::downgrade(&scheduler.queue);
+        let queue = Arc::downgrade(&scheduler.queue);
 
         let mut scheduler = Some(scheduler);
         end(&pool, &mut scheduler);
@@ -234,7 +235,7 @@ fn a_shutdown_or_a_drop_cancels_what_is_pending_before_it_returns() {
         assert!(series.is_finished() && !series.cancel());
         series.join().unwrap();
         let holders = usize::from(scheduler.is_some());
-        eventually("the timer thread ends", || agenda.strong_count() == holders);
+        eventually("the timer thread ends", || queue.strong_count() == holders);
         gate.open();
     }
 }
@@ -342,16 +343,16 @@ fn runs_keep_their_distance_after_a_stall() {
 }
 
 #[test]
-fn a_series_that_catches_up_stays_ahead_of_a_later_timer() {
+fn a_series_that_catches_up_does_not_pass_a_timer_that_already_waits() {
     let (pool, scheduler) = start(sized(1, 1, 0));
     let scheduler = Arc::new(scheduler.missed_ticks(MissedTicks::CatchUp));
     let (runs, gate) = (Counter::default(), Gate::occupying(&pool, 1));
     let (counted, seen) = (runs.clone(), runs.clone());
     let series = scheduler.at_fixed_rate(NOW, SOON, move || _ = counted.bump()).unwrap();
     let later = scheduler.schedule(10 * SOON, move || seen.get()).unwrap();
-    thread::sleep(10 * SOON);
+    pool.await_waiters(2);
     gate.open();
-    assert!(result(later).unwrap() >= 11);
+    assert_eq!(result(later).unwrap(), 1);
     assert!(series.cancel());
 }
 
@@ -420,6 +421,7 @@ fn a_panic_ends_a_series_and_is_reported_once() {
     gate.open();
     assert_eq!(joined.join_timeout(PATIENCE).unwrap().unwrap_err().message(), "joined");
     assert_eq!((pool.stats().completed, pool.stats().panicked, scheduler.pending()), (2, 1, 0));
+    assert_eq!(reports.try_recv().unwrap(), "joined");
 
     let (_, gate) = failing("dropped before");
     gate.open();
@@ -428,9 +430,13 @@ fn a_panic_ends_a_series_and_is_reported_once() {
     let (kept, gate) = failing("dropped after");
     gate.open();
     eventually("it ends", || kept.is_finished());
+    let told_while_kept = reports.try_recv();
     drop(kept);
     pool.wait_idle(PATIENCE).unwrap();
-    assert_eq!(reports.try_iter().collect::<Vec<_>>(), ["dropped after"]);
+    assert_eq!(
+        (told_while_kept.unwrap().as_str(), reports.try_iter().count()),
+        ("dropped after", 0)
+    );
 }
 
 #[test]
@@ -448,4 +454,31 @@ fn a_series_may_cancel_itself() {
     drop(slot);
     eventually("it ends", || own.lock().unwrap().as_ref().unwrap().is_finished());
     assert_eq!(runs.get(), 3);
+}
+
+#[test]
+fn each_run_of_a_series_starts_from_the_context_of_the_call_that_began_it() {
+    thread_local!(static REQUEST: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
+    let enter = |request, task: &mut dyn FnMut()| {
+        REQUEST.set(request);
+        task();
+    };
+    let (_pool, scheduler) = start(Builder::single().propagate(|| REQUEST.get(), enter));
+    let (seen, runs) = mpsc::channel();
+    REQUEST.set(7);
+    scheduler.with_fixed_delay(NOW, SOON, move || _ = seen.send(REQUEST.replace(8))).unwrap();
+    assert_eq!(runs.iter().take(3).collect::<Vec<_>>(), [7; 3]);
+}
+
+#[test]
+fn timers_reach_the_pool_in_the_order_of_their_due_times() {
+    let ((pool, scheduler), ran) = (start(sized(1, 1, 0)), Journal::new());
+    let gate = Gate::occupying(&pool, 1);
+    let timers: Vec<_> = (0..100).map(|n| scheduler.schedule(NOW, ran.task(n)).unwrap()).collect();
+    pool.await_waiters(100);
+    timers.iter().step_by(2).for_each(|timer| assert!(timer.cancel()));
+    assert_eq!((scheduler.pending(), pool.stats().waiting), (50, 50));
+    gate.open();
+    assert_eq!(drained(&pool).accepted, 51);
+    assert_eq!((ran.take(), scheduler.pending()), ((1..100).step_by(2).collect(), 0));
 }

@@ -1,13 +1,12 @@
 //! Tasks that run later, once or again and again.
 //!
 //! Pending timers are listed in an [`TimerQueue`]. One thread, the [`driver`], moves each to the pool
-//! when it is due. What is due when is worked out in [`timers`], which knows no clock.
+//! when it is due. When a series runs again is worked out in [`cadence`].
 
+pub(crate) mod cadence;
 mod driver;
-mod heap;
 mod periodic;
 mod queue;
-pub(crate) mod timers;
 
 use std::convert::identity;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -15,18 +14,19 @@ use std::task::Waker;
 use std::time::Duration;
 use std::{fmt, io};
 
+pub use cadence::MissedTicks;
 pub use periodic::Periodic;
-pub use timers::MissedTicks;
 
 use crate::error::{Cause, Rejected};
-use crate::pool::notify::Waiting;
+use crate::pool::notify::Subscription;
+use crate::pool::watch::spawn_helper;
 use crate::pool::{Executor, submit};
-use crate::state::waiters::Event;
-use crate::sync::{self, Arc};
+use crate::state::events::Event;
+use crate::sync::Arc;
 use crate::task::JoinHandle;
 use crate::util::time::Tick;
+use cadence::Cadence;
 use queue::TimerQueue;
-use timers::Cadence;
 
 /// Runs tasks on a pool after a delay, or periodically.
 ///
@@ -59,7 +59,7 @@ pub struct Scheduler {
     max_pending: usize,
     missed_ticks: MissedTicks,
     /// Has the pool close the queue as it shuts down.
-    _shutdown: Waiting,
+    _shutdown: Subscription,
 }
 
 impl Scheduler {
@@ -68,13 +68,11 @@ impl Scheduler {
     /// The thread is named after the pool, as in `api-timer`. The pool's thread factory and thread
     /// hooks do not apply to it.
     pub fn new(executor: &Executor) -> io::Result<Self> {
-        let pool = &executor.pool;
-        let queue = Arc::new(TimerQueue::new(Arc::clone(pool)));
+        let queue = Arc::new(TimerQueue::new(executor.clone()));
         let shared = Arc::clone(&queue);
-        // It is never joined: it may be waiting for a start hook, and that may drop the scheduler.
-        sync::spawn(format!("{}-timer", executor.name()), None, move || driver::work(&shared))?;
+        spawn_helper(&executor.pool, "timer", move || driver::work(&shared))?;
 
-        let shutdown = Waiting::new(pool, Event::Shutdown, false);
+        let shutdown = Subscription::new(&executor.pool, Event::Shutdown);
         if shutdown.signal().poll(&Waker::from(Arc::clone(&queue))) {
             queue.close();
         }
@@ -106,7 +104,8 @@ impl Scheduler {
         T: Send + 'static,
     {
         let due = Tick::now().after(delay);
-        let added = self.queue.add(due, self.max_pending, task, |task| task(), identity);
+        let context = self.queue.executor.pool.hooks.propagation.capture();
+        let added = self.queue.add((due, self.max_pending), context, task, |task| task(), identity);
         added.map_err(|(cause, task)| self.refuse(cause, task))
     }
 
@@ -162,7 +161,7 @@ impl Scheduler {
 
     #[cold]
     fn refuse<F>(&self, cause: Cause, task: F) -> Rejected<F> {
-        submit::refuse(&self.queue.pool, cause).with(task)
+        submit::refuse(&self.queue.executor, cause).with(task)
     }
 }
 
@@ -178,7 +177,7 @@ impl RefUnwindSafe for Scheduler {}
 impl fmt::Debug for Scheduler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Scheduler")
-            .field("pool", &self.queue.pool.options.name)
+            .field("pool", &self.queue.executor.pool.options.name)
             .field("pending", &self.pending())
             .field("max_pending", &self.max_pending)
             .field("missed_ticks", &self.missed_ticks)

@@ -2,24 +2,25 @@
 //! never overlap, and the pool counts, times and reports each like any other task.
 
 use std::fmt;
-use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::panic::{RefUnwindSafe, UnwindSafe, resume_unwind};
 use std::time::Duration;
 
+use super::cadence::Cadence;
 use super::queue::TimerQueue;
-use super::timers::Cadence;
 use crate::error::Cause;
 use crate::error::JoinError;
 use crate::lockfree::signal::Signal;
+use crate::observe::propagate::SeriesContext;
 use crate::sync::{self, Arc, Deadline, Mutex};
-use crate::task::JoinHandle;
-use crate::util::panic::{Panic, catch};
+use crate::task::{JoinHandle, Owner};
+use crate::util::panic::{Panic, Shown, catch};
 use crate::util::time::Tick;
 
 /// A series of runs of one task. Dropping it lets the series go on.
 ///
 /// A series ends when it is cancelled, when its scheduler is dropped or its pool shut down, or
-/// when a run panics. That panic goes to [`join`](Self::join), or to the pool's
-/// [`on_panic`](crate::Builder::on_panic) once this handle has been dropped.
+/// when a run panics. The pool's [`on_panic`](crate::Builder::on_panic) is told of that at once, and
+/// [`join`](Self::join) returns it.
 ///
 /// ```
 /// use std::time::Duration;
@@ -51,11 +52,23 @@ struct Progress {
     /// The handle of the newest run, which is the only one that can have panicked.
     latest: Option<JoinHandle<()>>,
     is_cancelled: bool,
+    /// The panic that ended the series.
+    panic: Option<Panic>,
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if let Some(panic) = self.panic.take() {
+            panic.dispose();
+        }
+    }
 }
 
 /// What one run passes on to the next.
 struct NextRun<F> {
     task: F,
+    /// That of the call that began the series.
+    context: SeriesContext,
     due: Tick,
     cadence: Cadence,
     queue: Arc<TimerQueue>,
@@ -77,7 +90,7 @@ impl<F: FnMut() + Send + 'static> NextRun<F> {
     /// Adds the timer of the next run.
     fn pass(self, limit: usize) -> Result<(), (Cause, Self)> {
         let (queue, series) = (Arc::clone(&self.queue), Arc::clone(&self.series.0));
-        let (_previous, too_late) = queue.add(self.due, limit, self, Self::run, |run| {
+        let (_previous, too_late) = queue.add((self.due, limit), None, self, Self::run, |run| {
             let mut progress = series.progress.lock();
             let too_late = progress.is_cancelled.then(|| run.cancel_handle());
             (progress.latest.replace(run), too_late)
@@ -92,10 +105,19 @@ impl<F: FnMut() + Send + 'static> NextRun<F> {
         if self.is_cancelled() {
             return;
         }
-        if let Err(panic) = catch(&mut self.task) {
+        let Self { context, task, .. } = &mut self;
+        let ran = catch(|| match context.context() {
+            Some(context) => context.around(task),
+            None => task(),
+        });
+        if let Err(panic) = ran {
+            let panics = self.queue.panics().clone();
+            // Nobody may ever join a series, so the hook is told now. The panic is kept for `join`.
+            panics.show(&panic);
+            self.series.0.progress.lock().panic = Some(panic);
             // Not while unwinding, when a panic in the task's destructor would abort.
-            Arc::clone(&self.queue.pool).guard(|| drop(self));
-            panic.resume();
+            panics.guard(|| drop(self));
+            resume_unwind(Box::new(Shown));
         }
         if !self.is_cancelled() {
             self.due = self.cadence.next(self.due, Tick::now());
@@ -117,9 +139,11 @@ impl Periodic {
         cadence: Cadence,
         task: F,
     ) -> Result<Self, (Cause, F)> {
+        let context = queue.executor.pool.hooks.propagation.capture_for_series();
         let progress = Mutex::new(Progress::default());
         let series = Arc::new(Series { progress, ended: Signal::new() });
-        let next = NextRun { task, due, cadence, queue, series: EndOnDrop(Arc::clone(&series)) };
+        let next =
+            NextRun { task, context, due, cadence, queue, series: EndOnDrop(Arc::clone(&series)) };
         next.pass(limit).map_err(|(cause, next)| (cause, next.task))?;
         Ok(Self { series })
     }
@@ -162,8 +186,11 @@ impl Periodic {
         }
         let last = self.series.progress.lock().latest.take().expect("a series has a run");
         match last.join_timeout(sync::time_left(until)) {
-            Ok(Err(JoinError::Panicked(panic))) => Ok(Err(panic)),
-            Ok(_) => Ok(Ok(())),
+            Ok(last) => Ok(match (self.series.progress.lock().panic.take(), last) {
+                // The second is a panic of the task's destructor.
+                (Some(panic), _) | (None, Err(JoinError::Panicked(panic))) => Err(panic),
+                (None, _) => Ok(()),
+            }),
             Err(last) => {
                 self.series.progress.lock().latest = Some(last);
                 Err(self)

@@ -1,81 +1,97 @@
 //! The pending timers of one scheduler, as its callers, its handles and its thread share them.
 //!
-//! 1. A pending timer is a task with a handle and no place. The pool knows nothing of it.
-//! 2. It stays listed until the timer thread has a place for it.
-//! 3. It is cancelled, or marked as placed, only under the lock. So the count of pending timers is
-//!    exact, and a cancel knows whether the task is the queue's or the pool's.
+//! 1. A pending timer is a task with a handle and no permit. It has not been accepted.
+//! 2. When it is due it joins the pool's wait queue, and it stays pending until it is given room.
+//! 3. Until then it is cancelled, or moved, only under the lock. So the count of pending timers is
+//!    exact, and a cancel knows whether the task is the scheduler's or the pool's.
 //! 4. No user code runs under the lock.
 
+use std::collections::BTreeMap;
+use std::num::NonZero;
 use std::task::Wake;
 
-use super::timers::{Timer, Timers};
-use crate::error::Cause;
-use crate::error::JoinError;
-use crate::pool::Pool;
+use crate::error::{Cause, JoinError};
+use crate::observe::propagate::Context;
+use crate::pool::Executor;
+use crate::pool::handle::cancel_if;
 use crate::stats::RunState;
 use crate::sync::{self, Arc, Mutex, Thread};
-use crate::task::{Claimed, Job, JoinHandle, Owner, Standing, TaskRef};
-use crate::task::{Timing, Tombstone};
+use crate::task::{Claimed, Header, JoinHandle, Owner, Standing, TaskRef, TimerKey, Tombstone};
 use crate::util::panic::PanicSink;
 use crate::util::time::Tick;
 
+/// The most timers that one call takes off the list of those that were due, to keep that call short.
+const PRUNED_AT_A_TIME: usize = 64;
+
 pub(crate) struct TimerQueue {
-    pub(super) pool: Arc<Pool>,
+    pub(super) executor: Executor,
     /// `None` once it is closed.
     state: Mutex<Option<State>>,
 }
 
 struct State {
-    timers: Timers<TaskRef>,
-    /// The timer thread, unless it has been woken since it last looked.
-    watcher: Option<Watcher>,
+    /// Timers that are not due.
+    early: BTreeMap<TimerKey, TaskRef>,
+    /// Timers that have joined the wait queue. The oldest of them may have been given room since.
+    due: BTreeMap<TimerKey, TaskRef>,
+    last_number: NonZero<u64>,
+    /// The timer thread and the time that it sleeps until, unless it has been woken since.
+    driver: Option<(Thread, Tick)>,
 }
 
-struct Watcher {
-    thread: Thread,
-    /// The due time that it saw. An earlier one wakes it.
-    next_due: Tick,
-    /// That time has come, so it may be in line for room. A cancel wakes it.
-    is_overdue: bool,
-}
+impl State {
+    /// Forgets up to `most` of the timers that have been given room.
+    fn prune(&mut self, most: usize) {
+        for _ in 0..most {
+            match self.due.first_entry() {
+                Some(first) if first.get().standing() != Some(Standing::Waiting) => first.remove(),
+                _ => return,
+            };
+        }
+    }
 
-impl Timer for TaskRef {
-    fn is_cancelled(&self) -> bool {
-        self.is_claimed()
+    /// It can be too high, until `prune` has caught up.
+    fn pending(&self) -> usize {
+        self.early.len() + self.due.len()
     }
 }
 
 impl TimerQueue {
-    pub(super) fn new(pool: Arc<Pool>) -> Self {
-        Self { pool, state: Mutex::new(Some(State { timers: Timers::new(), watcher: None })) }
+    pub(super) fn new(executor: Executor) -> Self {
+        let state = State {
+            early: BTreeMap::new(),
+            due: BTreeMap::new(),
+            last_number: NonZero::<u64>::MIN,
+            driver: None,
+        };
+        Self { executor, state: Mutex::new(Some(state)) }
     }
 
     /// `None` if the queue is closed, or is about to be because its pool is shut down.
     #[inline]
     fn if_open<'a>(&self, state: &'a mut Option<State>) -> Option<&'a mut State> {
-        state.as_mut().filter(|_| self.pool.state() == RunState::Running)
+        state.as_mut().filter(|_| self.executor.pool.state() == RunState::Running)
     }
 
-    /// Runs `change` under the lock, if the queue is open, and then frees what it swept.
     fn with_state<R>(&self, change: impl FnOnce(&mut State) -> R) -> Option<R> {
-        let mut guard = self.state.lock();
-        let state = self.if_open(&mut guard)?;
-        let (result, _swept) = (change(state), state.timers.take_swept());
-        drop(guard);
-        Some(result)
+        self.if_open(&mut self.state.lock()).map(change)
     }
 
     pub(super) fn pending(&self) -> usize {
-        self.with_state(|state| state.timers.pending()).unwrap_or(0)
+        let count = |state: &mut State| {
+            state.prune(usize::MAX);
+            state.pending()
+        };
+        self.with_state(count).unwrap_or(0)
     }
 
-    /// Adds a timer that will call `run(payload)` in the caller's context, unless `limit` are
-    /// pending. `then` gets its handle under the lock, before it can start.
+    /// Adds a timer that will call `run(payload)` in `context`, unless `limit` are pending. `then`
+    /// gets its handle under the lock, before it can start.
     #[inline]
     pub(super) fn add<P, T, R>(
         self: &Arc<Self>,
-        due: Tick,
-        limit: usize,
+        (due, limit): (Tick, usize),
+        context: Option<Context>,
         payload: P,
         run: impl FnOnce(P) -> T + Send + 'static,
         then: impl FnOnce(JoinHandle<T>) -> R,
@@ -84,71 +100,65 @@ impl TimerQueue {
         P: Send + 'static,
         T: Send + 'static,
     {
-        let context = self.pool.hooks.propagation.capture();
         let mut guard = self.state.lock();
         let Some(state) = self.if_open(&mut guard) else { return Err((Cause::ShutDown, payload)) };
-        if state.timers.pending() >= limit {
+        state.prune(PRUNED_AT_A_TIME);
+        if state.pending() >= limit {
             return Err((Cause::Limit("pending timers", limit), payload));
         }
+        state.last_number = state.last_number.saturating_add(1);
+        let key = (due, state.last_number);
+        let mut header = Header::new(Standing::Unplaced, self.executor.target().id, Tick::NEVER);
+        header.timer = Some(key);
         let (closure, owner) = (move || run(payload), Arc::clone(self));
         let (task, handle) = match context {
-            None => TaskRef::unplaced(closure, owner),
-            Some(context) => TaskRef::unplaced(|| context.around(closure), owner),
+            None => TaskRef::new(closure, header, owner),
+            Some(context) => TaskRef::new(|| context.around(closure), header, owner),
         };
-        state.timers.push(due, task);
+        state.early.insert(key, task);
         let receipt = then(handle);
-        let watcher = state.watcher.take_if(|watcher| due < watcher.next_due);
+        let driver = state.driver.take_if(|(_, until)| due < *until);
         drop(guard);
-        wake(watcher);
+        wake(driver);
         Ok(receipt)
     }
 
     /// When the first timer is due, or `None` if closed. The calling thread is unparked when it
     /// should look again.
-    pub(super) fn watch(&self, now: Tick) -> Option<Tick> {
-        let look = |state: &mut State| {
-            let (next_due, thread) = (state.timers.next_due()?, sync::current_thread());
-            state.watcher = Some(Watcher { thread, next_due, is_overdue: next_due <= now });
-            Some(next_due)
-        };
-        loop {
-            if let Some(next_due) = self.with_state(look)? {
-                return Some(next_due);
-            }
-        }
+    pub(super) fn watch(&self) -> Option<Tick> {
+        self.with_state(|state| {
+            state.prune(PRUNED_AT_A_TIME);
+            let next_due = state.early.keys().next().map_or(Tick::NEVER, |&(due, _)| due);
+            state.driver = Some((sync::current_thread(), next_due));
+            next_due
+        })
     }
 
-    /// Takes the first timer that is due at `now`, and marks it as placed.
-    pub(super) fn place_due(&self, now: Tick) -> Option<TaskRef> {
-        let take = |state: &mut State| {
-            let task = state.timers.pop_due(now)?;
-            task.set_standing(Standing::Placed).expect("a pending timer is not claimed");
+    /// Takes the first timer that is due at `now`, and marks it as waiting for room.
+    pub(super) fn take_due(&self, now: Tick) -> Option<TaskRef> {
+        self.with_state(|state| {
+            let (key, task) =
+                state.early.first_entry().filter(|first| first.key().0 <= now)?.remove_entry();
+            task.set_standing(Standing::Waiting).expect("a timer that is not due is not claimed");
+            state.due.insert(key, task.clone());
             Some(task)
-        };
-        loop {
-            let task = self.with_state(take)?;
-            // One that is due may be behind more cancelled timers than a single look clears.
-            if task.is_some() || self.watch(now)? > now {
-                return task;
-            }
-        }
+        })?
     }
 
     /// Cancels every pending timer, refuses new ones and ends the timer thread.
     pub(super) fn close(&self) {
-        let Some(State { timers, watcher }) = self.state.lock().take() else { return };
-        wake(watcher);
-        for task in timers.into_all() {
-            self.pool
-                .guard(|| Job::of(task, Timing::NONE).abandon(JoinError::Cancelled, self.panics()));
+        let Some(State { early, due, driver, .. }) = self.state.lock().take() else { return };
+        wake(driver);
+        for task in due.into_values().chain(early.into_values()) {
+            cancel_if(&self.executor.pool, &task, &[Standing::Unplaced, Standing::Waiting]);
         }
     }
 }
 
 #[inline]
-fn wake(watcher: Option<Watcher>) {
-    if let Some(watcher) = watcher {
-        watcher.thread.unpark();
+fn wake(driver: Option<(Thread, Tick)>) {
+    if let Some((thread, _)) = driver {
+        thread.unpark();
     }
 }
 
@@ -161,31 +171,33 @@ impl Wake for TimerQueue {
 
 impl Owner for TimerQueue {
     fn panics(&self) -> &PanicSink {
-        self.pool.panics()
+        self.executor.pool.panics()
     }
 
     fn cancel(&self, task: &TaskRef) -> bool {
+        let key = task.timer.expect("only timers have this owner");
         let withdrawn = self.with_state(|state| {
-            if task.is_placed() {
-                return None;
+            if state.early.remove(&key).is_none() {
+                state.due.remove(&key);
             }
-            let (claimed, _) = Claimed::withdraw(task, Tombstone::Freed)?;
-            state.timers.count_cancelled();
-            Some((claimed, state.watcher.take_if(|watcher| watcher.is_overdue)))
+            Claimed::withdraw(task, Standing::Unplaced, Tombstone::Freed)
         });
-        let Some((claimed, watcher)) = withdrawn.flatten() else {
-            return self.pool.cancel(task);
+        let Some(claimed) = withdrawn.flatten() else {
+            return self.executor.pool.cancel(task);
         };
-        wake(watcher);
         claimed.abandon(JoinError::Cancelled, self.panics()).publish(self.panics());
         true
     }
 
-    fn run_here(self: Arc<Self>, task: &TaskRef, expires: Tick) {
-        Arc::clone(&self.pool).run_here(task, expires);
+    fn run_here(self: Arc<Self>, task: &TaskRef) {
+        Arc::clone(&self.executor.pool).run_here(task);
+    }
+
+    fn owns_calling_thread(&self) -> bool {
+        self.executor.pool.owns_calling_thread()
     }
 
     fn allows_spinning(&self) -> bool {
-        self.pool.allows_spinning()
+        self.executor.pool.allows_spinning()
     }
 }

@@ -95,6 +95,9 @@ impl Reentrant {
     }
 }
 
+/// The payload with which a task unwinds after it has shown its real panic to the [`PanicSink`].
+pub(crate) struct Shown;
+
 type OnPanic = dyn Fn(&Panic) + Send + Sync;
 
 /// Where the panics go that no `join` will see: to a pool's `on_panic` hook, if it has one.
@@ -107,11 +110,19 @@ impl PanicSink {
     }
 
     #[cold]
-    pub(crate) fn report(&self, panic: Panic) {
-        if let Some(on_panic) = &self.0 {
-            Reentrant::OnPanic.call(|| on_panic(&panic)).unwrap_or_else(Panic::dispose);
+    pub(crate) fn report(&self, mut panic: Panic) {
+        let payload = panic.0.payload.get_mut().unwrap_or_else(PoisonError::into_inner);
+        if !payload.is::<Shown>() {
+            self.show(&panic);
         }
         panic.dispose();
+    }
+
+    /// Tells the hook of a panic that the caller keeps.
+    pub(crate) fn show(&self, panic: &Panic) {
+        if let Some(on_panic) = &self.0 {
+            Reentrant::OnPanic.call(|| on_panic(panic)).unwrap_or_else(Panic::dispose);
+        }
     }
 
     /// Reports the panic, if there was one.

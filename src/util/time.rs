@@ -40,6 +40,11 @@ impl Tick {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 
+    /// The same moment, as a deadline for a wait.
+    pub(crate) fn deadline(self) -> sync::Deadline {
+        (self != Self::NEVER).then(|| sync::epoch().checked_add(self.since(Self::START)))?
+    }
+
     /// Reads the clock, unless this is `NEVER`.
     #[inline]
     pub(crate) fn has_passed(self) -> bool {

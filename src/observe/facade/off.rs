@@ -21,6 +21,7 @@ impl Facade {
     pub(crate) fn spawn_failed(&self) {}
     pub(crate) fn rejected(&self) {}
     pub(crate) fn accepted(&self) {}
+    pub(crate) fn waiting_changed(&self, _by: isize) {}
     pub(crate) fn enqueued(&self) {}
     pub(crate) fn dequeued(&self) {}
     pub(crate) fn task_began(&self, _queue_wait: Duration) {}

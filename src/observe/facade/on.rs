@@ -30,6 +30,7 @@ gauges! {
     threads: "Workers, busy or idle.",
     active: "Tasks running on workers.",
     queued: "Tasks waiting for a worker.",
+    waiting: "Callers, futures and due timers waiting for room.",
     largest_threads: "The most workers there have been at once.",
     core_threads: "Workers kept while idle.",
     max_threads: "The most workers allowed.",
@@ -122,6 +123,10 @@ impl Facade {
 
     pub(crate) fn accepted(&self) {
         self.accepted.bump();
+    }
+
+    pub(crate) fn waiting_changed(&self, by: isize) {
+        self.gauges.waiting.add(by);
     }
 
     pub(crate) fn enqueued(&self) {

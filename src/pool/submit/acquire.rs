@@ -4,61 +4,52 @@ use std::io;
 
 use super::permit::Permit;
 use crate::config::Limits;
-use crate::error::Cause;
-use crate::pool::Pool;
+use crate::error::{Cause, SpawnError};
 use crate::pool::role::{Role, caller_is};
-use crate::pool::spawn::start_worker;
+use crate::pool::spawn::{grow, prestart, start_for_task};
+use crate::pool::{Executor, Pool};
+use crate::state::admission::OnStart;
 use crate::state::ctl::{Admit, Snapshot};
-use crate::state::waiters::Event;
-use crate::sync::Arc;
 
-/// The room that a caller must leave for others.
-#[derive(Clone, Copy)]
-pub(super) enum Margin {
-    Permits(usize),
-    /// The permits that are kept for waiting threads.
-    Kept,
-}
-
-/// The fast path: a place in the queue, if there is one beyond those that others wait for.
+/// The fast path: a place in the queue, if the cached counts show `spare` more besides.
 #[inline]
-pub(super) fn acquire_quickly(pool: &Pool) -> Option<Permit<'_>> {
-    let (limits, waiting) = (pool.limits(), pool.waiters.of(Event::Room).len());
-    pool.admission.try_admit(limits, pool.options.growth, waiting).then(|| Permit::new(pool, None))
+pub(super) fn acquire_quickly(executor: &Executor, spare: usize) -> Option<Permit<'_>> {
+    let (pool, mut limits) = (&executor.pool, executor.target().settings.limits());
+    limits.capacity = limits.capacity.saturating_sub(spare);
+    pool.admission.try_admit(limits, pool.options.growth).then(|| Permit::new(executor, None))
 }
 
-/// A permit now, or a refusal.
-pub(crate) fn try_acquire(pool: &Arc<Pool>) -> Result<Permit<'_>, Cause> {
-    acquire(pool, pool.limits(), Margin::Kept)
+/// A permit now, or a refusal. It may wait for a thread to start.
+pub(crate) fn try_acquire(executor: &Executor) -> Result<Permit<'_>, Cause> {
+    acquire(executor, executor.target().settings.limits())
 }
 
-pub(super) fn acquire(
-    pool: &Arc<Pool>,
-    limits: Limits,
-    margin: Margin,
-) -> Result<Permit<'_>, Cause> {
-    match attempt(pool, limits, margin) {
-        // A thread that did not start is no loss if there is another, and room in the queue.
-        Err(failed @ Cause::SpawnFailed(_)) => {
-            match acquire_in_queue(pool, limits.capacity, margin) {
-                Err(Cause::Full { .. }) => Err(failed),
-                other => {
-                    pool.guard(|| drop(failed));
-                    other
-                }
-            }
+pub(super) fn acquire(executor: &Executor, limits: Limits) -> Result<Permit<'_>, Cause> {
+    let pool = &executor.pool;
+    if pool.retry.starts_fail() {
+        // Another try would probably keep this caller waiting in vain.
+        match acquire_in_queue(executor, limits.capacity) {
+            Err(Cause::Full { .. }) => {}
+            decided => return decided,
         }
-        other => other,
+        if executor.target().waiters.len() > 0 {
+            // If a thread can start after all, it is owed to the first waiter.
+            prestart(pool, 1, limits.max).1.map_err(Cause::SpawnFailed)?;
+        }
+    }
+    match attempt(executor, limits) {
+        // A thread that did not start is no loss if there is another, and room in the queue.
+        Err(failed @ Cause::SpawnFailed(_)) => match acquire_in_queue(executor, limits.capacity) {
+            Err(Cause::Full { .. }) => Err(failed),
+            decided => decided,
+        },
+        decided => decided,
     }
 }
 
-/// Starts no thread, and acts as if the queue had this `capacity`.
-pub(super) fn acquire_in_queue(
-    pool: &Arc<Pool>,
-    capacity: usize,
-    margin: Margin,
-) -> Result<Permit<'_>, Cause> {
-    attempt(pool, Limits { core: 0, max: 0, capacity }, margin)
+/// Waits for no start of its own, and acts as if the queue had this `capacity`.
+pub(super) fn acquire_in_queue(executor: &Executor, capacity: usize) -> Result<Permit<'_>, Cause> {
+    attempt(executor, Limits { core: 0, max: 0, capacity }).inspect(|_| grow(&executor.pool))
 }
 
 /// Whether `cause` only means that the threads there are have enough to do. A pool that cannot grow
@@ -71,36 +62,59 @@ pub(super) fn lacks_room(pool: &Pool, cause: &Cause) -> bool {
     }
 }
 
-fn attempt(pool: &Arc<Pool>, limits: Limits, margin: Margin) -> Result<Permit<'_>, Cause> {
-    let margin = || match margin {
-        Margin::Permits(permits) => permits,
-        Margin::Kept => pool.waiters.kept_permits(),
-    };
+pub(super) fn full(executor: &Executor, limits: Limits) -> Cause {
+    Cause::Full {
+        threads: limits.max,
+        capacity: limits.capacity,
+        dead: executor.target().dead_tasks(),
+    }
+}
+
+/// What came of asking `Admission` once.
+pub(super) enum Decision<'a> {
+    Now(Result<Permit<'a>, Cause>),
+    /// There will be room once a thread has started or stopped. `ctl` was as given.
+    Later(Snapshot),
+}
+
+pub(super) fn decide(executor: &Executor, limits: Limits, on_start: OnStart) -> Decision<'_> {
+    let pool = &executor.pool;
+    Decision::Now(match pool.admission.admit(limits, pool.options.growth, on_start) {
+        (_, Admit::Queue) => Ok(Permit::new(executor, None)),
+        (_, Admit::Start) => start_for_task(pool).map(|thread| Permit::new(executor, Some(thread))),
+        (seen, Admit::Pending) => return Decision::Later(seen),
+        (_, Admit::Full) => Err(full(executor, limits)),
+        (_, Admit::ShutDown) => Err(Cause::ShutDown),
+    })
+}
+
+fn attempt(executor: &Executor, limits: Limits) -> Result<Permit<'_>, Cause> {
     loop {
-        match pool.admission.admit(limits, pool.options.growth, margin) {
-            (_, Admit::Queue) => return Ok(Permit::new(pool, None)),
-            (_, Admit::Start) => {
-                let thread = start_worker(pool, true).map_err(Cause::SpawnFailed)?;
-                return Ok(Permit::new(pool, Some(thread.ok_or(Cause::ShutDown)?)));
-            }
-            (seen, Admit::Pending) => await_start(pool, seen)?,
-            (_, Admit::Full) => {
-                return Err(Cause::Full { threads: limits.max, capacity: limits.capacity });
-            }
-            (_, Admit::ShutDown) => return Err(Cause::ShutDown),
+        let first_tasks = executor.pool.admission.first_tasks();
+        let has_waiters = executor.target().waiters.len() > 0;
+        match decide(
+            executor,
+            limits,
+            if has_waiters { OnStart::IfNotOwed } else { OnStart::Reserve },
+        ) {
+            Decision::Now(decided) => return decided,
+            Decision::Later(seen) => await_change(&executor.pool, seen, first_tasks)?,
         }
     }
 }
 
-/// Waits until a thread that was starting in `seen` has started or failed.
+/// Waits until a thread that was starting or stopping in `seen` has done so, or has turned out to
+/// bring a task of its own.
 #[cold]
-fn await_start(pool: &Pool, seen: Snapshot) -> Result<(), Cause> {
+fn await_change(pool: &Pool, seen: Snapshot, first_tasks: usize) -> Result<(), Cause> {
     if caller_is(pool, Role::Starting) {
-        let error =
-            io::Error::other("the task was submitted from the start of a thread that it needs");
-        return Err(Cause::SpawnFailed(error));
+        let error = io::Error::other(
+            "the task was submitted from the start or the end of a thread that it needs",
+        );
+        return Err(Cause::SpawnFailed(SpawnError::new(error, &pool.hooks.panics)));
     }
-    let no_prestart = || seen.started() > 0 && !pool.admission.is_prestarting();
-    pool.threads.wait_until(None, || pool.admission.ctl() != seen || no_prestart());
+    pool.threads.wait_until(None, || {
+        pool.admission.ctl() != seen || pool.admission.first_tasks() != first_tasks
+    });
     Ok(())
 }

@@ -15,30 +15,34 @@ pub(crate) use acquire::try_acquire;
 pub use overload::Offer;
 pub(crate) use overload::{refuse, run_on_caller};
 pub(crate) use permit::{Permit, SubmitOptions};
-pub(crate) use wait::{poll_acquire, wait_for_permit};
+pub(crate) use wait::{Entry, PermitWaiter, Turn, enter, poll_acquire, wait_for_permit};
 
-use super::Pool;
+use super::Executor;
+use super::watch::watch;
 use crate::error::Rejected;
 use crate::sync::Arc;
-use crate::task::{Job, JoinHandle, Owner, Standing, Timing};
+use crate::task::{Header, Job, JoinHandle, Owner, Standing, TaskRef, Timing};
+use crate::util::time::Tick;
 use acquire::acquire_quickly;
 use overload::Accept;
 
 /// Offers `closure` to the pool. If it is accepted, `erase` makes the job and a receipt.
 #[inline]
 pub(crate) fn offer<F, R>(
-    pool: &Arc<Pool>,
+    executor: &Executor,
     closure: F,
     options: SubmitOptions<'_>,
-    erase: impl Fn(&Arc<Pool>, F, Timing, Standing) -> (Job, R),
+    erase: impl Fn(&Executor, F, Timing, Standing) -> (Job, R),
 ) -> Result<R, Rejected<F>> {
-    if let Some(permit) = acquire_quickly(pool) {
-        return Ok(permit.send(options, |timing| erase(pool, closure, timing, Standing::Placed)));
+    if let Some(permit) = acquire_quickly(executor, 0) {
+        return Ok(
+            permit.send(options, |timing| erase(executor, closure, timing, Standing::Placed))
+        );
     }
     let (mut closure, mut receipt) = (Some(closure), None);
-    let verdict = offer_slowly(pool, options, &mut |timing, standing| {
+    let verdict = offer_slowly(executor, options, &mut |timing, standing| {
         let closure = closure.take().expect("a task is accepted once");
-        let (job, its_receipt) = erase(pool, closure, timing, standing);
+        let (job, its_receipt) = erase(executor, closure, timing, standing);
         receipt = Some(its_receipt);
         job
     });
@@ -50,27 +54,27 @@ pub(crate) fn offer<F, R>(
 
 #[inline(never)]
 fn offer_slowly(
-    pool: &Arc<Pool>,
+    executor: &Executor,
     options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Rejected<()>> {
-    pool.admission.refresh();
-    if let Some(permit) = acquire_quickly(pool) {
+    executor.pool.admission.refresh();
+    if let Some(permit) = acquire_quickly(executor, 0) {
         overload::send(permit, options, accept);
         return Ok(());
     }
-    overload::admit(pool, options, accept).map_err(|cause| refuse(pool, cause))
+    overload::admit(executor, options, accept).map_err(|cause| refuse(executor, cause))
 }
 
 /// Erases a closure whose result nobody wants.
 #[inline]
 pub(crate) fn plain_job(
-    pool: &Arc<Pool>,
+    executor: &Executor,
     closure: impl FnOnce() + Send + 'static,
     timing: Timing,
     _: Standing,
 ) -> (Job, ()) {
-    match pool.hooks.propagation.capture() {
+    match executor.pool.hooks.propagation.capture() {
         None => (Job::plain(closure, timing), ()),
         Some(context) => (Job::plain(move || context.around(closure), timing), ()),
     }
@@ -79,11 +83,27 @@ pub(crate) fn plain_job(
 /// Erases a closure, and makes its handle.
 #[inline]
 pub(crate) fn joinable_job<T: Send + 'static>(
-    pool: &Arc<Pool>,
+    executor: &Executor,
     closure: impl FnOnce() -> T + Send + 'static,
     timing: Timing,
     standing: Standing,
 ) -> (Job, JoinHandle<T>) {
-    let owner = Arc::clone(pool) as Arc<dyn Owner>;
-    Job::joinable(pool.hooks.propagation.wrap(closure), timing, standing, owner)
+    let (task, handle) = joinable_task(executor, closure, timing, standing);
+    if timing.expires != Tick::NEVER && standing == Standing::Placed {
+        watch(&executor.pool, task.clone());
+    }
+    (Job::of(task, timing), handle)
+}
+
+/// The same, for a task that is not going straight to a queue.
+#[inline]
+pub(crate) fn joinable_task<T: Send + 'static>(
+    executor: &Executor,
+    closure: impl FnOnce() -> T + Send + 'static,
+    timing: Timing,
+    standing: Standing,
+) -> (TaskRef, JoinHandle<T>) {
+    let header = Header::new(standing, executor.target().id, timing.expires);
+    let owner = Arc::clone(&executor.pool) as Arc<dyn Owner>;
+    TaskRef::new(executor.pool.hooks.propagation.wrap(closure), header, owner)
 }

@@ -2,15 +2,15 @@
 
 use std::fmt;
 
-use super::acquire::{Margin, acquire, acquire_in_queue, lacks_room};
+use super::acquire::{acquire, acquire_in_queue, lacks_room};
 use super::permit::{Permit, SubmitOptions};
 use super::wait::wait_for_permit;
 use crate::config::{Limits, MAX_THREADS, Policy, RejectionHandler};
 use crate::error::{Cause, JoinError, Reason, Rejected, Report};
+use crate::pool::Executor;
 use crate::pool::finish::{PermitGoes, finish, while_resolving};
 use crate::pool::role::{Role, act_as};
-use crate::pool::spawn::{Assignment, Presence, begin_overflow, end_overflow, spawn};
-use crate::pool::{Executor, Pool};
+use crate::pool::spawn::overflow;
 use crate::stats::Fate;
 use crate::sync::Arc;
 use crate::task::{Claimed, Job, Owner, Standing, Task, Timing, Tombstone};
@@ -25,12 +25,12 @@ pub(super) fn send(permit: Permit<'_>, options: SubmitOptions<'_>, accept: Accep
 
 /// Admits a task that missed the fast path, or says why not.
 pub(super) fn admit(
-    pool: &Arc<Pool>,
+    executor: &Executor,
     options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
     if options.forced {
-        match force(pool) {
+        match force(executor) {
             Ok(permit) => {
                 send(permit, options, accept);
                 return Ok(());
@@ -41,132 +41,138 @@ pub(super) fn admit(
         }
     }
     if let Some(policy) = options.policy {
-        return admit_under(pool, policy, pool.limits(), options, accept);
+        return admit_under(executor, policy, executor.target().settings.limits(), options, accept);
     }
-    let (limits, policy) = pool.settings.rules();
-    let verdict = admit_under(pool, &policy, limits, options, accept);
+    let (limits, policy) = executor.target().settings.rules();
+    let verdict = admit_under(executor, &policy, limits, options, accept);
     // If the policy has just been replaced, this drops its handler.
-    pool.guard(|| drop(policy));
+    executor.pool.guard(|| drop(policy));
     verdict
 }
 
-fn force(pool: &Arc<Pool>) -> Result<Permit<'_>, Cause> {
-    let (limits, extra) = (pool.limits(), pool.options.force_limit);
-    let refusal = match acquire(pool, limits, Margin::Kept) {
+fn force(executor: &Executor) -> Result<Permit<'_>, Cause> {
+    let (limits, extra) = (executor.target().settings.limits(), executor.pool.options.force_limit);
+    let refusal = match acquire(executor, limits) {
         Err(Cause::Full { .. }) => Cause::Limit("forced tasks", extra),
         Err(failed @ Cause::SpawnFailed(_)) => failed,
         decided => return decided,
     };
-    match acquire_in_queue(pool, limits.capacity + extra, Margin::Permits(0)) {
+    // It passes the waiters, whose permits are taken but not in use.
+    match acquire_in_queue(executor, limits.capacity + extra + executor.target().waiters.len()) {
         Err(Cause::Full { .. }) => Err(refusal),
-        decided => {
-            pool.guard(|| drop(refusal));
-            decided
-        }
+        decided => decided,
     }
 }
 
 fn admit_under(
-    pool: &Arc<Pool>,
+    executor: &Executor,
     policy: &Policy,
     limits: Limits,
     options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
     let permit = match policy {
-        Policy::Wait(timeout) => wait_for_permit(pool, *timeout),
-        _ => acquire(pool, limits, Margin::Kept),
+        Policy::Wait(timeout) => wait_for_permit(executor, *timeout),
+        _ => acquire(executor, limits),
     };
     let full = match permit {
         Ok(permit) => {
             send(permit, options, accept);
             return Ok(());
         }
-        Err(cause) if lacks_room(pool, &cause) => cause,
+        Err(cause) if lacks_room(&executor.pool, &cause) => cause,
         Err(cause) => return Err(cause),
     };
-    let verdict = match policy {
+    match policy {
         Policy::AbortWithReport if full.reason() == Reason::Full => {
-            Err(Cause::Report(Box::new(Report { state: pool.state(), stats: pool.stats() })))
+            let (state, stats, dead) =
+                (executor.pool.state(), executor.pool.stats(), executor.target().dead_tasks());
+            Err(Cause::Report(Box::new(Report { state, stats, dead })))
         }
-        Policy::Abort | Policy::AbortWithReport | Policy::Wait(_) => return Err(full),
-        Policy::Custom(handler) => return ask(pool, &**handler, full, options, accept),
+        Policy::Abort | Policy::AbortWithReport | Policy::Wait(_) => Err(full),
+        Policy::Custom(handler) => ask(executor, &**handler, full, options, accept),
         Policy::CallerRuns => {
-            run_on_caller(pool, unplaced(pool, options, accept));
+            run_on_caller(executor, unplaced(executor, options, accept));
             Ok(())
         }
         Policy::Discard => {
-            discard(pool, unplaced(pool, options, accept));
+            discard(executor, unplaced(executor, options, accept));
             Ok(())
         }
-        Policy::DiscardOldest => discard_oldest(pool, limits, options, accept),
-        Policy::NewThread { limit } => overflow(pool, (*limit).min(MAX_THREADS), options, accept),
-    };
-    pool.guard(|| drop(full));
-    verdict
+        Policy::DiscardOldest => discard_oldest(executor, limits, options, accept),
+        Policy::NewThread { limit } => overflow(&executor.pool, (*limit).min(MAX_THREADS), || {
+            accept_outside(executor, unplaced(executor, options, accept))
+        }),
+    }
 }
 
-fn unplaced(pool: &Pool, options: SubmitOptions<'_>, accept: Accept<'_>) -> Job {
-    accept(options.timing(pool, false), Standing::Unplaced)
+fn unplaced(executor: &Executor, options: SubmitOptions<'_>, accept: Accept<'_>) -> Job {
+    accept(options.timing(executor, false), Standing::Unplaced)
 }
 
-fn discard(pool: &Pool, job: Job) {
-    pool.metrics.task_bypassed(Fate::Discarded);
-    job.abandon(JoinError::Discarded, &pool.hooks.panics);
+fn discard(executor: &Executor, job: Job) {
+    executor.target().metrics.task_bypassed(Fate::Discarded);
+    job.abandon(JoinError::Discarded, &executor.pool.hooks.panics);
 }
 
 /// Accepts a job that has no place, and runs it here.
-pub(crate) fn run_on_caller(pool: &Arc<Pool>, job: Job) {
-    if let Some(task) = accept_outside(pool, job) {
-        act_as(pool, Role::Outside, || task.run()).0.publish(&pool.hooks.panics);
+pub(crate) fn run_on_caller(executor: &Executor, job: Job) {
+    if let Some(task) = accept_outside(executor, job) {
+        act_as(&executor.pool, Role::Outside, || task.run()).0.publish(&executor.pool.hooks.panics);
     }
 }
 
 /// Counts a job that is to run outside the pool, and claims it unless it has expired.
-fn accept_outside(pool: &Pool, job: Job) -> Option<Claimed> {
+fn accept_outside(executor: &Executor, job: Job) -> Option<Claimed> {
     if job.timing.expires.has_passed() {
-        pool.metrics.task_bypassed(Fate::Expired);
-        job.abandon(JoinError::Expired, &pool.hooks.panics);
+        executor.target().metrics.task_bypassed(Fate::Expired);
+        job.abandon(JoinError::Expired, &executor.pool.hooks.panics);
         return None;
     }
-    pool.metrics.task_bypassed(Fate::RanOutside);
+    executor.target().metrics.task_bypassed(Fate::RanOutside);
     Some(job.claim().expect("nobody has its handle yet"))
 }
 
 fn discard_oldest(
-    pool: &Arc<Pool>,
+    executor: &Executor,
     limits: Limits,
     options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
     // With no capacity, whatever is in the queue is already a worker's.
-    let evicted = if limits.capacity == 0 { None } else { evict_oldest(pool) };
+    let evicted = if limits.capacity == 0 { None } else { evict_oldest(executor) };
     let Some(victim) = evicted else {
         // The workers may have emptied the queue since it was found full.
-        return admit_under(pool, &Policy::Discard, limits, options, accept);
+        return admit_under(executor, &Policy::Discard, limits, options, accept);
     };
     // The new task takes over the victim's permit, so no other submitter can get between.
-    while_resolving(pool, || {
-        pool.metrics.permit_reused();
-        send(Permit::new(pool, None), options, accept);
+    while_resolving(&executor.pool, || {
+        executor.target().metrics.permit_reused();
+        send(Permit::new(executor, None), options, accept);
         if let Some(victim) = victim {
-            pool.metrics.task_dequeued();
-            let panics = &pool.hooks.panics;
+            executor.target().metrics.task_dequeued();
+            let panics = &executor.pool.hooks.panics;
             let discard = || victim.abandon(JoinError::Discarded, panics).publish(panics);
-            finish(pool, Fate::Discarded, PermitGoes::Elsewhere, discard);
+            finish(
+                &executor.pool,
+                executor.target(),
+                Fate::Discarded,
+                PermitGoes::Elsewhere,
+                discard,
+            );
         }
     });
     Ok(())
 }
 
 /// Takes the oldest place in the queue, and its task unless that was cancelled.
-fn evict_oldest(pool: &Pool) -> Option<Option<Claimed>> {
+fn evict_oldest(executor: &Executor) -> Option<Option<Claimed>> {
     loop {
-        let job = pool.queue.evict()?;
+        let job = executor.target().queue.evict()?;
         match job.claim() {
             Ok(task) => return Some(Some(task)),
             Err(tombstone) => {
-                pool.queue.remove_tombstone(tombstone);
+                executor.target().queue.remove_tombstone(tombstone);
                 if tombstone == Tombstone::Lingering {
                     return Some(None);
                 }
@@ -175,60 +181,40 @@ fn evict_oldest(pool: &Pool) -> Option<Option<Claimed>> {
     }
 }
 
-fn overflow(
-    pool: &Arc<Pool>,
-    limit: usize,
-    options: SubmitOptions<'_>,
-    accept: Accept<'_>,
-) -> Result<(), Cause> {
-    if !begin_overflow(pool, limit) {
-        return Err(Cause::Limit("overflow threads", limit));
-    }
-    // Present first: either termination waits for this thread, or we see the shutdown.
-    let presence = Presence::new(pool);
-    let launched = if pool.admission.ctl().is_running() {
-        spawn(pool, presence).map_err(Cause::SpawnFailed)
-    } else {
-        Err(Cause::ShutDown)
-    };
-    let verdict =
-        launched.map(|thread| match accept_outside(pool, unplaced(pool, options, accept)) {
-            Some(task) => thread.assign(Assignment::Overflow(task)),
-            None => {
-                thread.assign(Assignment::None);
-                end_overflow(pool, || ());
-            }
-        });
-    verdict.inspect_err(|_| end_overflow(pool, || ()))
-}
-
 fn ask(
-    pool: &Arc<Pool>,
+    executor: &Executor,
     handler: &dyn RejectionHandler,
     full: Cause,
     options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
     let mut verdict = Err(full);
-    let offer = Offer { pool, options, accept, verdict: &mut verdict };
-    let executor = Executor { pool: Arc::clone(pool) };
-    pool.hooks.panics.absorb(Reentrant::Handler.call(|| handler.rejected(&executor, offer)));
+    let offer = Offer { executor, options, accept, verdict: &mut verdict };
+    executor
+        .pool
+        .hooks
+        .panics
+        .absorb(Reentrant::Handler.call(|| handler.rejected(executor, offer)));
     verdict
 }
 
 /// Counts a refusal, calls `on_reject`, and builds the error.
-pub(crate) fn refuse(pool: &Pool, mut cause: Cause) -> Rejected<()> {
-    pool.metrics.task_rejected();
+pub(crate) fn refuse(executor: &Executor, mut cause: Cause) -> Rejected<()> {
+    executor.target().metrics.task_rejected();
     if let Cause::Report(report) = &mut cause {
         // The report was drawn up a moment ago. It should include its own refusal.
         report.stats.rejected += 1;
     }
-    let rejected = Rejected::new(Arc::clone(&pool.options.name), cause);
-    if rejected.report().is_some() && pool.metrics.may_warn() {
-        pool.guard(|| log::warn!(target: "ringpool", "{rejected}"));
+    let rejected = Rejected::new(Arc::clone(&executor.pool.options.name), cause);
+    if rejected.report().is_some() && executor.target().metrics.may_warn() {
+        executor.pool.guard(|| log::warn!(target: "ringpool", "{rejected}"));
     }
-    if let Some(on_reject) = &pool.hooks.on_reject {
-        pool.hooks.panics.absorb(Reentrant::OnReject.call(|| on_reject(rejected.reason())));
+    if let Some(on_reject) = &executor.pool.hooks.on_reject {
+        executor
+            .pool
+            .hooks
+            .panics
+            .absorb(Reentrant::OnReject.call(|| on_reject(rejected.reason())));
     }
     rejected
 }
@@ -237,7 +223,7 @@ pub(crate) fn refuse(pool: &Pool, mut cause: Cause) -> Rejected<()> {
 ///
 /// Dropping the offer hands the closure back to its submitter, with `Reason::Full`.
 pub struct Offer<'a> {
-    pool: &'a Arc<Pool>,
+    executor: &'a Executor,
     options: SubmitOptions<'a>,
     accept: Accept<'a>,
     verdict: &'a mut Result<(), Cause>,
@@ -248,32 +234,39 @@ impl Offer<'_> {
     /// `returned`.
     pub fn take(self) -> Task {
         *self.verdict = Ok(());
-        self.pool.metrics.task_bypassed(Fate::Returned);
-        let job = unplaced(self.pool, self.options, self.accept);
-        Task::new(job, Arc::clone(self.pool) as Arc<dyn Owner>)
+        self.executor.target().metrics.task_bypassed(Fate::Returned);
+        let job = unplaced(self.executor, self.options, self.accept);
+        Task::new(job, Arc::clone(&self.executor.pool) as Arc<dyn Owner>)
     }
 
     /// Offers the task to the pool again, under `policy`. What comes of that is what the
     /// submitter sees.
     pub fn apply(self, policy: Policy) {
-        *self.verdict =
-            admit_under(self.pool, &policy, self.pool.limits(), self.options, self.accept);
+        *self.verdict = admit_under(
+            self.executor,
+            &policy,
+            self.executor.target().settings.limits(),
+            self.options,
+            self.accept,
+        );
     }
 
     /// Takes the task and queues it in `other`, if that has room now. If not, the offer stands.
     ///
     /// Should `other` drop the task, its handle resolves as `Cancelled`.
     pub fn spill_to(self, other: &Executor) -> Result<(), Self> {
-        let spill = |other: &Arc<Pool>, offer: Self, timing, _| {
+        let spill = |other: &Executor, offer: Self, timing, _| {
             let task = offer.take();
             super::plain_job(other, move || task.run_unless_late(), timing, Standing::Placed)
         };
-        super::offer(&other.pool, self, SubmitOptions::TRY, spill).map_err(Rejected::into_inner)
+        super::offer(other, self, SubmitOptions::TRY, spill).map_err(Rejected::into_inner)
     }
 }
 
 impl fmt::Debug for Offer<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Offer").field("pool", &self.pool.options.name).finish_non_exhaustive()
+        f.debug_struct("Offer")
+            .field("pool", &self.executor.pool.options.name)
+            .finish_non_exhaustive()
     }
 }

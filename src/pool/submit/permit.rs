@@ -3,10 +3,9 @@
 use std::time::Instant;
 
 use crate::config::Policy;
-use crate::pool::Pool;
-use crate::pool::finish::{PermitGoes, finish};
-use crate::pool::spawn::{Assignment, NewThread};
-use crate::stats::Fate;
+use crate::pool::Executor;
+use crate::pool::finish::release;
+use crate::pool::spawn::NewThread;
 use crate::task::{Job, Timing};
 use crate::util::time::Tick;
 
@@ -31,12 +30,18 @@ impl SubmitOptions<'static> {
 impl SubmitOptions<'_> {
     /// Reads the clock only if something needs it.
     #[inline]
-    pub(crate) fn timing(self, pool: &Pool, queues: bool) -> Timing {
-        let max_wait = pool.options.max_queue_wait.filter(|_| queues && !self.no_shed);
-        let now = if max_wait.is_some() || pool.times_tasks() { Tick::now() } else { Tick::START };
+    pub(crate) fn timing(self, executor: &Executor, queues: bool) -> Timing {
+        let is_protected = self.forced || self.no_shed;
+        let max_wait =
+            executor.target().settings.max_queue_wait().filter(|_| queues && !is_protected);
+        let now = if max_wait.is_some() || executor.pool.times_tasks() {
+            Tick::now()
+        } else {
+            Tick::START
+        };
         let too_long = max_wait.map_or(Tick::NEVER, |wait| now.after(wait));
         let too_late = self.start_by.map_or(Tick::NEVER, Tick::at);
-        Timing::new(now, too_long.min(too_late), self.forced || self.no_shed)
+        Timing::new(now, too_long.min(too_late), is_protected)
     }
 }
 
@@ -44,16 +49,36 @@ impl SubmitOptions<'_> {
 /// gives the place back.
 #[must_use]
 pub(crate) struct Permit<'a> {
-    pool: &'a Pool,
+    executor: &'a Executor,
     /// The thread that was started for the task, which then skips the queue.
     thread: Option<NewThread>,
+    /// Whether `Metrics` has been told that it may never be used.
+    is_provisional: bool,
 }
 
 impl<'a> Permit<'a> {
     /// Wraps a permit that `Admission` has given out.
     #[inline]
-    pub(super) fn new(pool: &'a Pool, thread: Option<NewThread>) -> Self {
-        Self { pool, thread }
+    pub(super) fn new(executor: &'a Executor, thread: Option<NewThread>) -> Self {
+        Self { executor, thread, is_provisional: false }
+    }
+
+    /// Wraps one that was provisional when it was taken.
+    pub(super) fn granted(executor: &'a Executor) -> Self {
+        Self { executor, thread: None, is_provisional: true }
+    }
+
+    /// Has `acquire` get a permit that may be dropped unused. Until it is sent, `stats` does not
+    /// count it as an accepted task.
+    pub(crate) fn provisional<E>(
+        executor: &'a Executor,
+        acquire: impl FnOnce(&'a Executor) -> Result<Self, E>,
+    ) -> Result<Self, E> {
+        let metrics = &executor.target().metrics;
+        metrics.permit_is_provisional();
+        let mut permit = acquire(executor).inspect_err(|_| metrics.permit_is_settled())?;
+        permit.is_provisional = true;
+        Ok(permit)
     }
 
     /// Accepts the job that `make` returns.
@@ -63,30 +88,36 @@ impl<'a> Permit<'a> {
         options: SubmitOptions<'_>,
         make: impl FnOnce(Timing) -> (Job, R),
     ) -> R {
-        let (pool, thread) = (self.pool, self.thread.take());
+        let (executor, lane, thread) = (self.executor, self.executor.target(), self.thread.take());
+        if self.is_provisional {
+            lane.metrics.permit_is_settled();
+        }
         std::mem::forget(self);
-        let (job, receipt) = make(options.timing(pool, thread.is_none()));
-        pool.metrics.task_queued();
+        lane.metrics.task_queued();
+        let timing = options.timing(executor, thread.is_none());
+        let mut receipt = None;
+        let make = || {
+            let (job, its_receipt) = make(timing);
+            receipt = Some(its_receipt);
+            job
+        };
         match thread {
             None => {
-                pool.queue.push(job, || pool.limits().max + pool.limits().capacity);
-                pool.workers.wake_one();
+                lane.push_with(timing, make);
+                executor.pool.workers.wake_one();
             }
-            Some(thread) => thread.assign(Assignment::Work(Some(job))),
+            Some(thread) => thread.work(Some(make())),
         }
-        receipt
+        receipt.expect("the job has been made")
     }
 }
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        // Its task was cancelled before it could be sent. The permit counts as accepted, so it
-        // needs an outcome.
-        self.pool.metrics.task_queued();
-        self.pool.metrics.task_dequeued();
-        finish(self.pool, Fate::Cancelled, PermitGoes::Back, || ());
+        debug_assert!(self.is_provisional, "`stats` has counted this permit as an accepted task");
+        release(&self.executor.pool, self.executor.target());
         if let Some(thread) = self.thread.take() {
-            thread.assign(Assignment::Work(None));
+            thread.work(None);
         }
     }
 }

@@ -14,6 +14,8 @@ pub(super) struct IdleWait<'a> {
     handle: IdleHandle<'a>,
     adaptive: AdaptiveSpin,
     traffic: Traffic,
+    /// Whether it has run a timer since it last waited.
+    ran_a_timer: bool,
 }
 
 impl<'a> IdleWait<'a> {
@@ -22,6 +24,7 @@ impl<'a> IdleWait<'a> {
             pool,
             handle: pool.workers.idle_handle(index),
             adaptive: AdaptiveSpin::new(),
+            ran_a_timer: false,
             traffic: Traffic::new(sync::now(), pool.admission.admitted()),
         }
     }
@@ -31,6 +34,12 @@ impl<'a> IdleWait<'a> {
         self.traffic.ran_a_task();
     }
 
+    /// Timers come when their clock says, so to spin after one would only burn CPU.
+    #[inline]
+    pub(super) fn ran_a_timer(&mut self) {
+        self.ran_a_timer = true;
+    }
+
     /// Waits until there may be work, or until the deadline, which is asked for only when needed.
     pub(super) fn wait(
         &mut self,
@@ -38,8 +47,10 @@ impl<'a> IdleWait<'a> {
         mut until: impl FnMut() -> Deadline,
     ) -> Woken {
         let pause = self.traffic.ran_dry();
+        let ran_a_timer = std::mem::take(&mut self.ran_a_timer);
         let spun = match (self.pool.options.idle, pause) {
             (Idle::Park, _) => None,
+            (Idle::Adaptive, _) if ran_a_timer => None,
             (_, Some(pause)) => Some(Self::pause(pause)),
             (Idle::Adaptive, None) => self.spin_if_it_pays(&has_work),
             (Idle::Spin, None) => self.spin(sync::time_left(until()), &has_work),
@@ -70,7 +81,7 @@ impl<'a> IdleWait<'a> {
     }
 
     fn spin(&self, limit: Duration, has_work: impl Fn() -> bool) -> Option<Woken> {
-        self.handle.spin(limit, has_work, || self.pool.queue.warm())
+        self.handle.spin(limit, has_work, || self.pool.lane.queue.warm())
     }
 
     /// Naps if there is a flood, and another worker stays awake or can be woken.

@@ -2,6 +2,7 @@
 
 use crate::Reason;
 use crate::config::MAX_THREADS;
+use crate::lockfree::queue::Queue;
 use crate::pool::Pool;
 use crate::state::admission::Admission;
 use crate::state::run_queue::RunQueue;
@@ -14,7 +15,7 @@ impl Pool {
     pub(crate) fn tallies(&self) -> (usize, usize, usize) {
         (
             self.admission.load().in_flight,
-            self.queue.tombstones(Tombstone::Freed),
+            self.lane.queue.tombstones(Tombstone::Freed),
             self.threads.overflow(),
         )
     }
@@ -49,7 +50,7 @@ fn every_worker_has_a_stripe_and_neighbours_do_not_share_one() {
 
 #[test]
 fn tombstones_give_up_their_places_only_within_the_allowance() {
-    let queue = RunQueue::new(1);
+    let queue = RunQueue::new(Queue::new(1));
     let add =
         || (matches!(queue.add_tombstone(2), Tombstone::Freed), queue.tombstones(Tombstone::Freed));
     assert_eq!([add(), add(), add()], [(true, 1), (true, 2), (false, 2)]);

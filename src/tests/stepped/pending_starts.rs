@@ -61,35 +61,13 @@ fn a_submitter_sleeps_until_the_queue_has_a_thread() {
 }
 
 #[test]
-fn a_prestart_that_adds_no_thread_holds_up_no_refusal() {
-    /// Calls `meanwhile` in the middle of such a prestart.
-    fn during_prestart<R>(pool: &Executor, meanwhile: impl FnOnce() -> R) -> R {
-        let halfway = Gate::default();
-        let (own, hold) = (pool.clone(), halfway.clone());
-        let hook = move |_| _ = own.pool.admission.is_prestarting().then(|| hold.pass());
-        thread::scope(|s| {
-            s.spawn(|| {
-                stepped::before_each_step(hook);
-                assert_eq!(pool.prestart_core_threads(), 0);
-            });
-            halfway.await_arrivals(1);
-            let result = meanwhile();
-            halfway.open();
-            result
-        })
-    }
-
-    let (pool, work) = blocked(sized(1, 1, 0));
-    assert_eq!(during_prestart(&pool, || refusal(pool.execute(|| ()))), Some(Reason::Full));
-    work.open();
-
-    // The thread that is starting brings its own task, so it is not worth waiting for.
+fn a_thread_that_brings_its_own_task_holds_up_no_refusal() {
     let (pool, work, start) = slow_to_start(sized(2, 2, 0), 1);
     thread::scope(|s| {
         s.spawn(|| pool.execute(|| ()).unwrap());
         start.await_arrivals(1);
-        let submitter = during_prestart(&pool, || offer_aside(&pool));
-        assert_eq!(submitter.join().unwrap(), Some(Reason::Full));
+        assert_eq!(pool.prestart_core_threads(), 0);
+        assert_eq!(offer_aside(&pool).join().unwrap(), Some(Reason::Full));
         start.open();
     });
     work.open();

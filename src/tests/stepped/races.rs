@@ -4,8 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use crate::lockfree::wait_queue::WaitQueue;
-use crate::sync::{SeqCst, fence, stepped};
+use crate::sync::stepped;
 use crate::tests::support::*;
 use crate::{Executor, Policy, Reason, Task};
 
@@ -40,27 +39,6 @@ fn await_blocked(pool: &Executor, workers: usize) {
 }
 
 #[test]
-fn waiter_that_takes_its_place_does_not_hide_the_next_vacancy() {
-    at_each_step(|&step| {
-        let (line, taken) = (Arc::new(WaitQueue::new()), Counter::default());
-        let (first, second) = (line.join(false), line.join(false));
-        line.serve(|| 1, drop);
-        let (its_line, its_place) = (Arc::clone(&line), taken.clone());
-        let redeem = move || {
-            its_line.leave(&first);
-            its_place.bump();
-        };
-        let vacancies = || {
-            fence(SeqCst);
-            2 - taken.get()
-        };
-        let raced = intrude(step, redeem, || line.serve(vacancies, drop));
-        assert!(second.is_fired(), "at step {step}");
-        raced
-    });
-}
-
-#[test]
 fn sweeping_the_line_does_not_hide_a_deadlock() {
     at_each_step(|&step| {
         let (pool, gate) = (sized(2, 2, 0).policy(WAIT).build().unwrap(), Gate::default());
@@ -74,7 +52,7 @@ fn sweeping_the_line_does_not_hide_a_deadlock() {
         });
         await_blocked(&pool, 1);
         let sweeper = Polled::pending(pool.run(|| ()));
-        (0..19).for_each(|_| drop(Polled::pending(pool.run(|| ()))));
+        (0..18).for_each(|_| drop(Polled::pending(pool.run(|| ()))));
         let (own, opener) = (pool.executor().clone(), gate.clone());
         let block_the_last = move || {
             opener.open();
@@ -145,7 +123,7 @@ fn worker_waits_for_room_while_another_is_starting() {
 }
 
 #[test]
-fn place_is_kept_for_a_waiting_thread_but_not_for_a_future() {
+fn freed_place_belongs_to_the_waiter_before_it_has_woken_or_been_polled() {
     let (pool, gate) = blocked(sized(1, 1, 1).policy(WAIT));
     let (queued, asleep) = (pool.submit(|| ()).unwrap(), Gate::default());
     thread::scope(|s| {
@@ -170,37 +148,28 @@ fn place_is_kept_for_a_waiting_thread_but_not_for_a_future() {
     let queued = pool.submit(|| ()).unwrap();
     let _future = Polled::pending(pool.run(|| ()));
     queued.cancel();
-    let refused = refusal(pool.try_execute(|| ()));
+    let (refused, stats) = (refusal(pool.try_execute(|| ())), pool.stats());
     gate.open();
-    assert_eq!(refused, None);
+    assert_eq!((refused, stats.queued, stats.waiting), (Some(Reason::Full), 1, 0));
 }
 
+/// A future that leaves sweeps the wait queue, and at each step of that a place comes free.
 #[test]
-fn place_is_kept_for_a_due_timer_and_for_invoke_any() {
-    let (pool, gate) = blocked(sized(1, 1, 0));
-    let scheduler = crate::Scheduler::new(&pool).unwrap();
-    let timer = scheduler.schedule(Duration::ZERO, || ()).unwrap();
-    thread::scope(|s| {
-        s.spawn(|| pool.invoke_any([|| Ok::<_, ()>(())]).unwrap());
-        settles_on("kept places", 2, || pool.pool.waiters.kept_permits());
+fn sweeping_the_wait_queue_lets_nobody_pass_the_first_waiter() {
+    at_each_step(|&step| {
+        let ((pool, gate), ran) = (blocked(sized(1, 1, 1)), Journal::new());
+        let queued = pool.submit(|| ()).unwrap();
+        let waiters = [0, 1, 2].map(|n| Polled::pending(pool.run(ran.task(n))));
+        (0..19).for_each(|_| drop(Polled::pending(pool.run(|| ()))));
+        let sweeper = Polled::pending(pool.run(|| ()));
+        let free_a_place = move || on_another_thread(|| assert!(queued.cancel()));
+        let raced = intrude(step, free_a_place, || drop(sweeper));
+        assert_eq!(pool.stats().waiting, 3 - usize::from(raced), "at step {step}");
         gate.open();
-    });
-    timer.join().unwrap();
-    assert_eq!(pool.pool.waiters.kept_permits(), 0);
-}
-
-#[test]
-fn no_place_is_kept_behind_a_future_that_is_not_polled() {
-    let (pool, gate) = blocked(sized(1, 1, 0).policy(WAIT));
-    let future = Polled::pending(pool.run(|| ()));
-    thread::scope(|s| {
-        s.spawn(|| pool.execute(|| ()).unwrap());
-        settles_on("kept places", 1, || pool.pool.waiters.threads());
-        gate.open();
-        drained(&pool);
-        let refused = refusal(pool.try_execute(|| ()));
-        drop(future);
-        assert_eq!(refused, None);
+        waiters.into_iter().for_each(|waiter| waiter.finish().unwrap());
+        assert_eq!(ran.take(), [0, 1, 2], "at step {step}");
+        assert!(raced || step > 100, "the queue was not swept");
+        raced
     });
 }
 

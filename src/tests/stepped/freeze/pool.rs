@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::rig::{PLANNED, Rig, THREADS, WAIT};
 use super::{Spot, Trap, at_each_step};
-use crate::tests::support::{Gate, eventually};
+use crate::tests::support::{Gate, PATIENCE, Polled, eventually};
 use crate::{Executor, Idle, Policy};
 
 /// Runs `case` at each step, for each of these queue capacities.
@@ -81,7 +81,7 @@ fn frozen_while_a_future_waits_for_room() {
     let await_room = |pool: &Executor| {
         let mut future = pool.run(|| ());
         let mut context = Context::from_waker(Waker::noop());
-        // It joins the line, and leaves it again.
+        // It joins the wait queue, and leaves it again.
         let _ = Pin::new(&mut future).poll(&mut context);
     };
     sweep_call(&[1], Rig::full, await_room);
@@ -135,7 +135,7 @@ fn frozen_as_the_spinning_worker() {
 }
 
 #[test]
-fn frozen_as_a_worker_that_buries_tasks_and_calls_waiters() {
+fn frozen_as_a_worker_that_removes_tombstones_and_serves_waiters() {
     sweep(&[1], |capacity, spot| {
         let (rig, trap) = (Rig::occupied(capacity, Idle::Park, THREADS - 1), Trap::new(spot));
         let gate = rig.occupy_then(trap.bait());
@@ -147,4 +147,35 @@ fn frozen_as_a_worker_that_buries_tasks_and_calls_waiters() {
         eventually("the worker stops", || trap.is_frozen() || crowd.has_started());
         rig.check_with(crowd, trap)
     });
+}
+
+#[test]
+fn frozen_while_handing_a_place_to_a_future() {
+    sweep(&[1, 2], |capacity, spot| {
+        let rig = Rig::occupied(capacity, Idle::Park, THREADS);
+        let queued: Vec<_> = (0..capacity).map(|_| rig.pool.submit(|| ()).unwrap()).collect();
+        let futures = [(); 3].map(|()| Polled::pending(rig.pool.run(|| ())));
+        let cancel = queued[0].cancel_handle();
+        let trap = rig.spring(spot, move |_| _ = cancel.cancel());
+        // Besides the task that it cancels, it may have the waiter's in hand.
+        let was_frozen = rig.not_counting_the_callers_task().check(trap);
+        futures.into_iter().for_each(|future| future.finish().unwrap());
+        was_frozen
+    });
+}
+
+#[test]
+fn frozen_while_submitting_a_task_with_a_deadline() {
+    fn submit(pool: &Executor) {
+        pool.task().start_by(Instant::now() + PATIENCE).submit(|| ()).unwrap();
+    }
+
+    let watched = |capacity| {
+        let rig = Rig::idle(capacity);
+        // Starting the monitor thread is outside the promise.
+        submit(&rig.pool);
+        rig.pool.wait_idle(PATIENCE).unwrap();
+        rig
+    };
+    sweep_call(&[1], watched, submit);
 }

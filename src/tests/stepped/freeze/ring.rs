@@ -181,12 +181,10 @@ fn a_frozen_pop_never_takes_a_value_whose_mark_it_refuses() {
             queue.push(Mark::Plain, || 0);
             let trap = Trap::spring(spot, {
                 let queue = Arc::clone(&queue);
-                move || {
-                    assert_ne!(queue.pop_marked_if(|mark| mark == Mark::Plain), Some(Mark::Pinned))
-                }
+                move || assert_ne!(queue.pop_if(|mark| mark == Mark::Plain), Some(Mark::Pinned))
             });
             (0..2).for_each(|_| queue.push_with(Mark::Pinned, || Mark::Pinned, || 0));
-            queue.pop_marked_if(|mark| mark == Mark::Plain);
+            queue.pop_if(|mark| mark == Mark::Plain);
             let was_frozen = trap.release();
             assert!(queue.drain().eq([Mark::Pinned; 2]));
             was_frozen

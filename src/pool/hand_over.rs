@@ -1,0 +1,201 @@
+//! Giving room to the waiters, in order.
+//!
+//! Whoever frees a place, joins the wait queue or leaves it calls [`hand_over`]. A waiting task is
+//! queued there and then, so nothing depends on a future being polled. A waiting caller is woken,
+//! and finds the permit already its own.
+
+use std::cell::Cell;
+use std::ptr;
+
+use super::Pool;
+use super::lane::Lane;
+use super::notify::notify_after_write;
+use crate::error::Cause;
+use crate::state::events::Event;
+use crate::state::waiters::{Grant, Patience, Waiter};
+use crate::sync;
+use crate::task::{Claimed, Job, NoValue, Standing, TaskRef, Timing, Tombstone};
+
+sync::thread_local! {
+    /// The lane for which this thread is in `serve`, and may be running a waker or a destructor.
+    static SERVING: Cell<*const Lane> = const { Cell::new(ptr::null()) };
+}
+
+/// Grants permits while there is room. After shutdown, it refuses every waiter.
+#[inline(never)]
+pub(super) fn hand_over(pool: &Pool, lane: &Lane) {
+    serve(pool, lane, |task, timing| enqueue(pool, lane, task, timing));
+}
+
+/// The same, straight after a `SeqCst` write has freed a place.
+#[inline]
+pub(super) fn hand_over_if_waited_for(pool: &Pool, lane: &Lane) {
+    // A waker that drops its future frees a place. The call that ran the waker goes on serving; to
+    // do so here would take stack for every waiter.
+    if lane.waiters.len() > 0 && !ptr::eq(SERVING.with(Cell::get), lane) {
+        hand_over(pool, lane);
+    }
+}
+
+/// The same, for a thread that has just started. It runs the first task that it makes room for.
+pub(super) fn hand_over_to_new_thread(pool: &Pool, lane: &Lane) -> Option<Job> {
+    let mut first = None;
+    serve(pool, lane, |task, timing| match first {
+        None => first = Some(Job::of(task, timing)),
+        Some(_) => enqueue(pool, lane, task, timing),
+    });
+    first
+}
+
+fn serve(pool: &Pool, lane: &Lane, mut send: impl FnMut(TaskRef, Timing)) {
+    let decide = |waiting, needed| {
+        let load = pool.admission.load();
+        if !load.ctl.is_running() {
+            return Some(Err(Cause::ShutDown));
+        }
+        // The task will have a thread: the waiter's permit keeps the last one from retiring.
+        let places = load.ctl.started() + lane.settings.limits().capacity;
+        (load.ctl.started() > 0 && load.in_flight + needed <= places + waiting).then_some(Ok(()))
+    };
+    let give = |waiter, verdict: &Result<(), Cause>| match (waiter, verdict) {
+        (Waiter::Task { task, timing, .. }, Ok(())) => {
+            let is_placed = task.set_standing(Standing::Placed).is_ok();
+            if is_placed {
+                lane.metrics.waiting_changed(-1);
+                lane.metrics.permit_is_settled();
+                lane.metrics.task_queued();
+                send(task, timing);
+            }
+            is_placed
+        }
+        (Waiter::Caller(grant), Ok(())) => grant_permit(pool, lane, &grant),
+        (waiter, Err(cause)) => {
+            Refusal::claim(pool, &waiter).map(|it| it.deliver(pool, lane, cause)).is_some()
+        }
+    };
+    let outer = SERVING.with(|serving| serving.replace(lane));
+    lane.waiters.queue.serve(decide, give);
+    SERVING.with(|serving| serving.set(outer));
+}
+
+fn enqueue(pool: &Pool, lane: &Lane, task: TaskRef, timing: Timing) {
+    lane.push_with(timing, || Job::of(task, timing));
+    pool.workers.wake_one();
+}
+
+/// False if the caller has left.
+fn grant_permit(pool: &Pool, lane: &Lane, grant: &Grant) -> bool {
+    if !claim(pool, grant) {
+        return false;
+    }
+    lane.metrics.waiting_changed(-1);
+    match grant.answered.fire() {
+        Ok(None) => {}
+        // To wake a producer for each place would cost a system call a task. Its own task starts no
+        // later for the delay, having most of a queue ahead of it.
+        Ok(Some(thread)) if grant.take_wakes_soon() && !lane.has_room_for_a_batch() => {
+            lane.waiters.wake_later(thread);
+        }
+        Ok(Some(waiter)) => pool.guard(|| waiter.wake()),
+        Err(_gave_up) => return_permit(pool),
+    }
+    true
+}
+
+fn claim(pool: &Pool, grant: &Grant) -> bool {
+    let is_claimed = grant.claim();
+    // Now, and not when it next runs, or another worker could be refused for a deadlock that is
+    // already over.
+    if is_claimed && grant.take_blocked() {
+        pool.workers.unblock();
+    }
+    is_claimed
+}
+
+/// A waiter that has been claimed, in order to be refused.
+enum Refusal {
+    Caller(sync::Arc<Grant>),
+    Task(Claimed),
+}
+
+impl Refusal {
+    /// `None` if the waiter has left.
+    fn claim(pool: &Pool, waiter: &Waiter) -> Option<Self> {
+        match waiter {
+            Waiter::Caller(grant) => claim(pool, grant).then(|| Self::Caller(grant.clone())),
+            Waiter::Task { task, .. } => {
+                Claimed::withdraw(task, Standing::Waiting, Tombstone::Freed).map(Self::Task)
+            }
+        }
+    }
+
+    fn deliver(self, pool: &Pool, lane: &Lane, cause: &Cause) {
+        lane.metrics.waiting_changed(-1);
+        return_permit(pool);
+        let panics = &pool.hooks.panics;
+        match self {
+            Self::Task(task) => {
+                task.abandon(NoValue::Refused(cause.clone().into()), panics).publish(panics)
+            }
+            Self::Caller(grant) => {
+                grant.set_refusal(cause);
+                if let Ok(Some(waiter)) = grant.answered.fire() {
+                    pool.guard(|| waiter.wake());
+                }
+            }
+        }
+    }
+}
+
+/// Refuses those who will not wait for another try, now that a thread has failed to start.
+pub(super) fn refuse_impatient(pool: &Pool, lane: &Lane, cause: &Cause) {
+    let mut refusals = Vec::new();
+    lane.waiters.queue.sweep(|waiter| {
+        let gives_up = match waiter.patience() {
+            Patience::ForAStart => true,
+            Patience::WhileThreadsExist => pool.admission.ctl().threads() == 0,
+            Patience::Endless => false,
+        };
+        if let Some(refusal) = gives_up.then(|| Refusal::claim(pool, waiter)).flatten() {
+            lane.waiters.queue.leave();
+            refusals.push(refusal);
+        }
+        !waiter.has_left()
+    });
+    for refusal in refusals {
+        refusal.deliver(pool, lane, cause);
+    }
+    hand_over(pool, lane);
+}
+
+/// Adds a waiter that has taken its permit in advance.
+pub(super) fn join(pool: &Pool, lane: &Lane, waiter: Waiter) {
+    lane.metrics.waiting_changed(1);
+    lane.waiters.queue.join(waiter);
+    hand_over(pool, lane);
+}
+
+/// Removes a waiter that has claimed its own entry, and returns its permit.
+pub(super) fn leave(pool: &Pool, lane: &Lane) {
+    let queue = &lane.waiters.queue;
+    lane.metrics.waiting_changed(-1);
+    queue.leave();
+    return_permit(pool);
+    if queue.is_crowded() {
+        queue.sweep(|waiter| !waiter.has_left());
+        hand_over(pool, lane);
+    } else {
+        hand_over_if_waited_for(pool, lane);
+    }
+}
+
+/// Returns a permit. The caller must then hand its place over.
+pub(super) fn return_permit(pool: &Pool) {
+    pool.admission.release();
+    notify_after_write(pool, Event::Idle);
+    // ORDERING: the `SeqCst` release pairs with the fence in `Worker::leave_or_wait`. Either we see
+    // the shutdown, or a worker that has seen it sees this permit back.
+    if !pool.admission.ctl().is_running() {
+        pool.workers.notify_one();
+    }
+}

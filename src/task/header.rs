@@ -1,0 +1,266 @@
+//! The part of a task with a handle that does not depend on its closure: who has it, where it
+//! stands with its pool, and whether it has been asked to stop.
+
+use std::cell::Cell;
+use std::ptr;
+
+use super::cell::TaskRef;
+use crate::lockfree::latch::Latch;
+use crate::lockfree::signal::Signal;
+use crate::sync::{self, AcqRel, Acquire, Arc, AtomicUsize, Mutex, OnceBox, Slot, Thread};
+use crate::util::time::Tick;
+
+/// The bits of the state that hold a [`Standing`]. They are frozen once `CLAIMED` is set.
+const STANDING: usize = 7;
+/// Somebody has taken the closure, to run it or to drop it.
+const CLAIMED: usize = 8;
+/// The claimant gave up the task's permit, though the queue still lists it. Only with `CLAIMED`.
+const FREED: usize = 16;
+/// The task has been asked to stop.
+const STOP: usize = 32;
+/// One of the pool's own threads waits for the result.
+const AWAITED_BY_POOL: usize = 64;
+/// `children` is set.
+const HAS_CHILDREN: usize = 128;
+
+sync::thread_local!(static RUNNING: Cell<*const Header> = const { Cell::new(ptr::null()) });
+
+/// What a task that has not been claimed is to its pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// Nothing: it is a timer that is not due, or a policy has it.
+    Unplaced,
+    /// It is in the wait queue, and has not been accepted yet.
+    Waiting,
+    /// It has been accepted, and holds a permit.
+    Placed,
+    /// It is in its scope's own list, and has not been counted yet.
+    Deferred,
+    /// `shutdown_now` has counted it, and given it up.
+    Returned,
+}
+
+impl Standing {
+    pub(crate) const ANY: [Self; 5] =
+        [Self::Unplaced, Self::Waiting, Self::Placed, Self::Deferred, Self::Returned];
+
+    fn of(state: usize) -> Self {
+        Self::ANY[state & STANDING]
+    }
+}
+
+/// What a queue finds where a task has been claimed through its handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tombstone {
+    /// Its permit has been returned.
+    Freed,
+    /// It still holds its permit.
+    Lingering,
+}
+
+/// A timer's position among its scheduler's: when it is due, and how many were set before it.
+pub(crate) type TimerKey = (Tick, std::num::NonZero<u64>);
+
+pub(crate) struct Header {
+    state: AtomicUsize,
+    pub(super) done: Signal,
+    /// When the task expires, unless it has started.
+    pub(crate) deadline: Tick,
+    #[allow(dead_code, reason = "lanes will read it")]
+    pub(crate) lane: u8,
+    pub(crate) timer: Option<TimerKey>,
+    /// The task's thread, while it is in `current::sleep`.
+    sleeper: Slot<Thread>,
+    /// The latch of the scope that the closure borrows from.
+    latch: Slot<Latch>,
+    children: OnceBox<Children>,
+}
+
+impl Header {
+    #[inline]
+    pub(crate) fn new(standing: Standing, lane: u8, deadline: Tick) -> Self {
+        Self {
+            state: AtomicUsize::new(standing as usize),
+            done: Signal::new(),
+            deadline,
+            lane,
+            timer: None,
+            sleeper: Slot::default(),
+            latch: Slot::default(),
+            children: OnceBox::default(),
+        }
+    }
+
+    pub(crate) fn is_claimed(&self) -> bool {
+        self.load() & CLAIMED != 0
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.done.is_fired()
+    }
+
+    /// `None` once it has been claimed.
+    pub(crate) fn standing(&self) -> Option<Standing> {
+        let state = self.load();
+        (state & CLAIMED == 0).then(|| Standing::of(state))
+    }
+
+    /// Fails if the task has been claimed.
+    pub(crate) fn set_standing(&self, standing: Standing) -> Result<(), Tombstone> {
+        self.update(|state| Some((state & !STANDING) | standing as usize)).map(drop)
+    }
+
+    /// Only `TaskRef::claim` may call this.
+    pub(super) fn set_claimed(&self) -> Result<(), Tombstone> {
+        self.update(|state| Some(state | CLAIMED)).map(drop)
+    }
+
+    /// Claims the task from under whatever holds it, if it has this `standing`. If it is placed, it
+    /// leaves `tombstone`. Only `TaskRef::withdraw` may call this.
+    pub(super) fn set_withdrawn(&self, standing: Standing, tombstone: Tombstone) -> bool {
+        let freed = if tombstone == Tombstone::Freed { FREED } else { 0 };
+        self.update(|state| (Standing::of(state) == standing).then_some(state | CLAIMED | freed))
+            .is_ok()
+    }
+
+    /// Records whether one of the pool's own threads waits for the result. Of this and a change to
+    /// `Returned`, the second sees the first.
+    pub(crate) fn set_awaited_by_pool(&self, is_awaited: bool) {
+        let flag = if is_awaited { AWAITED_BY_POOL } else { 0 };
+        let _claimed = self.update(|state| Some((state & !AWAITED_BY_POOL) | flag));
+    }
+
+    /// Whether somebody who must not be kept waiting needs the task to end: a scope, or one of the
+    /// pool's own threads.
+    pub(super) fn holds_up_its_pool(&self) -> bool {
+        self.latch.is_filled() || self.load() & AWAITED_BY_POOL != 0
+    }
+
+    /// Counts the task in `latch` until its closure is gone and its handle has resolved. Nobody
+    /// else may have the task yet.
+    pub(crate) fn hold_open(&self, latch: Arc<Latch>) {
+        latch.count_up();
+        self.latch.replace(Some(latch));
+    }
+
+    pub(super) fn release_latch(&self) {
+        if let Some(latch) = self.latch.is_filled().then(|| self.latch.replace(None)).flatten() {
+            latch.count_down();
+        }
+    }
+
+    fn load(&self) -> usize {
+        // ORDERING: pairs with `update` and `set`: a task that is asked to stop sees what the asker
+        // did first.
+        self.state.load(Acquire)
+    }
+
+    /// Changes the state of a task that is not claimed, and returns the old one.
+    fn update(&self, change: impl Fn(usize) -> Option<usize>) -> Result<usize, Tombstone> {
+        let unclaimed = |state| if state & CLAIMED == 0 { change(state) } else { None };
+        // ORDERING: pairs with itself. Whoever meets a tombstone sees it counted, and so takes it
+        // off the count after it was put on.
+        let before = self.state.fetch_update(AcqRel, Acquire, unclaimed);
+        before.map_err(
+            |state| if state & FREED != 0 { Tombstone::Freed } else { Tombstone::Lingering },
+        )
+    }
+
+    /// Sets a flag, and returns the old state.
+    fn set(&self, flag: usize) -> usize {
+        // ORDERING: pairs with `load`, and with itself: whoever sees `HAS_CHILDREN` sees the list.
+        self.state.fetch_or(flag, AcqRel)
+    }
+}
+
+/// # Asking a task to stop
+impl Header {
+    pub(crate) fn stop_requested(&self) -> bool {
+        self.load() & STOP != 0
+    }
+
+    /// Names the thread to unpark on a stop request. Check for one afterwards.
+    pub(crate) fn set_sleeper(&self, thread: Option<Thread>) {
+        self.sleeper.replace(thread.map(Arc::new));
+    }
+
+    /// Asks the task to stop, and the tasks of its batches, and theirs.
+    pub(crate) fn request_stop(&self) {
+        let mut descendants = self.stop_alone();
+        while let Some(task) = descendants.pop() {
+            descendants.extend(task.stop_alone());
+        }
+    }
+
+    /// Returns the children, to be stopped next.
+    fn stop_alone(&self) -> Vec<TaskRef> {
+        let before = self.set(STOP);
+        if let Some(thread) = self.sleeper.replace(None) {
+            thread.unpark();
+        }
+        let children = self.children.get().filter(|_| before & HAS_CHILDREN != 0);
+        children.map_or_else(Vec::new, Children::close)
+    }
+
+    /// The list in which this task's batches enter their tasks.
+    pub(crate) fn children(&self) -> &Children {
+        if let Some(children) = self.children.get() {
+            return children;
+        }
+        let children =
+            self.children.get_or_init(|| Children(Arc::new(Mutex::new(Some(Vec::new())))));
+        if self.set(HAS_CHILDREN) & STOP != 0 {
+            children.close();
+        }
+        children
+    }
+}
+
+/// The tasks that are asked to stop when their parent is. `None` once it has been.
+#[derive(Clone)]
+pub(crate) struct Children(Arc<Mutex<Option<Vec<TaskRef>>>>);
+
+impl Children {
+    pub(crate) fn add(&self, child: &TaskRef) {
+        let mut list = self.0.lock();
+        let Some(children) = &mut *list else {
+            drop(list);
+            return child.request_stop();
+        };
+        let mut finished = Vec::new();
+        if children.len() == children.capacity() {
+            (finished, *children) = children.drain(..).partition(|child| child.is_finished());
+            children.reserve(children.len());
+        }
+        children.push(child.clone());
+        drop(list);
+        drop(finished);
+    }
+
+    fn close(&self) -> Vec<TaskRef> {
+        self.0.lock().take().unwrap_or_default()
+    }
+}
+
+/// Shows `look` the header of the task that this thread is running, if that task has a handle.
+pub(crate) fn with_running<R>(look: impl FnOnce(Option<&Header>) -> R) -> R {
+    // SAFETY: `running_as` keeps the pointer valid while it is set, and we are within that call.
+    look(unsafe { RUNNING.with(Cell::get).as_ref() })
+}
+
+/// Makes `header` this thread's running task during `run`.
+#[inline(always)]
+pub(super) fn running_as<R>(header: Option<&Header>, run: impl FnOnce() -> R) -> R {
+    struct Restore(*const Header);
+
+    impl Drop for Restore {
+        #[inline]
+        fn drop(&mut self) {
+            RUNNING.with(|running| running.set(self.0));
+        }
+    }
+
+    let header = header.map_or(ptr::null(), ptr::from_ref);
+    let _outer = Restore(RUNNING.with(|running| running.replace(header)));
+    run()
+}
