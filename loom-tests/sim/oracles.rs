@@ -28,6 +28,7 @@ const AT_REST: &[Rule] = &[
     ("each accepted task is counted once", counts_add_up),
     ("no task is queued while a thread is idle", idle_thread_means_no_queue),
     ("no task is queued while the growth rule calls for a thread", pool_has_grown),
+    ("`waiting` counts those who wait", waiters_are_counted),
     ("nobody waits while there is room", waiters_have_no_room),
     ("waiters are served in order", nobody_passed_a_waiter),
     ("no thread above the maximum is idle", excess_threads_have_left),
@@ -104,10 +105,17 @@ fn pool_has_grown(&Rest { stats, state, books, .. }: &Rest) -> bool {
     state != RunState::Running || stats.queued == 0 || stats.threads >= wanted
 }
 
+fn waiters_are_counted(rest: &Rest) -> bool {
+    match rest.state {
+        RunState::Running => rest.stats.waiting >= rest.fewest_waiters(),
+        _ => rest.stats.waiting == 0,
+    }
+}
+
 fn waiters_have_no_room(rest: &Rest) -> bool {
     let Stats { active, queued, max_threads, queue_capacity, .. } = rest.stats;
     let is_full = active + queued + rest.dead_places() >= max_threads + queue_capacity;
-    rest.state != RunState::Running || rest.fewest_waiters() == 0 || is_full
+    rest.state != RunState::Running || rest.stats.waiting == 0 || is_full
 }
 
 /// Take the newest round in which a task that was offered got a place. All closures from earlier
