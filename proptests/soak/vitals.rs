@@ -81,7 +81,8 @@ impl Vitals {
 
     /// Call it when `survivor` is the only pool, and at rest.
     pub(crate) fn check(&mut self, survivor: &Executor) {
-        self.await_threads(|| survivor.stats().threads);
+        // Its workers, and its monitor.
+        self.await_threads(|| survivor.stats().threads + 1);
         let heap = HEAP.load(Relaxed).saturating_sub(self.own_heap);
         assert!(heap <= HEAP_LIMIT, "{heap} bytes of heap are in use. Before that:\n{self}");
         if self.samples.len() < self.samples.capacity() {

@@ -70,9 +70,8 @@ impl Stripe {
 /// What [`Admission::admit`] does where the task needs a new thread.
 #[derive(Clone, Copy)]
 pub(crate) enum OnStart {
+    /// Reserves it. While others wait, it says `Pending` or `Full` instead.
     Reserve,
-    /// Reserves it, unless the waiters need every place that is left.
-    IfNotOwed,
     /// Says `Pending`, for a caller that cannot wait for the start.
     Decline,
 }
@@ -138,12 +137,16 @@ impl Admission {
         limits: Limits,
         growth: Growth,
         on_start: OnStart,
+        has_waiters: impl Fn() -> bool,
     ) -> (Snapshot, Admit) {
         loop {
             let (seen, verdict) = self.update(|ctl, in_flight| {
                 let has_place = || in_flight + self.first_tasks() < limits.max + limits.capacity;
                 let (next, verdict) = match (ctl.admit(in_flight, limits, growth), on_start) {
-                    ((_, Admit::Start), OnStart::IfNotOwed) if !has_place() => (ctl, Admit::Full),
+                    // A new thread is owed to the first waiter.
+                    ((_, Admit::Start), _) if has_waiters() => {
+                        (ctl, if has_place() { Admit::Pending } else { Admit::Full })
+                    }
                     ((_, Admit::Start), OnStart::Decline) => (ctl, Admit::Pending),
                     // A thread that is starting or stopping will add capacity.
                     ((_, Admit::Full), _) if ctl.starting() > 0 && has_place() => {

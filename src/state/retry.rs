@@ -17,8 +17,9 @@ pub(crate) struct Retry {
     failures: AtomicUsize,
     /// The tick before which the monitor does not try again.
     not_before: AtomicU64,
-    /// 1 from a failed start until the pool has the threads that its backlog calls for.
-    is_behind: AtomicUsize,
+    failures_ever: AtomicU64,
+    /// What that was when the pool last had the threads that its backlog called for.
+    made_good: AtomicU64,
 }
 
 impl Retry {
@@ -27,7 +28,7 @@ impl Retry {
         let earlier = self.failures.fetch_add(1, Relaxed);
         let pause = (FIRST_PAUSE * (1 << earlier.min(16))).min(LONGEST_PAUSE);
         self.not_before.store(Tick::now().after(pause).to_bits(), Relaxed);
-        self.is_behind.store(1, Relaxed);
+        self.failures_ever.fetch_add(1, Relaxed);
         earlier == 0
     }
 
@@ -45,13 +46,19 @@ impl Retry {
         Tick::from_bits(self.not_before.load(Relaxed))
     }
 
-    pub(crate) fn is_behind(&self) -> bool {
-        self.is_behind.load(Relaxed) == 1 || self.starts_fail()
+    pub(crate) fn failures_ever(&self) -> u64 {
+        self.failures_ever.load(Relaxed)
     }
 
-    pub(crate) fn caught_up(&self) {
-        if self.is_behind.load(Relaxed) == 1 {
-            self.is_behind.store(0, Relaxed);
+    /// Whether the pool may still lack a thread because a start failed.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.failures_ever() > self.made_good.load(Relaxed)
+    }
+
+    /// The pool has been found to lack no thread, since it had this many `failures_ever`.
+    pub(crate) fn caught_up(&self, failures_ever: u64) {
+        if failures_ever > self.made_good.load(Relaxed) {
+            self.made_good.fetch_max(failures_ever, Relaxed);
         }
     }
 }

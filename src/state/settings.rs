@@ -9,7 +9,7 @@ use crossbeam_epoch::{Atomic, Owned};
 
 use crate::config::{Config, Limits, MAX_THREADS, Policy, RejectionHandler, Settings};
 use crate::error::BuildError;
-use crate::sync::{self, Acquire, Arc, AtomicU64, Mutex, Relaxed, Release, Weak};
+use crate::sync::{self, Acquire, Arc, AtomicU64, Mutex, Relaxed, Release, SeqCst, Weak};
 
 const MAX_SHIFT: u32 = 16;
 const CAPACITY_SHIFT: u32 = 32;
@@ -45,6 +45,15 @@ impl LiveSettings {
     #[inline]
     pub(crate) fn limits(&self) -> Limits {
         unpack(self.packed.load(Relaxed))
+    }
+
+    /// Whether core and the maximum are still as in `limits`.
+    #[inline]
+    pub(crate) fn has_threads_of(&self, limits: Limits) -> bool {
+        // ORDERING: follows a `SeqCst` write to `ctl`, and pairs with the fence that follows
+        // `replace`. Either we see the change, or its maker sees that write.
+        let now = unpack(self.packed.load(SeqCst));
+        (now.core, now.max) == (limits.core, limits.max)
     }
 
     #[inline]

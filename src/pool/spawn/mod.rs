@@ -58,9 +58,10 @@ pub(super) fn lacks_threads(pool: &Pool) -> bool {
 ///
 /// While starts fail it leaves that to the monitor, which pauses between tries.
 pub(super) fn grow(pool: &Arc<Pool>) {
+    let failures = pool.retry.failures_ever();
     while !pool.retry.starts_fail() {
         if !grow_by_one(pool) {
-            return pool.retry.caught_up();
+            return pool.retry.caught_up(failures);
         }
     }
     if lacks_threads(pool) {
@@ -138,10 +139,12 @@ fn confirm(pool: &Pool, with_task: bool) -> bool {
     pool.retry.start_succeeded();
     let (ctl, has_permit) = pool.admission.confirm_thread(with_task);
     pool.lane.metrics.thread_started(ctl.started());
-    // ORDERING: pairs with the fence in `Workers::notify_all`. If the maximum has been lowered
+    // ORDERING: pairs with the fence in `Workers::notify_all`. If the limits have been lowered
     // meanwhile, either we see that, or the workers that are told of it see this thread.
     fence(SeqCst);
-    if ctl.started() > pool.limits().max {
+    let limits = pool.limits();
+    if ctl.started() > limits.max || (limits.core > 0 && ctl.started() == limits.core + 1) {
+        // Idle workers that were told to stay may now be surplus.
         pool.workers.notify_all();
     }
     pool.threads.notify();

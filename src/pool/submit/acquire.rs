@@ -14,9 +14,21 @@ use crate::state::ctl::{Admit, Snapshot};
 /// The fast path: a place in the queue, if the cached counts show `spare` more besides.
 #[inline]
 pub(super) fn acquire_quickly(executor: &Executor, spare: usize) -> Option<Permit<'_>> {
-    let (pool, mut limits) = (&executor.pool, executor.target().settings.limits());
-    limits.capacity = limits.capacity.saturating_sub(spare);
-    pool.admission.try_admit(limits, pool.options.growth).then(|| Permit::new(executor, None))
+    let (pool, limits) = (&executor.pool, executor.target().settings.limits());
+    let capacity = limits.capacity.saturating_sub(spare);
+    pool.admission
+        .try_admit(Limits { capacity, ..limits }, pool.options.growth)
+        .then(|| queued_under(executor, limits))
+}
+
+/// Wraps a permit for the queue, which was judged by `limits`.
+#[inline]
+fn queued_under(executor: &Executor, limits: Limits) -> Permit<'_> {
+    // A change of settings starts threads for the backlog that it finds, which may lack this task.
+    if !executor.pool.lane.settings.has_threads_of(limits) {
+        grow(&executor.pool);
+    }
+    Permit::new(executor, None)
 }
 
 /// A permit now, or a refusal. It may wait for a thread to start.
@@ -32,10 +44,6 @@ pub(super) fn acquire(executor: &Executor, limits: Limits) -> Result<Permit<'_>,
             Err(Cause::Full { .. }) => {}
             decided => return decided,
         }
-        if executor.target().waiters.len() > 0 {
-            // If a thread can start after all, it is owed to the first waiter.
-            prestart(pool, 1, limits.max).1.map_err(Cause::SpawnFailed)?;
-        }
     }
     match attempt(executor, limits) {
         // A thread that did not start is no loss if there is another, and room in the queue.
@@ -49,7 +57,8 @@ pub(super) fn acquire(executor: &Executor, limits: Limits) -> Result<Permit<'_>,
 
 /// Waits for no start of its own, and acts as if the queue had this `capacity`.
 pub(super) fn acquire_in_queue(executor: &Executor, capacity: usize) -> Result<Permit<'_>, Cause> {
-    attempt(executor, Limits { core: 0, max: 0, capacity }).inspect(|_| grow(&executor.pool))
+    // As these are not the real limits, it goes on to `grow` the pool in the background.
+    attempt(executor, Limits { core: 0, max: 0, capacity })
 }
 
 /// Whether `cause` only means that the threads there are have enough to do. A pool that cannot grow
@@ -79,8 +88,9 @@ pub(super) enum Decision<'a> {
 
 pub(super) fn decide(executor: &Executor, limits: Limits, on_start: OnStart) -> Decision<'_> {
     let pool = &executor.pool;
-    Decision::Now(match pool.admission.admit(limits, pool.options.growth, on_start) {
-        (_, Admit::Queue) => Ok(Permit::new(executor, None)),
+    let has_waiters = || executor.target().waiters.len() > 0;
+    Decision::Now(match pool.admission.admit(limits, pool.options.growth, on_start, has_waiters) {
+        (_, Admit::Queue) => Ok(queued_under(executor, limits)),
         (_, Admit::Start) => start_for_task(pool).map(|thread| Permit::new(executor, Some(thread))),
         (seen, Admit::Pending) => return Decision::Later(seen),
         (_, Admit::Full) => Err(full(executor, limits)),
@@ -89,16 +99,18 @@ pub(super) fn decide(executor: &Executor, limits: Limits, on_start: OnStart) -> 
 }
 
 fn attempt(executor: &Executor, limits: Limits) -> Result<Permit<'_>, Cause> {
+    let (pool, has_waiters) = (&executor.pool, || executor.target().waiters.len() > 0);
     loop {
-        let first_tasks = executor.pool.admission.first_tasks();
-        let has_waiters = executor.target().waiters.len() > 0;
-        match decide(
-            executor,
-            limits,
-            if has_waiters { OnStart::IfNotOwed } else { OnStart::Reserve },
-        ) {
+        let first_tasks = pool.admission.first_tasks();
+        match decide(executor, limits, OnStart::Reserve) {
             Decision::Now(decided) => return decided,
-            Decision::Later(seen) => await_change(&executor.pool, seen, first_tasks)?,
+            Decision::Later(seen)
+                if seen.threads() < limits.max && (seen.starting() == 0 || has_waiters()) =>
+            {
+                // Room goes to the waiters first, so add threads until there is some left over.
+                prestart(pool, 1, limits.max).1.map_err(Cause::SpawnFailed)?;
+            }
+            Decision::Later(seen) => await_change(pool, seen, first_tasks)?,
         }
     }
 }

@@ -114,11 +114,10 @@ pub(crate) fn enter(executor: &Executor, patience: Patience) -> Result<Entry<'_>
 fn enter_slowly(executor: &Executor, patience: Patience) -> Result<Entry<'_>, Cause> {
     let (pool, lane) = (&executor.pool, executor.target());
     let (limits, is_patient) = (lane.settings.limits(), patience != Patience::ForAStart);
-    let has_waiters = lane.waiters.len() > 0;
-    if has_waiters && is_patient {
+    if is_patient && lane.waiters.len() > 0 {
         return Turn::take(executor, patience).map(Entry::Later);
     }
-    let starts_at_once = !pool.hooks.delays_starts() && !pool.retry.starts_fail() && !has_waiters;
+    let starts_at_once = !pool.hooks.delays_starts() && !pool.retry.starts_fail();
     match decide(executor, limits, if starts_at_once { OnStart::Reserve } else { OnStart::Decline })
     {
         Decision::Now(Ok(permit)) => return Ok(Entry::Now(permit)),
