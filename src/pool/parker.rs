@@ -6,7 +6,7 @@ use super::Pool;
 use super::notify::notify;
 use super::role::{Role, caller_is};
 use crate::state::events::Event;
-use crate::sync::{self, Acquire, Arc, AtomicUsize, Relaxed, Release, Thread};
+use crate::sync::{self, Acquire, Arc, AtomicUsize, Deadline, Relaxed, Release, Thread};
 
 const AWAKE: usize = 0;
 const PARKED: usize = 1;
@@ -35,17 +35,33 @@ impl Parker {
 
     /// Blocks until there has been a wake-up since the last call.
     pub(crate) fn park(&self) {
+        self.park_until(None);
+    }
+
+    /// The same, but it also returns once the deadline has passed.
+    pub(crate) fn park_until(&self, until: Deadline) {
         if self.state.compare_exchange(AWAKE, PARKED, Relaxed, Relaxed).is_ok() {
             if let Some(pool) = &self.worker_of {
                 pool.workers.block();
                 notify(pool, Event::Deadlock);
             }
             while self.state.load(Relaxed) == PARKED {
-                sync::park(None);
+                if !sync::park(until) {
+                    self.set_woken();
+                }
             }
         }
-        // ORDERING: pairs with `wake_by_ref`, so that what it was woken for is visible.
+        // ORDERING: pairs with `set_woken`, so that what it was woken for is visible.
         self.state.swap(AWAKE, Acquire);
+    }
+
+    fn set_woken(&self) {
+        // ORDERING: pairs with the swap in `park_until`.
+        if self.state.swap(WOKEN, Release) == PARKED {
+            if let Some(pool) = &self.worker_of {
+                pool.workers.unblock();
+            }
+        }
     }
 }
 
@@ -55,12 +71,7 @@ impl Wake for Parker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        // ORDERING: pairs with the swap in `park`.
-        if self.state.swap(WOKEN, Release) == PARKED {
-            if let Some(pool) = &self.worker_of {
-                pool.workers.unblock();
-            }
-        }
+        self.set_woken();
         self.thread.unpark();
     }
 }

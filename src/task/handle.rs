@@ -117,7 +117,7 @@ impl<T> JoinHandle<T> {
 
     /// If the caller is one of the pool's threads, has the task cancelled when `shutdown_now`
     /// returns it. Otherwise the pool could not terminate until somebody dropped that list.
-    fn announce_own_thread(&self) -> bool {
+    pub(crate) fn announce_own_thread(&self) -> bool {
         let (header, is_own_thread) = (self.output().header(), self.owner.owns_calling_thread());
         if is_own_thread {
             header.set_awaited_by_pool(true);
@@ -126,6 +126,12 @@ impl<T> JoinHandle<T> {
             }
         }
         is_own_thread
+    }
+
+    /// Whether the task has ended. If not, `waker` is woken when it does. Unlike a poll, this does
+    /// not count as waiting for it.
+    pub(crate) fn subscribe(&self, waker: &Waker) -> bool {
+        self.output().done().poll(waker)
     }
 
     /// Like `Future::poll`, but it tells a refusal from a cancellation.
