@@ -101,7 +101,7 @@ pub use api::executor::TaskBuilder;
 pub use api::future::{Run, Terminated};
 pub use api::reconfigure::Reconfigure;
 pub use api::thread_pool::{ShutdownReport, ThreadPool};
-pub use batch::{Failure, Map, NoSuccess, Scope, ScopedJoinHandle};
+pub use batch::{Failure, Map, NoSuccess, Scope, ScopedJoinHandle, TaskSet, Unordered};
 pub use config::{Config, Growth, Idle, Policy, RejectionHandler};
 pub use error::{BuildError, Error, JoinError, Reason, Rejected, WaitError};
 pub use lockfree::ring::{IntoIter, PushError, Ring, TryPopError};

@@ -1,12 +1,13 @@
-//! `scope`, `map` and `invoke_any`.
+//! `scope`, `map`, task sets and `invoke_any`.
 
+use std::future::poll_fn;
 use std::time::Duration;
 
 use super::{asleep, build, gated, sized};
-use crate::loom_tests::harness::{Plain, model, race, rest, spawn};
+use crate::loom_tests::harness::{Plain, block_on, model, race, rest, spawn};
 use crate::pool::parker::Parker;
-use crate::sync::thread_number;
-use crate::{RunState, current};
+use crate::sync::{advance_clock, thread_number};
+use crate::{RunState, WaitError, current};
 
 #[test]
 fn a_scope_ends_only_after_its_tasks() {
@@ -129,5 +130,123 @@ fn a_join_on_a_worker_that_races_shutdown_now_ends() {
         rest();
         assert_eq!(pool.state(), RunState::Terminated);
         pool.stats().returned
+    });
+}
+
+/// The outcome is the order of the results.
+#[test]
+fn a_set_hears_of_two_tasks_that_end_together() {
+    model(2, 1).reaches([[0, 1], [1, 0]], || {
+        let pool = asleep(sized(2, 2, 0));
+        let mut set = pool.task_set();
+        let gates = [0, 1].map(|n| {
+            let (gate, held) = gated();
+            set.spawn(move || (held(), n).1).unwrap();
+            gate
+        });
+        rest();
+        race();
+        drop(gates);
+        [(); 2].map(|()| set.join_next().unwrap().unwrap())
+    });
+}
+
+#[test]
+fn a_polled_set_is_woken_for_each_task() {
+    model(3, 2).reaches([2], || {
+        let (pool, work) = (asleep(sized(1, 1, 1)), Plain::new());
+        let (mut set, (gate, held)) = (pool.task_set(), gated());
+        let first = work.task();
+        set.spawn(move || (held(), first()).1).unwrap();
+        set.spawn(work.task()).unwrap();
+        rest();
+        drop(gate);
+        race();
+        while block_on(poll_fn(|cx| set.poll_join_next(cx))).is_some() {}
+        work.get()
+    });
+}
+
+/// The outcome is how many tasks ran.
+#[test]
+fn dropping_a_set_races_its_task() {
+    model(2, 1).reaches([0, 1], || {
+        let (pool, result) = (asleep(sized(1, 1, 1)), std::sync::Arc::new(()));
+        let (mut set, copy) = (pool.task_set(), std::sync::Arc::clone(&result));
+        race();
+        set.spawn(move || copy).unwrap();
+        drop(set);
+        rest();
+        let stats = pool.stats();
+        assert_eq!(
+            (stats.completed + stats.cancelled, std::sync::Arc::strong_count(&result)),
+            (1, 1)
+        );
+        stats.completed
+    });
+}
+
+/// The outcome is whether the wait timed out. Either way the result comes once.
+#[test]
+fn a_time_out_that_races_a_task_of_a_set_loses_no_result() {
+    model(2, 1).reaches([false, true], || {
+        let (pool, (gate, held)) = (asleep(sized(1, 1, 0)), gated());
+        let mut set = pool.task_set();
+        set.spawn(held).unwrap();
+        let joiner = spawn(&(), move |()| {
+            let timed = set.join_next_timeout(Duration::from_secs(1));
+            assert_eq!(set.join_next().is_some(), timed.is_err());
+            matches!(timed, Err(WaitError::TimedOut))
+        });
+        rest();
+        race();
+        drop(gate);
+        advance_clock(Duration::from_secs(1));
+        joiner.join()
+    });
+}
+
+/// The outcome is how many tasks `shutdown_now` took before the worker could run them.
+#[test]
+fn a_set_joined_on_a_worker_ends_though_it_races_shutdown_now() {
+    model(2, 1).reaches([0, 1], || {
+        let (pool, (gate, held)) = (asleep(sized(1, 1, 1)), gated());
+        let mut set = pool.task_set();
+        let parent = move || {
+            set.spawn(|| ()).unwrap();
+            held();
+            assert!(set.join_next().is_some());
+        };
+        let parent = pool.submit(parent).unwrap();
+        rest();
+        drop(gate);
+        race();
+        let _unrun = pool.shutdown_now();
+        rest();
+        assert_eq!(pool.state(), RunState::Terminated);
+        parent.join().unwrap();
+        pool.stats().returned
+    });
+}
+
+/// The loser never ends by itself. The outcome is whether the caller began to run it.
+#[test]
+fn a_winner_stops_the_loser_that_the_caller_of_invoke_any_is_about_to_run() {
+    model(2, 1).reaches([0, 1], || {
+        let (pool, (gate, held)) = (asleep(sized(2, 2, 1)), gated());
+        let (executor, (go, told_to_go)) = (pool.executor(), gated());
+        let winner: Box<dyn FnOnce() -> Result<(), ()> + Send> = Box::new(|| Ok(held()));
+        let loser = std::iter::once_with(|| {
+            told_to_go();
+            Box::new(|| current::sleep(Duration::MAX).map_err(drop)) as Box<_>
+        });
+        let attempts = std::iter::once(winner).chain(loser);
+        let parent = pool.submit(move || executor.invoke_any(attempts).is_ok()).unwrap();
+        rest();
+        drop((gate, go));
+        race();
+        assert!(parent.join().unwrap());
+        rest();
+        pool.stats().ran_outside
     });
 }

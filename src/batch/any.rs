@@ -1,22 +1,17 @@
 //! The first success among several tasks.
 
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
+use std::task::{Poll, Waker, ready};
 use std::{error, fmt};
 
-use super::Runner;
-use crate::error::JoinError;
-use crate::error::{Cause, Error};
+use super::head_start::HeadStart;
+use super::{Runner, TaskSet};
+use crate::error::{Cause, Error, JoinError};
 use crate::pool::Executor;
 use crate::pool::parker::Parker;
 use crate::pool::role::depends_on_caller;
 use crate::pool::submit::{self, PermitWaiter};
-use crate::sync::{self, Arc, Deadline, Mutex};
-use crate::task::{CancelHandle, JoinHandle};
-
-/// How long a worker that called `invoke_any` leaves a queued task to an idle worker.
-const HEAD_START: Duration = Duration::from_millis(10);
+use crate::sync::{Arc, AtomicUsize, Relaxed, Slot};
+use crate::task::CancelHandle;
 
 impl Executor {
     /// Runs `tasks` until one returns `Ok`, and returns that value. The rest are cancelled: queued
@@ -32,6 +27,10 @@ impl Executor {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     ///
+    /// # Errors
+    /// If no task returns `Ok`, or there is none. The error lists every failure.
+    ///
+    /// # Borrows
     /// A loser may outlive the call, so tasks must not borrow:
     ///
     /// ```compile_fail,E0373
@@ -50,7 +49,7 @@ impl Executor {
         let mut race = Race::new(self);
         loop {
             if let Some(value) = race.collect() {
-                race.report_panics();
+                race.end();
                 return Ok(value);
             }
             let has_more = !race.is_shut_out && tasks.peek().is_some();
@@ -71,31 +70,45 @@ impl Executor {
 /// One call's tasks.
 struct Race<'a, T, E> {
     executor: &'a Executor,
-    helps: bool,
-    /// When the head start ends, if one has been given.
-    helps_at: Option<Deadline>,
+    head_start: HeadStart,
     parker: Arc<Parker>,
     waker: Waker,
     turn: Option<PermitWaiter>,
     /// The pool has refused a task, and would refuse the rest.
     is_shut_out: bool,
-    running: Vec<JoinHandle<Result<T, E>>>,
-    /// If the caller helps: a task that it is running, for the winner to stop.
-    helped: Arc<Mutex<Helped>>,
+    running: TaskSet<Result<T, E>>,
+    /// `None` unless the caller helps.
+    helped: Option<Arc<Helped>>,
     failures: Vec<Failure<E>>,
 }
 
-#[derive(Default)]
+/// Lets a winner stop the loser that the caller is running, which would hold up the answer.
 struct Helped {
-    task: Option<CancelHandle>,
-    is_won: bool,
+    task: Slot<CancelHandle>,
+    wins: AtomicUsize,
 }
 
 impl Helped {
-    fn win(helped: &Mutex<Self>) {
-        let won = Self { task: None, is_won: true };
-        let before = std::mem::replace(&mut *helped.lock(), won);
-        before.task.inspect(|task| _ = task.cancel());
+    fn new() -> Arc<Self> {
+        Arc::new(Self { task: Slot::default(), wins: AtomicUsize::new(0) })
+    }
+
+    fn win(&self) {
+        self.wins.fetch_add(1, Relaxed);
+        // ORDERING: pairs with `enter`. Either we find its task, or it sees our win.
+        if let Some(task) = self.task.replace(None) {
+            task.cancel();
+        }
+    }
+
+    /// Names the task that the caller is about to run. Check `is_won` afterwards.
+    fn enter(&self, task: CancelHandle) {
+        // ORDERING: `replace` acquires and releases, and pairs with the one in `win`.
+        self.task.replace(Some(Arc::new(task)));
+    }
+
+    fn is_won(&self) -> bool {
+        self.wins.load(Relaxed) > 0
     }
 }
 
@@ -105,61 +118,37 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         let (parker, waker) = Parker::new(pool);
         Self {
             executor,
-            helps: depends_on_caller(pool),
-            helps_at: None,
+            head_start: HeadStart::NotGiven,
             parker,
             waker,
             turn: None,
             is_shut_out: false,
-            running: Vec::new(),
-            helped: Arc::default(),
+            running: executor.task_set(),
+            helped: depends_on_caller(pool).then(Helped::new),
             failures: Vec::new(),
         }
     }
 
-    /// Takes in the tasks that have ended. If any is a success, it cancels the rest.
+    /// Takes in the tasks that have ended, until one is a success.
     fn collect(&mut self) -> Option<T> {
-        // An earlier task can have ended just after it was looked at, and before the one found.
-        let success = std::iter::from_fn(|| self.oldest_success()).last()?;
-        self.cancel_all_but(0);
-        Some(success)
-    }
-
-    /// Takes in the tasks that have ended until one is a success, and cancels those after it.
-    fn oldest_success(&mut self) -> Option<T> {
-        let (mut success, mut earlier) = (None, 0);
-        self.running.retain_mut(|handle| {
-            if success.is_some() {
-                return true;
+        while let Poll::Ready(Some(ended)) = self.running.poll_next(&self.waker) {
+            match ended {
+                Ok(Ok(value)) => return Some(value),
+                Ok(Err(error)) => self.failures.push(Failure::Returned(error)),
+                Err(error) => self.failures.push(Failure::Pool(error.into())),
             }
-            match Pin::new(handle).poll(&mut Context::from_waker(&self.waker)) {
-                Poll::Pending => {
-                    earlier += 1;
-                    return true;
-                }
-                Poll::Ready(Ok(Ok(value))) => success = Some(value),
-                Poll::Ready(Ok(Err(error))) => self.failures.push(Failure::Returned(error)),
-                Poll::Ready(Err(error)) => self.failures.push(Failure::Pool(error.into())),
-            }
-            false
-        });
-        self.cancel_all_but(earlier);
-        success
-    }
-
-    fn cancel_all_but(&mut self, oldest: usize) {
-        // Newest first: a running task that stops would free its worker for one not yet cancelled.
-        self.running.drain(oldest..).rev().for_each(drop);
+        }
+        None
     }
 
     fn poll_runner(&mut self) -> Poll<Result<Runner<'a>, Cause>> {
         // More than this could only queue, unless queueing is how the pool grows.
-        let limits = self.executor.pool.limits();
+        let limits = self.executor.target().settings.limits();
         if limits.core == limits.max && self.running.len() > limits.max {
             self.turn = None;
             return Poll::Pending;
         }
-        let acquired = if self.helps {
+        let acquired = if self.helped.is_some() {
             submit::try_acquire(self.executor)
         } else {
             ready!(submit::poll_acquire(self.executor, &mut self.turn, &self.waker))
@@ -176,49 +165,44 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         runner: Result<Runner<'a>, Cause>,
         task: impl FnOnce() -> Result<T, E> + Send + 'static,
     ) {
-        let (executor, helped) = (self.executor, Arc::clone(&self.helped));
-        let task = move || task().inspect(|_| Helped::win(&helped));
-        match runner {
-            Ok(runner) => {
-                let erase =
-                    |timing, standing| submit::joinable_job(executor, task, timing, standing);
-                self.running
-                    .push(runner.start(executor, super::parent().as_ref(), erase).cancel_on_drop());
+        let helped = self.helped.clone();
+        let task = move || {
+            let result = task();
+            if let (Ok(_), Some(helped)) = (&result, helped) {
+                helped.win();
             }
+            result
+        };
+        match runner {
+            Ok(runner) => self.running.start(runner, task),
             Err(cause) => {
                 self.is_shut_out = true;
-                self.failures.push(Failure::Pool(submit::refuse(executor, cause).into()));
+                self.failures.push(Failure::Pool(submit::refuse(self.executor, cause).into()));
             }
         }
     }
 
     fn help_or_park(&mut self) {
-        let is_queued =
-            |handle: &&JoinHandle<_>| handle.task().is_some_and(|task| !task.is_claimed());
-        let Some(queued) = self.running.iter().find(is_queued).filter(|_| self.helps) else {
-            return self.parker.park();
-        };
+        let Some(helped) = &self.helped else { return self.parker.park() };
+        let Some(queued) = self.running.oldest_queued() else { return self.parker.park() };
         // Running a loser would delay the answer. So if there is a winner, or an idle worker that
         // should be on its way, give it a head start.
-        let can_wait =
-            self.helped.lock().is_won || self.executor.pool.tasks_without_a_thread() == 0;
-        if can_wait
-            && sync::park(*self.helps_at.get_or_insert_with(|| sync::deadline_after(HEAD_START)))
-        {
+        let was_won = helped.is_won();
+        let can_wait = was_won || self.executor.pool.tasks_without_a_thread() == 0;
+        if can_wait && self.head_start.wait() {
             return;
         }
-        self.helps_at = None;
-        let mut helped = self.helped.lock();
-        if helped.is_won && !can_wait {
-            return;
+        self.head_start = HeadStart::NotGiven;
+        helped.enter(queued.cancel_handle());
+        // A winner that has come since the first look may have missed the task, and cannot stop it.
+        if was_won || !helped.is_won() {
+            queued.run_if_queued();
         }
-        let _earlier = helped.task.replace(queued.cancel_handle());
-        drop(helped);
-        queued.run_if_queued();
     }
 
-    /// Passes the panics among the failures, which the caller will not see, to `on_panic`.
-    fn report_panics(self) {
+    /// Cancels the losers, and passes the panics that the caller will not see to `on_panic`.
+    fn end(self) {
+        drop((self.turn, self.running));
         for failure in self.failures {
             if let Failure::Pool(Error::Join(JoinError::Panicked(panic))) = failure {
                 self.executor.pool.hooks.panics.report(panic);
@@ -237,6 +221,25 @@ pub enum Failure<E> {
     Pool(Error),
 }
 
+impl<E: fmt::Display> fmt::Display for Failure<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Returned(error) => error.fmt(f),
+            Self::Pool(error) => error.fmt(f),
+        }
+    }
+}
+
+/// `E` need not be an `Error` itself, so a returned error gives its message but no source.
+impl<E: fmt::Debug + fmt::Display> error::Error for Failure<E> {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        match self {
+            Self::Returned(_) => None,
+            Self::Pool(error) => error.source(),
+        }
+    }
+}
+
 /// None of the tasks given to [`Executor::invoke_any`] succeeded.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -247,10 +250,8 @@ pub struct NoSuccess<E> {
 
 impl<E: fmt::Display> fmt::Display for NoSuccess<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let last: &dyn fmt::Display = match self.failures.last() {
-            None => return f.write_str("there was no task to run"),
-            Some(Failure::Returned(error)) => error,
-            Some(Failure::Pool(error)) => error,
+        let Some(last) = self.failures.last() else {
+            return f.write_str("there was no task to run");
         };
         match self.failures.len() {
             1 => write!(f, "the only task failed: {last}"),
@@ -261,9 +262,6 @@ impl<E: fmt::Display> fmt::Display for NoSuccess<E> {
 
 impl<E: fmt::Debug + fmt::Display> error::Error for NoSuccess<E> {
     fn source(&self) -> Option<&(dyn error::Error + 'static)> {
-        match self.failures.last()? {
-            Failure::Returned(_) => None,
-            Failure::Pool(error) => error.source(),
-        }
+        self.failures.last()?.source()
     }
 }

@@ -1,9 +1,10 @@
-//! A parallel `map` that is lazy, ordered and bounded.
+//! A parallel `map` that is lazy and bounded, and ordered unless asked otherwise.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::iter::{Fuse, FusedIterator};
 
+use super::TaskSet;
 use crate::error::Error;
 use crate::pool::{Executor, submit};
 use crate::sync::Arc;
@@ -69,6 +70,30 @@ impl<I, F, T> Map<I, F, T> {
         self.window = Some(items.max(1));
         self
     }
+
+    /// Yields the results in the order in which they finish, so that a slow item holds up no other.
+    ///
+    /// ```
+    /// # let pool = ringpool::Builder::fixed(2).build()?;
+    /// let sum: u64 = pool.map(1..=3, |n: u64| n * n).unordered().sum::<Result<_, _>>()?;
+    /// assert_eq!(sum, 14);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn unordered(mut self) -> Unordered<I, F, T> {
+        let mut set = self.executor.task_set();
+        for entry in std::mem::take(&mut self.pending) {
+            match entry {
+                Ok(handle) => set.adopt(handle),
+                refused => self.pending.push_back(refused),
+            }
+        }
+        Unordered { map: self, set }
+    }
+
+    fn window_size(&self) -> usize {
+        let limits = self.executor.target().settings.limits();
+        self.window.unwrap_or((4 * limits.max).min(limits.max + limits.capacity))
+    }
 }
 
 impl<I, F, T> Iterator for Map<I, F, T>
@@ -80,9 +105,7 @@ where
     type Item = Result<T, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let limits = self.executor.target().settings.limits();
-        let window = self.window.unwrap_or((4 * limits.max).min(limits.max + limits.capacity));
-        let wanted = window.saturating_sub(self.pending.len());
+        let wanted = self.window_size().saturating_sub(self.pending.len());
         let (executor, parent) = (&self.executor, super::parent());
         for item in self.items.by_ref().take(wanted) {
             let f = Arc::clone(&self.f);
@@ -98,9 +121,7 @@ where
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let (least, most) = self.items.size_hint();
-        let pending = self.pending.len();
-        (least.saturating_add(pending), most.and_then(|most| most.checked_add(pending)))
+        plus(self.items.size_hint(), self.pending.len())
     }
 }
 
@@ -117,4 +138,64 @@ impl<I, F, T> fmt::Debug for Map<I, F, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Map").field("pending", &self.pending.len()).finish_non_exhaustive()
     }
+}
+
+/// The results of [`Executor::map`], in the order in which they finish. See [`Map::unordered`].
+#[must_use = "nothing is submitted until the iterator is advanced"]
+pub struct Unordered<I, F, T> {
+    set: TaskSet<T>,
+    /// The input. Only refusals are pending in it.
+    map: Map<I, F, T>,
+}
+
+impl<I, F, T> Unordered<I, F, T> {
+    /// The same as [`Map::window`].
+    pub fn window(self, items: usize) -> Self {
+        Self { map: self.map.window(items), set: self.set }
+    }
+}
+
+impl<I, F, T> Iterator for Unordered<I, F, T>
+where
+    I: Iterator<Item: Send + 'static>,
+    F: Fn(I::Item) -> T + Send + Sync + 'static,
+    T: Send + 'static,
+{
+    type Item = Result<T, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let Self { set, map } = self;
+        let wanted = map.window_size().saturating_sub(set.len() + map.pending.len());
+        for item in map.items.by_ref().take(wanted) {
+            let f = Arc::clone(&map.f);
+            match super::find_runner(&map.executor) {
+                Ok(runner) => set.start(runner, move || f(item)),
+                Err(rejected) => map.pending.push_back(Err(rejected.into())),
+            }
+        }
+        // A refusal has finished too, but goes after the results that are ready. Otherwise an
+        // endless input on a pool that is shut down would never yield them.
+        let joined = if map.pending.is_empty() { set.join_next() } else { set.try_join_next() };
+        match joined {
+            Some(result) => Some(result.map_err(Error::from)),
+            None => map.pending.pop_front()?.err().map(Err),
+        }
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        plus(self.map.size_hint(), self.set.len())
+    }
+}
+
+impl<I: Iterator, F, T> FusedIterator for Unordered<I, F, T> where Self: Iterator {}
+
+impl<I, F, T> fmt::Debug for Unordered<I, F, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pending = self.set.len() + self.map.pending.len();
+        f.debug_struct("Unordered").field("pending", &pending).finish_non_exhaustive()
+    }
+}
+
+fn plus((least, most): (usize, Option<usize>), items: usize) -> (usize, Option<usize>) {
+    (least.saturating_add(items), most.and_then(|most| most.checked_add(items)))
 }

@@ -1,20 +1,24 @@
-//! Many tasks at a time: `map`, `scope` and `invoke_any`.
+//! Many tasks at a time: `map`, `scope`, `task_set` and `invoke_any`.
 //!
 //! No item of a batch is lost to a policy or to `max_queue_wait`. From outside the pool a batch
 //! waits for room. On one of the pool's workers, waiting could be for ever, so it does the work
 //! itself instead: it runs a task that finds no room, and one that it needs and finds still queued.
 
 mod any;
+mod head_start;
+mod inbox;
 mod map;
 mod scope;
+mod set;
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 pub use any::{Failure, NoSuccess};
-pub use map::Map;
+pub use map::{Map, Unordered};
 pub use scope::{Scope, ScopedJoinHandle};
+pub use set::TaskSet;
 
 use crate::error::{Cause, JoinError, Rejected};
 use crate::pool::parker::Parker;

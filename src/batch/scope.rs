@@ -73,6 +73,7 @@ impl Executor {
     /// # let pool = ringpool::Builder::fixed(2).build().unwrap();
     /// let handle = pool.scope(|s| s.spawn(|| 1));
     /// ```
+    #[track_caller]
     pub fn scope<'env, F, T>(&self, f: F) -> T
     where
         F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
@@ -263,6 +264,9 @@ pub struct ScopedJoinHandle<'scope, T> {
 
 impl<T> ScopedJoinHandle<'_, T> {
     /// Waits for the task. A failure that is returned here does not make the scope panic.
+    ///
+    /// # Errors
+    /// If the task panicked, or never ran because the pool refused it or gave it up.
     pub fn join(self) -> Result<T, JoinError> {
         let ended =
             self.handle.map_or(Err(JoinError::Cancelled), |handle| super::join(self.pool, handle));

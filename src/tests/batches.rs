@@ -8,7 +8,7 @@ use crate::{Error, Executor, Failure, JoinError, Policy, Reason, Scope, current}
 type Attempt = Box<dyn FnOnce() -> Result<u32, &'static str> + Send>;
 
 /// Each kind of batch, run on `pool` to give the sum of `0..10`.
-const SUMS: [fn(&Executor) -> usize; 3] = [
+const SUMS: [fn(&Executor) -> usize; 5] = [
     |pool| pool.map(0..10, |n| n).window(8).map(Result::unwrap).sum(),
     |pool| {
         let mut parts = [0; 10];
@@ -17,6 +17,12 @@ const SUMS: [fn(&Executor) -> usize; 3] = [
     },
     |pool| {
         pool.invoke_any((36..=45).map(|n| move || if n == 45 { Ok(n) } else { Err(n) })).unwrap()
+    },
+    |pool| pool.map(0..10, |n| n).unordered().window(8).map(Result::unwrap).sum(),
+    |pool| {
+        let mut set = pool.task_set();
+        (0..10).for_each(|n| set.spawn(move || n).unwrap());
+        std::iter::from_fn(|| set.join_next()).map(Result::unwrap).sum()
     },
 ];
 
@@ -28,8 +34,8 @@ fn panic_of(code: impl FnOnce()) -> String {
 fn no_item_is_lost_to_a_policy_or_to_the_queue_wait() {
     for policy in [Policy::Abort, Policy::Discard, Policy::DiscardOldest, Policy::CallerRuns] {
         let pool = sized(1, 1, 1).policy(policy).max_queue_wait(Duration::ZERO).build().unwrap();
-        assert_eq!(SUMS.map(|sum| sum(&pool)), [45; 3]);
-        assert_eq!(drained(&pool).completed, 30);
+        assert_eq!(SUMS.map(|sum| sum(&pool)), [45; 5]);
+        assert_eq!(drained(&pool).completed, 50);
     }
 }
 
@@ -112,6 +118,66 @@ fn dropping_a_map_cancels_the_rest() {
     eventually("the second starts", || started.get() == 2);
     drop(results);
     assert_eq!((drained(&pool).cancelled, started.get()), (3, 2));
+}
+
+#[test]
+fn an_unordered_map_goes_on_past_a_slow_item_within_its_window() {
+    let (pool, slow, read) =
+        (sized(2, 2, 100).build().unwrap(), Gate::default(), Counter::default());
+    let held = slow.clone();
+    let work = move |n| if n == 0 { (held.pass(), n).1 } else { n };
+    let items = (0..50).inspect(|_| _ = read.bump());
+    let mut results = pool.map(items, work).window(3).unordered();
+    for n in 1..50 {
+        assert_eq!(results.size_hint(), (51 - n, Some(51 - n)));
+        assert_eq!((results.next().unwrap().unwrap(), read.get()), (n, 50.min(n + 2)));
+    }
+    slow.open();
+    assert!(results.map(Result::unwrap).eq([0]));
+}
+
+#[test]
+fn a_map_that_has_begun_keeps_its_tasks_and_refusals_when_it_turns_unordered() {
+    let (pool, slow) = (sized(2, 2, 8).build().unwrap(), Gate::default());
+    let held = slow.clone();
+    let items = (0..4).inspect(|&n| _ = (n == 3).then(|| pool.shutdown()));
+    let mut results = pool.map(items, move |n| if n == 1 { (held.pass(), n).1 } else { n });
+    assert_is!(results.next(), Some(Ok(0)));
+    let mut rest = results.unordered();
+    let mut two = [(); 2].map(|()| rest.next().unwrap().map_err(|error| error.reason()));
+    two.sort_by_key(Result::is_err);
+    assert_eq!(two, [Ok(2), Err(Some(Reason::ShutDown))]);
+    slow.open();
+    assert!(rest.map(Result::unwrap).eq([1]));
+}
+
+#[test]
+fn an_endless_unordered_map_yields_its_results_among_the_refusals_of_a_closed_pool() {
+    let pool = sized(1, 1, 8).build().unwrap();
+    let mut results = pool.map(0.., |n| n).window(4).unordered();
+    assert_is!(results.next(), Some(Ok(0)));
+    pool.shutdown();
+    drained(&pool);
+    assert!(results.take(5).map(Result::ok).eq([Some(1), Some(2), Some(3), None, None]));
+}
+
+#[test]
+fn invoke_any_takes_linear_time_on_a_pool_that_grows_by_queueing() {
+    // To look at every queued task for each new one would take hours.
+    let tasks = rounds(200_000);
+    let (pool, gate) = blocked(sized(1, 2, tasks));
+    let attempts = (1..=tasks).inspect(|&n| _ = (n == tasks).then(|| gate.open()));
+    let error = pool.invoke_any(attempts.map(|n| move || Err::<(), _>(n))).unwrap_err();
+    assert_eq!(error.failures.len(), tasks);
+}
+
+#[test]
+fn a_failure_is_an_error_with_its_cause_s_message() {
+    let pool = sized(1, 1, 0).name("any").build().unwrap();
+    let failure = || pool.invoke_any([|| Err::<(), _>("no")]).unwrap_err().failures.remove(0);
+    let returned: Box<dyn std::error::Error> = failure().into();
+    pool.shutdown();
+    assert_eq!(format!("{returned}; {}", failure()), r#"no; pool "any" is shut down"#);
 }
 
 #[test]

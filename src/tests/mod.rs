@@ -18,6 +18,7 @@ mod room;
 mod settings;
 mod starts_and_stops;
 mod stepped;
+mod task_sets;
 mod threads;
 mod timers;
 #[cfg(feature = "tracing")]

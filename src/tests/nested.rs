@@ -1,5 +1,7 @@
 //! Work that submits to its own pool, and waits for it.
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
 use super::*;
 use crate::Scope;
 
@@ -97,11 +99,20 @@ fn a_worker_frees_its_place_while_another_is_stuck_in_a_compaction() {
 
 #[test]
 fn a_stop_cancels_the_returned_children_that_a_task_waits_for() {
+    static STARTED: AtomicU64 = AtomicU64::new(0);
+
     fn child() -> Result<(), crate::Stopped> {
+        STARTED.fetch_add(1, SeqCst);
         current::sleep(FOR_EVER)
     }
 
-    let parents: [fn(&Executor); 4] = [
+    let parents: [fn(&Executor); 6] = [
+        |pool| _ = pool.map(0..6, |_| child()).unordered().count(),
+        |pool| {
+            let mut set = pool.task_set();
+            (0..6).for_each(|_| set.spawn(child).unwrap());
+            while set.join_next().is_some() {}
+        },
         |pool| _ = pool.map(0..6, |_| child()).count(),
         |pool| _ = pool.invoke_any([child; 6]),
         |pool| {
@@ -118,7 +129,7 @@ fn a_stop_cancels_the_returned_children_that_a_task_waits_for() {
                 .for_each(|it| _ = it.join())
         },
     ];
-    for (parent, least_queued) in parents.into_iter().zip([4, 1, 4, 5]) {
+    for (parent, least_queued) in parents.into_iter().zip([4, 4, 4, 1, 4, 5]) {
         let pool = sized(2, 2, 64).build().unwrap();
         let (own, executor) = (pool.executor().clone(), pool.executor().clone());
         pool.execute(move || parent(&own)).unwrap();
@@ -127,6 +138,9 @@ fn a_stop_cancels_the_returned_children_that_a_task_waits_for() {
             let stats = pool.stats();
             (stats.active, stats.queued, stats.ran_outside)
         });
+        // The figures can read the same a moment earlier, while the second worker is still starting.
+        settles_on("children that run", 1 + ran_outside, || STARTED.load(SeqCst));
+        STARTED.store(0, SeqCst);
         let report = pool.shutdown_timeout(Duration::ZERO, PATIENCE);
         assert!(report.terminated);
         let stats = drained(&executor);
@@ -145,12 +159,17 @@ fn a_graceful_shutdown_lets_an_accepted_task_finish_its_batch() {
         noted.note(own.map(1..=4, |n| n).map(Result::unwrap).sum());
         noted.note(own.scope(|s| s.spawn(|| 4).join().unwrap() + s.spawn(|| 6).join().unwrap()));
         noted.note(own.invoke_any([Err(()), Ok(10)].map(|result| move || result)).unwrap());
+        noted.note(own.map(1..=4, |n| n).unordered().map(Result::unwrap).sum());
+        let mut set = own.task_set();
+        set.spawn(|| 10).unwrap();
+        assert_eq!(refusal(set.try_spawn(|| 0)), Some(Reason::ShutDown));
+        noted.note(set.join_next().unwrap().unwrap());
     };
     pool.execute(batches).unwrap();
     pool.shutdown();
     assert_eq!(pool.map([1], |n| n).next().unwrap().unwrap_err().reason(), Some(Reason::ShutDown));
     gate.open();
-    assert_eq!((drained(&pool).ran_outside, sums.take()), (8, vec![10; 3]));
+    assert_eq!((drained(&pool).ran_outside, sums.take()), (13, vec![10; 5]));
 }
 
 #[test]
@@ -165,8 +184,15 @@ fn cancelling_a_task_asks_the_tasks_of_its_batches_to_stop() {
         assert!(pool.map(0..6, move |_| leaf(&started)).all(|result| result.unwrap().is_err()));
     }
 
-    let parents: [fn(&Executor, &Counter); 4] = [
+    let parents: [fn(&Executor, &Counter); 5] = [
         by_map,
+        |pool, started| {
+            let mut set = pool.task_set();
+            for started in [(); 6].map(|()| started.clone()) {
+                set.spawn(move || leaf(&started)).unwrap();
+            }
+            while set.join_next().is_some() {}
+        },
         |pool, started| pool.scope(|s| (0..6).for_each(|_| _ = s.spawn(|| leaf(started)))),
         |pool, started| pool.scope(|s| _ = s.spawn(|| _ = s.spawn(|| by_map(pool, started)))),
         |pool, started| {

@@ -1,0 +1,287 @@
+//! Tasks whose results are taken in the order in which they finish.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use super::Runner;
+use super::head_start::HeadStart;
+use super::inbox::{Inbox, Number};
+use crate::error::{JoinError, Rejected, WaitError};
+use crate::pool::parker::Parker;
+use crate::pool::role::depends_on_caller;
+use crate::pool::{Executor, submit};
+use crate::sync;
+use crate::task::{JoinHandle, Owner, Standing};
+
+impl Executor {
+    /// An empty set of tasks, whose results come in the order in which they finish.
+    ///
+    /// ```
+    /// # let pool = ringpool::Builder::fixed(2).build()?;
+    /// let mut set = pool.task_set();
+    /// for n in 1..=3 {
+    ///     set.spawn(move || n * n)?;
+    /// }
+    /// let mut sum = 0;
+    /// while let Some(square) = set.join_next() {
+    ///     sum += square?;
+    /// }
+    /// assert_eq!(sum, 14);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn task_set<T>(&self) -> TaskSet<T> {
+        TaskSet {
+            executor: self.clone(),
+            tasks: BTreeMap::new(),
+            inbox: Inbox::default(),
+            next_number: 0,
+            queued_from: 0,
+            unannounced_from: 0,
+        }
+    }
+}
+
+/// Tasks whose results come in the order in which they finish. See [`Executor::task_set`].
+///
+/// Dropping the set [cancels](JoinHandle::cancel) its tasks, and does not wait for them. No policy
+/// applies to them, and they do not expire. If a task of a pool spawns them, they are asked to stop
+/// when it is.
+///
+/// A result frees its place in the pool at once, but stays in the set until it is taken. To bound
+/// that memory, join a task whenever [`len`](Self::len) reaches your limit.
+///
+/// On the pool's own threads, each way to join gives [`JoinError::Cancelled`] for a task that
+/// `shutdown_now` has returned.
+#[doc(alias("ExecutorCompletionService", "JoinSet"))]
+#[must_use = "dropping the set cancels its tasks"]
+pub struct TaskSet<T> {
+    executor: Executor,
+    /// Those whose results have not been taken. Each handle cancels its task when it is dropped.
+    tasks: BTreeMap<Number, JoinHandle<T>>,
+    inbox: Inbox,
+    next_number: Number,
+    /// No earlier task is still queued. It only moves on, so each task is passed over once.
+    queued_from: Number,
+    /// Earlier tasks have been told that one of the pool's own threads waits for them.
+    unannounced_from: Number,
+}
+
+impl<T: Send + 'static> TaskSet<T> {
+    /// Adds a task, waiting for room if the pool is full. From async code, use
+    /// [`try_spawn`](Self::try_spawn).
+    ///
+    /// On one of the pool's own workers it runs the task at once instead of waiting. So does a task
+    /// of the pool after a graceful shutdown.
+    ///
+    /// # Errors
+    /// If the pool is shut down, or has no thread and cannot start one. The error holds `task`.
+    pub fn spawn<F>(&mut self, task: F) -> Result<(), Rejected<F>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+    {
+        let executor = self.executor.clone();
+        match super::find_runner(&executor) {
+            Ok(runner) => self.start(runner, task),
+            Err(rejected) => return Err(rejected.with(task)),
+        }
+        Ok(())
+    }
+
+    /// Adds a task if there is room now. It never runs the task on this thread. Like
+    /// [`Executor::try_submit`], it may wait for a thread to start.
+    ///
+    /// # Errors
+    /// If the pool is full or shut down, or cannot start a thread that the task needs. The error
+    /// holds `task`.
+    pub fn try_spawn<F>(&mut self, task: F) -> Result<(), Rejected<F>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+    {
+        let executor = self.executor.clone();
+        match submit::try_acquire(&executor) {
+            Ok(permit) => self.start(Runner::Pool(permit), task),
+            Err(cause) => return Err(submit::refuse(&executor, cause).with(task)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn start(&mut self, runner: Runner<'_>, task: impl FnOnce() -> T + Send + 'static) {
+        let handle = runner.start(&self.executor, super::parent().as_ref(), |timing, standing| {
+            let (job, handle) = submit::joinable_job(&self.executor, task, timing, standing);
+            // Before any worker can have it, or a task that ends later could be posted first.
+            self.watch_as_next(&handle);
+            (job, handle)
+        });
+        self.keep_as_next(handle);
+    }
+}
+
+impl<T> TaskSet<T> {
+    /// Blocks until a task has ended, and gives its result. `None` if the set is empty.
+    ///
+    /// On one of the pool's own workers it runs the set's queued tasks meanwhile, if no other worker
+    /// is free to. So it cannot deadlock the pool, but a result may wait for such a task to end.
+    #[doc(alias = "take")]
+    pub fn join_next(&mut self) -> Option<Result<T, JoinError>> {
+        if let Poll::Ready(next) = self.look() {
+            return next;
+        }
+        let (parker, waker) = Parker::new(&self.executor.pool);
+        let (helps, mut head_start) = (depends_on_caller(&self.executor.pool), HeadStart::NotGiven);
+        loop {
+            if let Poll::Ready(next) = self.poll_next(&waker) {
+                return next;
+            }
+            let may_be_taken = helps && self.executor.pool.tasks_without_a_thread() == 0;
+            match if helps { self.oldest_queued() } else { None } {
+                None => parker.park(),
+                Some(_) if may_be_taken && head_start.wait() => {}
+                Some(queued) => {
+                    head_start = HeadStart::NotGiven;
+                    queued.run_if_queued();
+                }
+            }
+        }
+    }
+
+    /// Like [`join_next`](Self::join_next), with a time limit. To keep to the limit, it runs no task
+    /// on this thread, even if that is the pool's only worker.
+    ///
+    /// # Errors
+    /// [`WaitError::TimedOut`] if no task has ended in time. The tasks go on, and stay in the set.
+    pub fn join_next_timeout(
+        &mut self,
+        timeout: Duration,
+    ) -> Result<Option<Result<T, JoinError>>, WaitError> {
+        if let Poll::Ready(next) = self.look() {
+            return Ok(next);
+        }
+        let until = sync::deadline_after(timeout);
+        if until.is_none() {
+            // There is no limit to keep to, and a worker must not wait for ever without helping.
+            return Ok(self.join_next());
+        }
+        let (parker, waker) = Parker::new(&self.executor.pool);
+        loop {
+            match self.poll_next(&waker) {
+                Poll::Ready(next) => return Ok(next),
+                Poll::Pending if sync::time_left(until).is_zero() => {
+                    return Err(WaitError::TimedOut);
+                }
+                Poll::Pending => parker.park_until(until),
+            }
+        }
+    }
+
+    /// The result of a task that has already ended. `None` if none has, or the set is empty.
+    pub fn try_join_next(&mut self) -> Option<Result<T, JoinError>> {
+        match self.look() {
+            Poll::Ready(next) => next,
+            Poll::Pending => None,
+        }
+    }
+
+    /// [`join_next`](Self::join_next) for async code, on any runtime. It never blocks, and runs no
+    /// task. Only the waker of the latest call is woken, and giving up on a wait loses no result.
+    ///
+    /// ```
+    /// use std::future::poll_fn;
+    ///
+    /// async fn total(mut set: ringpool::TaskSet<u64>) -> Result<u64, ringpool::JoinError> {
+    ///     let mut total = 0;
+    ///     while let Some(part) = poll_fn(|cx| set.poll_join_next(cx)).await {
+    ///         total += part?;
+    ///     }
+    ///     Ok(total)
+    /// }
+    /// ```
+    pub fn poll_join_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<T, JoinError>>> {
+        self.poll_next(cx.waker())
+    }
+
+    /// How many tasks have been spawned and not yet joined, whether or not they have ended.
+    pub fn len(&self) -> usize {
+        self.tasks.len()
+    }
+
+    /// Whether every task has been joined.
+    pub fn is_empty(&self) -> bool {
+        self.tasks.is_empty()
+    }
+
+    /// Adds a task that has been submitted already.
+    pub(super) fn adopt(&mut self, handle: JoinHandle<T>) {
+        self.watch_as_next(&handle);
+        self.keep_as_next(handle);
+    }
+
+    fn watch_as_next(&self, handle: &JoinHandle<T>) {
+        let waker = self.inbox.waker_for(self.next_number);
+        if handle.subscribe(&waker) {
+            waker.wake();
+        }
+    }
+
+    fn keep_as_next(&mut self, handle: JoinHandle<T>) {
+        self.tasks.insert(self.next_number, handle.cancel_on_drop());
+        self.next_number += 1;
+    }
+
+    pub(super) fn poll_next(&mut self, waker: &Waker) -> Poll<Option<Result<T, JoinError>>> {
+        if let Poll::Ready(next) = self.look() {
+            return Poll::Ready(next);
+        }
+        self.inbox.subscribe(waker);
+        self.look()
+    }
+
+    /// Like a poll, but it asks for no wake-up.
+    fn look(&mut self) -> Poll<Option<Result<T, JoinError>>> {
+        if self.is_empty() {
+            return Poll::Ready(None);
+        }
+        self.announce_own_thread();
+        let Some(number) = self.inbox.pop() else { return Poll::Pending };
+        let ended = self.tasks.remove(&number).expect("a task is posted once");
+        Poll::Ready(Some(ended.join()))
+    }
+
+    /// See [`JoinHandle::announce_own_thread`]. It is the joiner that counts, not the spawner, since
+    /// a set can move between threads.
+    fn announce_own_thread(&mut self) {
+        if self.unannounced_from < self.next_number && self.executor.pool.owns_calling_thread() {
+            for (_, handle) in self.tasks.range(self.unannounced_from..) {
+                handle.announce_own_thread();
+            }
+            self.unannounced_from = self.next_number;
+        }
+    }
+
+    pub(super) fn oldest_queued(&mut self) -> Option<&JoinHandle<T>> {
+        let is_queued = |handle: &JoinHandle<T>| {
+            handle.task().is_some_and(|task| task.standing() == Some(Standing::Placed))
+        };
+        let found = self.tasks.range(self.queued_from..).find(|(_, handle)| is_queued(handle));
+        self.queued_from = found.map_or(self.next_number, |(&number, _)| number);
+        found.map(|(_, handle)| handle)
+    }
+}
+
+impl<T> Drop for TaskSet<T> {
+    fn drop(&mut self) {
+        // Newest first: a running task that stops would free its worker for one not yet cancelled.
+        while self.tasks.pop_last().is_some() {}
+    }
+}
+
+impl<T> UnwindSafe for TaskSet<T> {}
+impl<T> RefUnwindSafe for TaskSet<T> {}
+
+impl<T> fmt::Debug for TaskSet<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskSet").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
