@@ -1,14 +1,19 @@
 //! What tasks do, batches included.
 
 use std::panic::resume_unwind;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::dice::{below, one_in, one_of};
+use super::dice::{below, millis, one_in, one_of};
 use super::gates::GATES;
 use super::ledger::{Ticket, Via};
 use super::search::trace;
 use super::stage::Props;
 use super::{oracles, results};
+use crate::pool::parker::Parker;
+use crate::pool::role::depends_on_caller;
+use crate::sync::scheduler::fail;
+use crate::{JoinError, TaskSet};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Body {
@@ -95,13 +100,24 @@ pub(super) enum Batch {
     Map,
     /// Takes one result, and drops the rest.
     AbandonedMap,
+    Unordered,
+    /// Spawns into a task set, and joins in every way. It may drop the set before it is empty.
+    Set,
     InvokeAny,
     JoinOrRun,
 }
 
 impl Batch {
     pub(super) fn draw() -> Self {
-        one_of(&[Self::Scope, Self::Map, Self::AbandonedMap, Self::InvokeAny, Self::JoinOrRun])
+        one_of(&[
+            Self::Scope,
+            Self::Map,
+            Self::AbandonedMap,
+            Self::Unordered,
+            Self::Set,
+            Self::InvokeAny,
+            Self::JoinOrRun,
+        ])
     }
 
     pub(super) fn run(self, props: &Props, via: Via, levels: Levels) {
@@ -117,6 +133,14 @@ impl Batch {
             }),
             Self::Map => pool.map(children, |work| work.run()).for_each(drop),
             Self::AbandonedMap => drop(pool.map(children, |work| work.run()).next()),
+            Self::Unordered => {
+                let expected = children.len();
+                let results = pool.map(children, |work| work.run()).unordered().count();
+                if results != expected {
+                    fail("each item gives one result", format!("{results} of {expected}"));
+                }
+            }
+            Self::Set => run_set(props, children),
             Self::InvokeAny => {
                 let attempt = |work: Work| move || (work.run() % 2 == 0).then_some(()).ok_or(());
                 drop(pool.invoke_any(children.map(attempt)));
@@ -132,5 +156,58 @@ impl Batch {
                 }
             }
         }
+    }
+}
+
+fn run_set(props: &Props, children: impl Iterator<Item = Work>) {
+    let (ledger, mut set, mut unjoined) = (&props.ledger, props.pool.task_set(), Vec::new());
+    for work in children {
+        let (id, task) = (work.id(), move || work.run());
+        let answer = if one_in(3) { set.try_spawn(task) } else { set.spawn(task) };
+        if results::answer(ledger, id, answer).is_some() {
+            unjoined.push(id);
+        }
+    }
+    let abandoned = if one_in(4) { below(3) } else { 0 };
+    // A failure does not say whose it is, so its id stays in the list.
+    let mut failures = 0;
+    while set.len() > abandoned {
+        match join_somehow(props, &mut set) {
+            Some(Ok(id)) => {
+                unjoined.retain(|&other| other != id);
+                results::check(ledger, id, Ok(id));
+            }
+            Some(Err(JoinError::Panicked(_) | JoinError::Cancelled)) => failures += 1,
+            Some(Err(error)) => fail("no task of a batch is shed", error.to_string()),
+            None => {}
+        }
+        if set.len() + failures != unjoined.len() {
+            fail("each item gives one result", format!("{set:?} for tasks {unjoined:?}"));
+        }
+    }
+}
+
+fn join_somehow(props: &Props, set: &mut TaskSet<usize>) -> Option<Result<usize, JoinError>> {
+    let pool = &props.pool.pool;
+    match below(4) {
+        0 => set.try_join_next(),
+        // It goes on by itself, so the pool is not at rest meanwhile.
+        1 => {
+            let mut joined = None;
+            let wait = || joined = set.join_next_timeout(millis(&[0, 2])).ok().flatten();
+            props.ledger.while_asleep(wait);
+            joined
+        }
+        // A poll runs no task, so a worker must not wait by it.
+        2 if !depends_on_caller(pool) => {
+            let (parker, waker) = Parker::new(pool);
+            loop {
+                match set.poll_join_next(&mut Context::from_waker(&waker)) {
+                    Poll::Ready(joined) => return joined,
+                    Poll::Pending => parker.park(),
+                }
+            }
+        }
+        _ => set.join_next(),
     }
 }
