@@ -132,13 +132,16 @@ fn a_stop_cancels_the_returned_children_that_a_task_waits_for() {
     for (parent, least_queued) in parents.into_iter().zip([4, 4, 4, 1, 4, 5]) {
         let pool = sized(2, 2, 64).build().unwrap();
         let (own, executor) = (pool.executor().clone(), pool.executor().clone());
+        // Hold the other worker, or it could take the child that the parent is to run itself.
+        let other = Gate::occupying(&pool, 1);
         pool.execute(move || parent(&own)).unwrap();
         let ran_outside = u64::from(least_queued != 5);
+        settles_on("children that the parent runs", ran_outside, || STARTED.load(SeqCst));
+        other.open();
         settles_on("the children", (2, least_queued, ran_outside), || {
             let stats = pool.stats();
             (stats.active, stats.queued, stats.ran_outside)
         });
-        // The figures can read the same a moment earlier, while the second worker is still starting.
         settles_on("children that run", 1 + ran_outside, || STARTED.load(SeqCst));
         STARTED.store(0, SeqCst);
         let report = pool.shutdown_timeout(Duration::ZERO, PATIENCE);

@@ -188,7 +188,9 @@ fn from_outside_a_returned_task_is_left_to_whoever_has_it() {
 
 #[test]
 fn on_a_worker_every_join_cancels_a_returned_task_though_it_was_spawned_outside() {
-    let joins: [fn(&mut TaskSet<()>) -> Option<Result<(), JoinError>>; 4] = [
+    type Join = fn(&mut TaskSet<()>) -> Option<Result<(), JoinError>>;
+
+    let joins: [Join; 4] = [
         TaskSet::join_next,
         TaskSet::try_join_next,
         |set| set.join_next_timeout(PATIENCE).unwrap(),
