@@ -28,7 +28,9 @@
 //!    at any instruction withholds at most one task, one place and one worker. This does not cover
 //!    starting and ending threads, the allocator, your own code, waits that you ask for
 //!    (batches among them), setting and cancelling timers, or the tasks that `shutdown_now` is
-//!    taking out.
+//!    taking out. A worker that is frozen while it wakes another withholds that one too. A large
+//!    pool keeps one wake-up in flight for each CPU, and at least 4: only if frozen threads hold
+//!    all of those do its other sleepers wait.
 //! 2. **One fate.** A call either hands the closure back or accepts it. An accepted task runs at
 //!    most once, exactly one outcome in [`Stats`] counts it, and its handle always resolves. A
 //!    timer's task is accepted when it is due.
@@ -37,7 +39,7 @@
 //!    of the call. When `join` returns a result, that task's place is free.
 //! 4. **No stranded task.** Once every submitting call has returned and every woken worker has
 //!    run, no task is queued while a worker sleeps or while the pool has no thread. A worker that
-//!    takes a short nap during a flood of tiny tasks wakes by itself, and counts as woken.
+//!    naps during a flood of tiny tasks wakes by itself within 1 ms, and counts as woken.
 //! 5. **No fault takes the pool down.** No unwinding panic in a task, hook, handler, waker or
 //!    destructor, no failed thread start, and no call from the pool's own thread kills a worker or
 //!    corrupts the pool.

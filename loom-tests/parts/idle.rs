@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::lockfree::idle::{IdleHandle, IdleSet, Woken};
 use crate::loom_tests::harness::{model, race, rest, share, spawn};
-use crate::sync::{self, AtomicUsize, Relaxed, SeqCst, Tally};
+use crate::sync::{self, Arc, AtomicUsize, Relaxed, SeqCst, Tally};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -16,7 +16,11 @@ struct Shop {
 
 impl Shop {
     fn new() -> Self {
-        Self { idle: IdleSet::new(), work: AtomicUsize::new(0), added: Tally::new() }
+        Self::with_bound(usize::MAX)
+    }
+
+    fn with_bound(bound: usize) -> Self {
+        Self { idle: IdleSet::new(bound), work: AtomicUsize::new(0), added: Tally::new() }
     }
 
     fn add_work(&self) {
@@ -210,4 +214,74 @@ fn a_spinner_that_never_gives_up_sees_the_work_or_is_claimed() {
         spawn(&shop, |shop| shop.add_work());
         shop.idle.handle(0).spin(Duration::MAX, || shop.has_work(), rest)
     });
+}
+
+/// Each worker takes one piece and no more, as if its task blocked, so each needs a wake-up. The
+/// outcome is how many pieces were taken.
+fn feed_sleepers(bound: usize, workers: usize, feed: impl FnOnce(&Arc<Shop>)) -> u64 {
+    let (shop, taken) = (share(Shop::with_bound(bound)), Arc::new(Tally::new()));
+    for number in 0..workers {
+        let taken = Arc::clone(&taken);
+        spawn(&shop, move |shop| {
+            shop.sleep_for_work(&shop.idle.handle(number));
+            taken.bump();
+        });
+    }
+    rest();
+    race();
+    // The set stays larger than its bound as the workers leave.
+    let _busy = [8, 9].map(|number| shop.idle.handle(number));
+    feed(&shop);
+    rest();
+    taken.get()
+}
+
+#[test]
+fn deferred_wake_ups_are_relayed_from_sleeper_to_sleeper() {
+    model(2, 1).reaches([3], || feed_sleepers(1, 3, |shop| (0..3).for_each(|_| shop.add_work())));
+}
+
+#[test]
+fn a_wake_up_that_is_deferred_to_two_others_is_relayed() {
+    model(2, 1).reaches([3], || feed_sleepers(2, 3, |shop| (0..3).for_each(|_| shop.add_work())));
+}
+
+#[test]
+fn racing_wakers_lose_no_wake_up_at_the_bound() {
+    model(2, 1).with_racing_fences().reaches([2], || {
+        feed_sleepers(1, 2, |shop| {
+            spawn(shop, |shop| shop.add_work());
+            shop.add_work();
+        })
+    });
+}
+
+/// The first sleeper times out under a waker's hands, and takes no work. The work may have been
+/// deferred to that failed wake-up.
+fn race_a_time_out(wake: fn(&IdleSet)) {
+    let shop = share(Shop::with_bound(1));
+    let until = sync::deadline_after(TIMEOUT);
+    spawn(&shop, move |shop| {
+        if shop.idle.handle(0).sleep(until, || shop.has_work()) == Woken::ForWork {
+            shop.idle.wake_one();
+        }
+    });
+    let _busy = shop.idle.handle(8);
+    rest();
+    race();
+    sync::advance_clock(TIMEOUT);
+    let late = spawn(&shop, |shop| shop.sleep_for_work(&shop.idle.handle(1)));
+    spawn(&shop, |shop| shop.add_work());
+    wake(&shop.idle);
+    late.join();
+}
+
+#[test]
+fn a_waker_whose_sleeper_has_gone_relays_what_was_deferred_to_it() {
+    model(2, 0).reaches([()], || race_a_time_out(IdleSet::wake_one));
+}
+
+#[test]
+fn waking_all_relays_what_was_deferred_to_it() {
+    model(2, 0).reaches([()], || race_a_time_out(IdleSet::wake_all));
 }

@@ -21,6 +21,11 @@ pub(crate) use thread::{at_thread_exit, current_thread, now, park, spawn, thread
 /// The fewest, so that two threads are enough to run a ring out of spare cells.
 pub(crate) const STRIPES: usize = 1;
 
+/// The least, so that two workers are enough for a wake-up to be deferred.
+pub(crate) fn wake_up_bound() -> usize {
+    1
+}
+
 /// Loom's own macro does not take a `const` block.
 macro_rules! modelled_thread_local {
     ($(#[$meta:meta])* static $name:ident: $type:ty = $value:expr $(;)?) => {

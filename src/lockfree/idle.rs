@@ -2,18 +2,20 @@
 //!
 //! A worker with nothing to do *enlists*, as the one spinner or as a sleeper. Whoever adds a task
 //! *claims* one enlisted worker by striking it from the set. A worker leaves the set before it
-//! looks for a task, so each claim is followed by a pop of its own. `docs/waking.md` has the
-//! argument.
+//! looks for a task, so each claim is followed by a pop of its own.
+//!
+//! A wake-up is *in flight* from just before a sleeper is claimed until that sleeper runs. With
+//! enough in flight to occupy every CPU, a further one is *deferred*: the workers on their way each
+//! *relay* a wake-up to the next sleeper, for as long as there is work. `docs/waking.md` has the
+//! arguments.
 
 use std::iter::successors;
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{
-    self, Acquire, Arc, AtomicU64, AtomicUsize, Deadline, OnceBox, Relaxed, Release,
-};
-use crate::sync::{SeqCst, Slot, Thread, fence};
+use crate::sync::{self, AcqRel, Acquire, Arc, AtomicU64, AtomicUsize, Deadline, OnceBox};
+use crate::sync::{Relaxed, Release, SeqCst, Slot, Tally, Thread, fence};
 
 const PAGE: usize = u64::BITS as usize;
 const NOBODY: usize = usize::MAX;
@@ -30,6 +32,9 @@ pub(crate) enum Woken {
 pub(crate) struct IdleSet {
     summary: CachePadded<Summary>,
     first: Page,
+    /// How many handles have been made, and how many dropped.
+    joined: Tally,
+    left: Tally,
 }
 
 /// All that a submitter reads while every worker is busy.
@@ -38,6 +43,39 @@ struct Summary {
     spinner: AtomicUsize,
     /// At least the number of bits set in the pages.
     sleepers: AtomicUsize,
+    /// A `WakeUps`.
+    wake_ups: AtomicUsize,
+    /// With this many wake-ups in flight, further ones are deferred.
+    bound: usize,
+}
+
+/// The wake-ups in flight. The word is `| count | must_relay: 1 |`.
+#[derive(Clone, Copy)]
+struct WakeUps {
+    count: usize,
+    /// Whether deferred work may depend on them. It is cleared only when the last one ends, so each
+    /// of them learns of it, and no one thread is relied on.
+    must_relay: bool,
+}
+
+impl WakeUps {
+    #[inline]
+    fn unpack(word: usize) -> Self {
+        Self { count: word >> 1, must_relay: word & 1 != 0 }
+    }
+
+    fn pack(self) -> usize {
+        (self.count << 1) | usize::from(self.must_relay)
+    }
+}
+
+/// Why a sleeper is woken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// For one piece of work.
+    Direct,
+    /// For any amount of deferred work, so the sleeper must relay in its turn.
+    Relay,
 }
 
 /// Sixty-four workers, and the chain of later ones.
@@ -55,14 +93,27 @@ impl Page {
 }
 
 impl IdleSet {
-    pub(crate) fn new() -> Self {
-        let summary = Summary { spinner: AtomicUsize::new(NOBODY), sleepers: AtomicUsize::new(0) };
-        Self { summary: summary.into(), first: Page::new() }
+    /// While it has more than `bound` workers, the set defers wake-ups beyond that many in flight.
+    pub(crate) fn new(bound: usize) -> Self {
+        debug_assert!(bound > 0, "a deferred wake-up needs one in flight to relay it");
+        let summary = Summary {
+            spinner: AtomicUsize::new(NOBODY),
+            sleepers: AtomicUsize::new(0),
+            wake_ups: AtomicUsize::new(0),
+            bound,
+        };
+        Self {
+            summary: summary.into(),
+            first: Page::new(),
+            joined: Tally::new(),
+            left: Tally::new(),
+        }
     }
 
     /// The calling thread's way into the set. No two threads may use one number at a time.
     pub(crate) fn handle(&self, number: usize) -> IdleHandle<'_> {
         let page = (0..number / PAGE).fold(&self.first, |page, _| page.next.get_or_init(Page::new));
+        self.joined.bump();
         IdleHandle { set: self, page, number, thread: Arc::new(sync::current_thread()) }
     }
 
@@ -74,12 +125,12 @@ impl IdleSet {
         // ORDERING: pairs with the fence in `IdleHandle::sees_work`. Either we see the worker enlisted,
         // or it sees our work.
         // ORDERING: `SeqCst` is what implies that fence.
-        if !self.claim_spinner() && self.summary.sleepers.load(SeqCst) > 0 {
-            self.wake_sleeper();
+        if !self.claim_spinner() && self.summary.sleepers.load(SeqCst) > 0 && !self.is_deferring() {
+            self.wake_sleeper(Purpose::Direct);
         }
     }
 
-    /// Claims every idle worker, and rouses those that nap.
+    /// Claims every idle worker, whatever the bound, and rouses those that nap.
     pub(crate) fn wake_all(&self) {
         // ORDERING: as in `wake_one`. It also releases our work to the fence in `IdleHandle::woken`.
         fence(SeqCst);
@@ -87,7 +138,10 @@ impl IdleSet {
         for page in self.pages() {
             let mut asleep = page.asleep.load(Relaxed);
             while asleep != 0 {
-                self.wake(page, asleep.trailing_zeros() as usize);
+                self.update_wake_ups(|old| WakeUps { count: old.count + 1, ..old });
+                if !self.wake(page, asleep.trailing_zeros() as usize) && self.end_wake_up() {
+                    self.wake_sleeper(Purpose::Relay);
+                }
                 asleep &= asleep - 1;
             }
             for napper in page.threads.iter().filter(|slot| slot.is_filled()) {
@@ -104,21 +158,71 @@ impl IdleSet {
         spinner.load(SeqCst) != NOBODY && spinner.swap(NOBODY, Release) != NOBODY
     }
 
-    fn wake_sleeper(&self) {
-        // ORDERING: as in `wake_one`, for the loads below. It also releases our work, through
-        // `strike`, to the fence in `IdleHandle::woken`.
-        fence(SeqCst);
-        for page in self.pages() {
-            loop {
-                let asleep = page.asleep.load(Relaxed);
-                if asleep == 0 {
-                    break;
-                }
-                if self.wake(page, asleep.trailing_zeros() as usize) {
-                    return;
-                }
+    /// Whether the wake-ups in flight are at the bound, and already know that they must relay.
+    /// During a flood this spares most submitters any write.
+    #[inline]
+    fn is_deferring(&self) -> bool {
+        // ORDERING: `SeqCst` for the implied fence in `wake_one`, whose partner here is the fence
+        // that follows `end_wake_up`. Either we see that a wake-up has ended, or it sees our work.
+        let wake_ups = WakeUps::unpack(self.summary.wake_ups.load(SeqCst));
+        wake_ups.must_relay && wake_ups.count >= self.summary.bound
+    }
+
+    /// Wakes the lowest sleeper, if there is one, or leaves that to the wake-ups in flight.
+    fn wake_sleeper(&self, mut purpose: Purpose) {
+        loop {
+            // ORDERING: as in `wake_one` and `is_deferring`, for the reads below. It also releases
+            // our work, through `strike`, to the fence in `IdleHandle::woken`.
+            fence(SeqCst);
+            let Some((page, index)) = self.lowest_sleeper() else { return };
+            if !self.begin_wake_up(purpose) || self.wake(page, index) {
+                return;
+            }
+            // The sleeper has gone, but others may have deferred to our wake-up meanwhile.
+            if self.end_wake_up() {
+                purpose = Purpose::Relay;
             }
         }
+    }
+
+    fn lowest_sleeper(&self) -> Option<(&Page, usize)> {
+        self.pages().find_map(|page| {
+            let asleep = page.asleep.load(Relaxed);
+            (asleep != 0).then(|| (page, asleep.trailing_zeros() as usize))
+        })
+    }
+
+    /// Counts one more wake-up in flight. False if it has been deferred instead.
+    fn begin_wake_up(&self, purpose: Purpose) -> bool {
+        let bound = self.summary.bound;
+        let is_large = self.joined.get().saturating_sub(self.left.get()) > bound as u64;
+        let must_defer = |old: WakeUps| is_large && old.count >= bound;
+        !must_defer(self.update_wake_ups(|old| {
+            if must_defer(old) {
+                WakeUps { must_relay: true, ..old }
+            } else {
+                let must_relay = old.must_relay || purpose == Purpose::Relay;
+                WakeUps { count: old.count + 1, must_relay }
+            }
+        }))
+    }
+
+    /// Counts one fewer. If true, the caller must issue a `SeqCst` fence, and then relay unless it
+    /// sees that there is no work.
+    #[must_use]
+    fn end_wake_up(&self) -> bool {
+        let one_fewer = |old: WakeUps| WakeUps {
+            count: old.count - 1,
+            must_relay: old.must_relay && old.count > 1,
+        };
+        self.update_wake_ups(one_fewer).must_relay
+    }
+
+    /// Returns the value that was replaced.
+    fn update_wake_ups(&self, change: impl Fn(WakeUps) -> WakeUps) -> WakeUps {
+        let change = |word| Some(change(WakeUps::unpack(word)).pack());
+        let (Ok(old) | Err(old)) = self.summary.wake_ups.fetch_update(Relaxed, Relaxed, change);
+        WakeUps::unpack(old)
     }
 
     /// False if the sleeper had already left, or been claimed.
@@ -134,7 +238,8 @@ impl IdleSet {
     /// Takes a sleeper out of the set. True for the one caller that does so.
     fn strike(&self, page: &Page, index: usize) -> bool {
         // ORDERING: pairs with the enlisting in `IdleHandle::sleep`, so that the count never falls short.
-        let struck = page.asleep.fetch_and(!(1 << index), Acquire) & (1 << index) != 0;
+        // A waker's strike also pairs with the sleeper's own, so a wake-up ends after it has begun.
+        let struck = page.asleep.fetch_and(!(1 << index), AcqRel) & (1 << index) != 0;
         if struck {
             self.summary.sleepers.fetch_sub(1, Relaxed);
         }
@@ -152,6 +257,12 @@ pub(crate) struct IdleHandle<'a> {
     page: &'a Page,
     number: usize,
     thread: Arc<Thread>,
+}
+
+impl Drop for IdleHandle<'_> {
+    fn drop(&mut self) {
+        self.set.left.bump();
+    }
 }
 
 impl IdleHandle<'_> {
@@ -184,7 +295,7 @@ impl IdleHandle<'_> {
         self.set.summary.sleepers.fetch_add(1, Relaxed);
         // ORDERING: pairs with `strike`, whose subtraction must come after the addition above.
         page.asleep.fetch_add(1 << index, Release);
-        let saw_work = Self::sees_work(has_work);
+        let saw_work = Self::sees_work(&has_work);
         // Tasks may park and unpark this thread themselves, so only the bit is a signal.
         let is_enlisted = || page.asleep.load(Relaxed) & (1 << index) != 0;
         while !saw_work && is_enlisted() {
@@ -194,6 +305,10 @@ impl IdleHandle<'_> {
             }
         }
         let claimed = !self.set.strike(page, index);
+        // Relay before the pop, as the task may block. The spinner would not carry the relay on.
+        if claimed && self.set.end_wake_up() && Self::sees_work(has_work) {
+            self.set.wake_sleeper(Purpose::Relay);
+        }
         Self::woken(saw_work || claimed)
     }
 
@@ -206,7 +321,7 @@ impl IdleHandle<'_> {
     }
 
     fn sees_work(has_work: impl Fn() -> bool) -> bool {
-        // ORDERING: pairs with the fences in `wake_one` and `wake_all`.
+        // ORDERING: pairs with the fences in `wake_one`, `wake_sleeper` and `wake_all`.
         fence(SeqCst);
         has_work()
     }
@@ -215,5 +330,22 @@ impl IdleHandle<'_> {
         // ORDERING: pairs with the claim in `claim_spinner`, and the fence before a `strike`.
         fence(Acquire);
         if for_work { Woken::ForWork } else { Woken::TimedOut }
+    }
+}
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests {
+    use super::*;
+
+    /// Wakers that race for one sleeper can take even a small set's count to the bound.
+    #[test]
+    fn only_a_set_with_more_workers_than_the_bound_defers() {
+        let set = IdleSet::new(2);
+        let _workers = [0, 1].map(|number| set.handle(number));
+        assert!((0..3).all(|_| set.begin_wake_up(Purpose::Direct)));
+        let third = set.handle(2);
+        assert!(!set.begin_wake_up(Purpose::Direct));
+        drop(third);
+        assert!(set.begin_wake_up(Purpose::Direct));
     }
 }

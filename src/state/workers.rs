@@ -6,7 +6,7 @@
 use crossbeam_utils::CachePadded;
 
 use crate::lockfree::idle::{IdleHandle, IdleSet};
-use crate::sync::{Acquire, AtomicU64, AtomicUsize, Relaxed, SeqCst};
+use crate::sync::{self, Acquire, AtomicU64, AtomicUsize, Relaxed, SeqCst};
 
 /// The version's low half counts drains in progress, and its high half all changes.
 const ONE_CHANGE: u64 = 1 << 32;
@@ -40,7 +40,8 @@ impl Version {
 
 impl Workers {
     pub(crate) fn new() -> Self {
-        Self { idle: IdleSet::new(), version: AtomicU64::new(0), away: CachePadded::default() }
+        let idle = IdleSet::new(sync::wake_up_bound());
+        Self { idle, version: AtomicU64::new(0), away: CachePadded::default() }
     }
 
     pub(crate) fn idle_handle(&self, index: usize) -> IdleHandle<'_> {

@@ -22,6 +22,11 @@ pub(crate) use thread::{JoinHandle, Thread, at_thread_exit, current_thread, park
 /// Few, so that threads both share stripes and have different ones.
 pub(crate) const STRIPES: usize = 2;
 
+/// Small, so that wake-ups are often deferred, both to one other and to several.
+pub(crate) fn wake_up_bound() -> usize {
+    1 + scheduler::below(2)
+}
+
 pub(crate) struct Backoff;
 
 impl Backoff {

@@ -21,10 +21,17 @@ const WARM_UP: u32 = 4;
 const FLOOD_GAP: Duration = Duration::from_micros(5);
 const WINDOW: Duration = Duration::from_micros(200);
 
-/// How long to nap when `others` are napping. However many do, they wake about as often in all,
-/// and after a flood they come back faster than new threads could be started.
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+
+/// A sleep this short, twice in a row, shows a flood sooner than a `WINDOW` can. Typically the
+/// worker shares a CPU with the submitter, and preempts it for every task.
+const SHORT_SLEEP: Duration = Duration::from_micros(12);
+const SHORT_SLEEPS: u32 = 2;
+
+/// How long to nap when `others` are napping. The more there are, the less often each wakes in
+/// vain.
 pub(super) fn nap_length(others: usize) -> Duration {
-    WINDOW + Duration::from_micros(50) * others as u32
+    (WINDOW + Duration::from_micros(50) * others as u32).min(LONGEST_NAP)
 }
 
 /// What one worker has seen of the traffic.
@@ -38,12 +45,22 @@ pub(super) struct Traffic {
     /// When the pool's admissions were last counted, and how many there were.
     counted: (Instant, u64),
     is_fast: bool,
+    /// How many of the latest sleeps, in a row, were short.
+    short_sleeps: u32,
 }
 
 impl Traffic {
     pub(super) fn new(now: Instant, admitted: u64) -> Self {
         let counted = (now, admitted);
-        Self { streak: 0, woke: now, ran: 0, tasks_are_tiny: false, counted, is_fast: false }
+        Self {
+            streak: 0,
+            woke: now,
+            ran: 0,
+            tasks_are_tiny: false,
+            counted,
+            is_fast: false,
+            short_sleeps: 0,
+        }
     }
 
     #[inline]
@@ -70,7 +87,7 @@ impl Traffic {
             let arrived = u32::try_from(self.counted.1.saturating_sub(before)).unwrap_or(u32::MAX);
             self.is_fast = FLOOD_GAP * arrived >= now - then;
         }
-        self.is_fast && self.tasks_are_tiny
+        (self.is_fast || self.short_sleeps >= SHORT_SLEEPS) && self.tasks_are_tiny
     }
 
     /// That time was not spent on tasks.
@@ -78,7 +95,46 @@ impl Traffic {
         self.woke += length;
     }
 
-    pub(super) fn woke(&mut self, now: Instant) {
+    /// The worker has slept or napped from `since` until `now`.
+    pub(super) fn woke(&mut self, since: Instant, now: Instant) {
+        // A clock that has not moved is too coarse to tell.
+        let was_short = since < now && now - since < SHORT_SLEEP;
+        self.short_sleeps = if was_short { self.short_sleeps.saturating_add(1) } else { 0 };
         (self.woke, self.ran) = (now, 0);
+    }
+}
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests {
+    use super::*;
+
+    /// Whether a worker naps after these sleeps, in µs, with one task of `task` µs after each.
+    fn naps_after(sleeps: &[u64], task: u64) -> bool {
+        let mut now = Instant::now();
+        let (mut traffic, mut naps) = (Traffic::new(now, 0), false);
+        for &sleep in sleeps {
+            let woke = now + Duration::from_micros(sleep);
+            traffic.woke(now, woke);
+            traffic.ran_a_task();
+            traffic.ran_dry();
+            now = woke + Duration::from_micros(task);
+            naps = traffic.is_flood(now, || 0);
+        }
+        naps
+    }
+
+    #[test]
+    fn only_repeated_short_sleeps_between_tiny_tasks_are_a_flood() {
+        assert!(naps_after(&[5, 5], 1));
+        assert!(!naps_after(&[5], 1));
+        assert!(!naps_after(&[5, 5], 10));
+        assert!(!naps_after(&[5, 25, 5], 1));
+        assert!(!naps_after(&[0, 0], 1));
+    }
+
+    #[test]
+    fn no_nap_is_longer_than_a_millisecond() {
+        assert_eq!(nap_length(0), WINDOW);
+        assert_eq!(nap_length(crate::config::MAX_THREADS), Duration::from_millis(1));
     }
 }

@@ -1,6 +1,6 @@
 //! How a worker with no task waits: it pauses, spins, naps or sleeps.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::flood::{Traffic, nap_length};
 use crate::config::Idle;
@@ -56,8 +56,9 @@ impl<'a> IdleWait<'a> {
             (Idle::Spin, None) => self.spin(sync::time_left(until()), &has_work),
         };
         spun.unwrap_or_else(|| {
-            let woken = self.nap().unwrap_or_else(|| self.handle.sleep(until(), has_work));
-            self.traffic.woke(sync::now());
+            let since = sync::now();
+            let woken = self.nap(since).unwrap_or_else(|| self.handle.sleep(until(), has_work));
+            self.traffic.woke(since, sync::now());
             woken
         })
     }
@@ -85,8 +86,8 @@ impl<'a> IdleWait<'a> {
     }
 
     /// Naps if there is a flood, and another worker stays awake or can be woken.
-    fn nap(&mut self) -> Option<Woken> {
-        let (pool, now) = (self.pool, sync::now());
+    fn nap(&mut self, now: Instant) -> Option<Woken> {
+        let pool = self.pool;
         if !self.traffic.is_flood(now, || pool.admission.admitted()) {
             return None;
         }

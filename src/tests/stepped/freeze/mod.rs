@@ -4,6 +4,7 @@
 mod pool;
 mod rig;
 mod ring;
+mod wake_ups;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
