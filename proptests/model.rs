@@ -95,7 +95,12 @@ impl Model {
     }
 
     pub(super) fn stats(&self) -> Stats {
-        Stats { active: self.on_workers.len(), queued: self.queued().len(), ..self.stats }
+        Stats {
+            active: self.on_workers.len(),
+            queued: self.queued().len(),
+            queue_limit: self.stats.queue_capacity,
+            ..self.stats
+        }
     }
 
     pub(super) fn running(&self) -> Vec<usize> {

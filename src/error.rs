@@ -1,6 +1,7 @@
 //! What can go wrong in building a pool, offering it a task or waiting for it.
 
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 use std::{error, fmt, io};
 
 use crate::stats::{RunState, Stats};
@@ -18,6 +19,8 @@ pub enum Reason {
     SpawnFailed,
     /// A [`Scheduler`](crate::Scheduler) was asked to repeat the task with a period of zero.
     ZeroPeriod,
+    /// The task's [key](crate::Keyed) has its share of the places, though the pool has room.
+    KeyFull,
 }
 
 impl fmt::Display for Reason {
@@ -27,6 +30,7 @@ impl fmt::Display for Reason {
             Self::ShutDown => "shut down",
             Self::SpawnFailed => "spawn failed",
             Self::ZeroPeriod => "zero period",
+            Self::KeyFull => "key full",
         })
     }
 }
@@ -39,6 +43,8 @@ pub(crate) enum Cause {
         capacity: usize,
         dead: DeadTasks,
     },
+    /// With this many of the key's tasks waiting.
+    KeyFull(usize),
     Report(Box<Report>),
     /// Some other bound was reached: what it counts, and its value.
     Limit(&'static str, usize),
@@ -50,7 +56,9 @@ pub(crate) enum Cause {
 impl Cause {
     pub(crate) fn reason(&self) -> Reason {
         match self {
-            Self::Full { .. } | Self::Report(_) | Self::Limit(..) => Reason::Full,
+            Self::Full { .. } | Self::Limit(..) => Reason::Full,
+            Self::KeyFull(_) => Reason::KeyFull,
+            Self::Report(report) => report.reason,
             Self::ShutDown => Reason::ShutDown,
             Self::SpawnFailed(_) => Reason::SpawnFailed,
             Self::ZeroPeriod => Reason::ZeroPeriod,
@@ -63,6 +71,12 @@ impl fmt::Display for Cause {
         match self {
             Self::Full { threads, capacity, dead } => {
                 write!(f, "is full (max_threads {threads}, queue_capacity {capacity}{dead})")
+            }
+            Self::KeyFull(tasks) => {
+                write!(f, "is full for this key ({tasks} of its tasks are waiting)")
+            }
+            Self::Report(report) if report.reason == Reason::KeyFull => {
+                write!(f, "is full for this key ({report})")
             }
             Self::Report(report) => write!(f, "is full ({report})"),
             Self::Limit(what, limit) => write!(f, "is full (at its limit of {limit} {what})"),
@@ -139,6 +153,7 @@ impl fmt::Debug for SpawnError {
 /// The figures that [`Policy::AbortWithReport`](crate::Policy::AbortWithReport) gives.
 #[derive(Clone, Debug)]
 pub(crate) struct Report {
+    pub(crate) reason: Reason,
     pub(crate) dead: DeadTasks,
     pub(crate) state: RunState,
     pub(crate) stats: Stats,
@@ -179,23 +194,35 @@ pub struct Rejected<F> {
     closure: Mutex<F>,
     pool: Arc<str>,
     cause: Cause,
+    retry_after: Option<Duration>,
 }
 
 impl Rejected<()> {
-    pub(crate) fn new(pool: Arc<str>, cause: Cause) -> Self {
-        Self { closure: Mutex::new(()), pool, cause }
+    pub(crate) fn new(pool: Arc<str>, cause: Cause, retry_after: Option<Duration>) -> Self {
+        Self { closure: Mutex::new(()), pool, cause, retry_after }
     }
 }
 
 impl<F> Rejected<F> {
     /// The same refusal, for another closure.
     pub(crate) fn with<G>(self, closure: G) -> Rejected<G> {
-        Rejected { closure: Mutex::new(closure), pool: self.pool, cause: self.cause }
+        Rejected {
+            closure: Mutex::new(closure),
+            pool: self.pool,
+            cause: self.cause,
+            retry_after: self.retry_after,
+        }
     }
 
     /// Why the task was refused.
     pub fn reason(&self) -> Reason {
         self.cause.reason()
+    }
+
+    /// About how long the present backlog will take, if the pool is full and has a
+    /// [`target_delay`](crate::Builder::target_delay). It suits a `Retry-After` header.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
     }
 
     /// The pool's figures, if its policy is [`AbortWithReport`](crate::Policy::AbortWithReport).
@@ -280,6 +307,14 @@ impl Error {
             Self::Join(_) => None,
         }
     }
+
+    /// See [`Rejected::retry_after`].
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Rejected(rejected) => rejected.retry_after(),
+            Self::Join(_) => None,
+        }
+    }
 }
 
 impl<F> From<Rejected<F>> for Error {
@@ -355,6 +390,14 @@ pub enum BuildError {
 impl BuildError {
     pub(crate) fn invalid(setting: &'static str, value: impl fmt::Debug, allowed: String) -> Self {
         Self::Invalid { setting, value: format!("{value:?}"), allowed }
+    }
+
+    /// The same fault, said to be in this lane.
+    pub(crate) fn in_lane(mut self, lane: &str) -> Self {
+        if let Self::Invalid { value, .. } = &mut self {
+            *value = format!("{value} in lane {lane:?}");
+        }
+        self
     }
 
     /// Passes a `value` from `least` to `most`.

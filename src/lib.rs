@@ -82,6 +82,7 @@ mod pool;
 mod api;
 
 mod batch;
+mod keyed;
 pub mod sizing;
 mod timer;
 
@@ -99,13 +100,15 @@ mod tests;
 
 pub use api::builder::Builder;
 pub use api::current::{self, Stopped};
-pub use api::executor::TaskBuilder;
-pub use api::future::{Run, Terminated};
+pub use api::future::{Run, Terminated, WhenIdle};
+pub use api::permit::{Permit, Reserve};
 pub use api::reconfigure::Reconfigure;
+pub use api::task_builder::TaskBuilder;
 pub use api::thread_pool::{ShutdownReport, ThreadPool};
 pub use batch::{Failure, Map, NoSuccess, Scope, ScopedJoinHandle, TaskSet, Unordered};
-pub use config::{Config, Growth, Idle, Policy, RejectionHandler};
+pub use config::{Config, Growth, Idle, Lane, Policy, RejectionHandler};
 pub use error::{BuildError, Error, JoinError, Reason, Rejected, WaitError};
+pub use keyed::Keyed;
 pub use lockfree::ring::{IntoIter, PushError, Ring, TryPopError};
 pub use observe::hooks::{TaskInfo, ThreadInfo, WorkerThread};
 pub use pool::Executor;

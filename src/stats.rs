@@ -70,6 +70,9 @@ pub struct Stats {
     pub max_threads: usize,
     /// The current setting.
     pub queue_capacity: usize,
+    /// How many tasks may queue at present. It moves only under a
+    /// [`target_delay`](crate::Builder::target_delay), between 1 and `queue_capacity`.
+    pub queue_limit: usize,
 
     /// Calls that returned `Ok`.
     #[doc(alias = "getTaskCount")]
@@ -94,6 +97,29 @@ pub struct Stats {
     pub returned: u64,
     /// Tasks started on the caller or on an overflow thread, however they ended.
     pub ran_outside: u64,
+}
+
+impl Stats {
+    /// Adds the tasks of another lane.
+    pub(crate) fn with_lane(self, lane: Self) -> Self {
+        Self {
+            active: self.active + lane.active,
+            queued: self.queued + lane.queued,
+            waiting: self.waiting + lane.waiting,
+            queue_capacity: self.queue_capacity + lane.queue_capacity,
+            queue_limit: self.queue_limit + lane.queue_limit,
+            accepted: self.accepted + lane.accepted,
+            rejected: self.rejected + lane.rejected,
+            completed: self.completed + lane.completed,
+            panicked: self.panicked + lane.panicked,
+            discarded: self.discarded + lane.discarded,
+            cancelled: self.cancelled + lane.cancelled,
+            expired: self.expired + lane.expired,
+            returned: self.returned + lane.returned,
+            ran_outside: self.ran_outside + lane.ran_outside,
+            ..self
+        }
+    }
 }
 
 #[cfg(all(test, not(ringpool_loom)))]

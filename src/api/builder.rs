@@ -4,11 +4,13 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use crate::api::thread_pool::ThreadPool;
-use crate::config::{Config, Growth, Idle, MAX_PLACES, MAX_THREADS, Options, Policy, cpus};
+use crate::config::{
+    Config, Growth, Idle, Lane, MAX_PLACES, MAX_THREADS, Options, Policy, cpus, lane_settings,
+};
 use crate::error::{BuildError, Reason};
 use crate::observe::hooks::{Hooks, TaskInfo, ThreadInfo, WorkerThread};
 use crate::pool::{Executor, Pool, spawn};
-use crate::sync::{Arc, JoinHandle, Mutex};
+use crate::sync::{JoinHandle, Mutex};
 use crate::util::panic::{Panic, PanicSink};
 
 const MIN_STACK: usize = 64 * 1024;
@@ -42,6 +44,7 @@ const MIN_STACK: usize = 64 * 1024;
 pub struct Builder {
     options: Options,
     config: Config,
+    lanes: Vec<(String, Lane)>,
     prestart: bool,
     pub(crate) hooks: Hooks,
 }
@@ -57,7 +60,13 @@ impl Builder {
             force_limit: 1024,
             stack_size: None,
         };
-        Self { options, config: Config::default(), prestart: false, hooks: Hooks::default() }
+        Self {
+            options,
+            config: Config::default(),
+            lanes: Vec::new(),
+            prestart: false,
+            hooks: Hooks::default(),
+        }
     }
 
     /// `threads` threads, and a queue of 1024.
@@ -189,6 +198,35 @@ impl Builder {
         self
     }
 
+    /// The longest that a task should queue. This is the one setting that most services need.
+    ///
+    /// The pool measures its tasks, and lets only as many queue as its threads can start within
+    /// `delay`: see [`Stats::queue_limit`](crate::Stats::queue_limit). At that limit it is full, so
+    /// an overload is refused at once and what is accepted is served in time. A task with a handle
+    /// that still waits longer expires. One from `execute` runs all the same, since nobody would be
+    /// told. `Duration::MAX`, the default, is off.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let pool = ringpool::Builder::fixed(8).target_delay(Duration::from_millis(20)).build()?;
+    /// if let Err(refused) = pool.try_execute(|| println!("in time")) {
+    ///     eprintln!("try again in {:?}", refused.retry_after());
+    /// }
+    /// # Ok::<(), ringpool::BuildError>(())
+    /// ```
+    pub fn target_delay(mut self, delay: Duration) -> Self {
+        self.config.target_delay = Some(delay);
+        self
+    }
+
+    /// Adds a [`Lane`], or configures the one called `"default"`, to which the pool's own handle
+    /// submits. There may be 64, and each needs a name of its own.
+    pub fn lane(mut self, name: impl Into<String>, lane: Lane) -> Self {
+        self.lanes.push((name.into(), lane));
+        self
+    }
+
     /// Each thread's stack, in bytes. The pool's own calls need some, so less than 64 KiB counts as
     /// that. The default is the standard library's.
     pub fn stack_size(mut self, bytes: usize) -> Self {
@@ -198,7 +236,7 @@ impl Builder {
 
     /// Checks the settings and builds the pool.
     pub fn build(self) -> Result<ThreadPool, BuildError> {
-        let Self { options, config, prestart, hooks } = self;
+        let Self { options, config, lanes, prestart, hooks } = self;
         if options.name.contains('\0') {
             return Err(BuildError::invalid(
                 "name",
@@ -207,10 +245,8 @@ impl Builder {
             ));
         }
         BuildError::check("force_limit", options.force_limit, 0, MAX_PLACES)?;
-        let settings = config.over_defaults()?;
-        let core = settings.limits.core;
-        let pool =
-            ThreadPool::new(Executor { pool: Arc::new(Pool::new(options, hooks, settings)) });
+        let pool = Pool::new(options, hooks, lane_settings(config, lanes)?);
+        let (core, pool) = (pool.limits().core, ThreadPool::new(Executor { pool, lane: None }));
         if prestart {
             spawn::prestart(&pool.pool, core, core)
                 .1
@@ -360,6 +396,7 @@ impl fmt::Debug for Builder {
         f.debug_struct("Builder")
             .field("options", &self.options)
             .field("config", &self.config)
+            .field("lanes", &self.lanes)
             .field("prestart", &self.prestart)
             .finish_non_exhaustive()
     }

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::config::Policy;
+use super::task_builder::TaskBuilder;
 use crate::error::{Rejected, WaitError};
+use crate::pool::stats::executor_stats;
 use crate::pool::submit::{self, SubmitOptions};
 use crate::pool::{Executor, shutdown, spawn};
 use crate::stats::RunState;
@@ -15,7 +16,7 @@ use crate::task::{JoinHandle, Task};
 
 /// # Submitting
 impl Executor {
-    /// Runs `task` on the pool. If the pool is full, its [`Policy`] decides.
+    /// Runs `task` on the pool. If the pool is full, its [`Policy`](crate::Policy) decides.
     ///
     /// A closure of up to 40 bytes is stored in the queue itself, with no allocation. If it panics,
     /// the worker carries on, and [`on_panic`](crate::Builder::on_panic) is told.
@@ -72,7 +73,7 @@ impl Executor {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        submit::offer(self, task, SubmitOptions::DEFAULT, submit::joinable_job)
+        submit::offer(self, task, SubmitOptions::DEFAULT.with_handle(), submit::joinable_job)
     }
 
     /// Like [`execute`](Self::execute), but a full pool refuses, whatever its policy.
@@ -93,7 +94,7 @@ impl Executor {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        submit::offer(self, task, SubmitOptions::TRY, submit::joinable_job)
+        submit::offer(self, task, SubmitOptions::TRY.with_handle(), submit::joinable_job)
     }
 
     /// Options for one task.
@@ -108,7 +109,17 @@ impl Executor {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn task(&self) -> TaskBuilder<'_> {
-        TaskBuilder { executor: self, policy: None, start_by: None, forced: false }
+        TaskBuilder::new(self, None)
+    }
+
+    /// A handle whose calls, batches, keys and timers all go to the [lane](crate::Lane) of this name,
+    /// if there is one. Every pool has the lane `"default"`.
+    ///
+    /// Its [`stats`](Self::stats) count that lane's tasks, and [`reconfigure`](Self::reconfigure)
+    /// changes that lane's settings. Threads, the run state and shutdown belong to the whole pool.
+    pub fn lane(&self, name: &str) -> Option<Executor> {
+        let lane = self.pool.lanes.iter().find(|lane| &*lane.name == name)?;
+        Some(Self { pool: self.pool.clone(), lane: Some(lane.id) })
     }
 }
 
@@ -128,7 +139,7 @@ impl Executor {
     }
 
     /// Like [`shutdown`](Self::shutdown), but takes the queued tasks out and returns them in
-    /// order, and asks running tasks to [stop](crate::current::stop_requested).
+    /// order (lane by lane, and key by key), and asks running tasks to [stop](crate::current::stop_requested).
     ///
     /// Tasks of a [`scope`](Self::scope) borrow from a caller who is waiting, so they are
     /// cancelled here; their entries in the list do nothing.
@@ -159,9 +170,9 @@ impl Executor {
         self.pool.state()
     }
 
-    /// The pool's figures. Reading them takes no lock.
+    /// The pool's figures or, on a [lane's](Self::lane) handle, that lane's. It takes no lock.
     pub fn stats(&self) -> Stats {
-        self.pool.stats()
+        executor_stats(self)
     }
 }
 
@@ -172,70 +183,9 @@ impl fmt::Debug for Executor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Executor")
             .field("name", &self.name())
+            .field("lane", &self.lane.map(|_| &self.target().name))
             .field("state", &self.state())
             .field("stats", &self.stats())
             .finish()
-    }
-}
-
-/// Options for one task. See [`Executor::task`].
-#[derive(Clone, Debug)]
-#[must_use = "nothing happens until `execute` or `submit`"]
-pub struct TaskBuilder<'a> {
-    executor: &'a Executor,
-    policy: Option<Policy>,
-    start_by: Option<Instant>,
-    forced: bool,
-}
-
-impl TaskBuilder<'_> {
-    /// Uses `policy`, not the pool's, if the pool is full.
-    pub fn policy(mut self, policy: Policy) -> Self {
-        self.policy = Some(policy);
-        self
-    }
-
-    /// Lets the task expire, unrun, if it has not started by `deadline`. A task with a handle then
-    /// resolves within a few milliseconds, and its place is freed as on a cancel. One from
-    /// `execute` holds its place until a worker reaches it.
-    pub fn start_by(mut self, deadline: Instant) -> Self {
-        self.start_by = Some(deadline);
-        self
-    }
-
-    /// Queues the task, in order, even if the pool is full. It is never evicted, and expires only
-    /// by its own [`start_by`](Self::start_by).
-    ///
-    /// Past the [`force_limit`](crate::Builder::force_limit) it is refused, whatever the pool's
-    /// policy, unless it has a [`policy`](Self::policy) of its own.
-    pub fn force(mut self) -> Self {
-        self.forced = true;
-        self
-    }
-
-    /// See [`Executor::execute`].
-    pub fn execute<F>(self, task: F) -> Result<(), Rejected<F>>
-    where
-        F: FnOnce() + Send + 'static,
-    {
-        submit::offer(self.executor, task, self.options(), submit::plain_job)
-    }
-
-    /// See [`Executor::submit`].
-    pub fn submit<F, T>(self, task: F) -> Result<JoinHandle<T>, Rejected<F>>
-    where
-        F: FnOnce() -> T + Send + 'static,
-        T: Send + 'static,
-    {
-        submit::offer(self.executor, task, self.options(), submit::joinable_job)
-    }
-
-    fn options(&self) -> SubmitOptions<'_> {
-        SubmitOptions {
-            policy: self.policy.as_ref(),
-            start_by: self.start_by,
-            forced: self.forced,
-            no_shed: false,
-        }
     }
 }

@@ -4,15 +4,16 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::task_builder::TaskOptions;
 use crate::error::Error;
-use crate::pool::notify::Subscription;
-use crate::pool::submit::{self, Entry, SubmitOptions};
+use crate::pool::notify::{Subscription, has_come};
+use crate::pool::submit;
 use crate::pool::{Executor, Pool};
 use crate::state::events::Event;
 use crate::state::waiters::Patience;
 use crate::stats::RunState;
 use crate::sync::Arc;
-use crate::task::{JoinHandle, NoValue, Standing};
+use crate::task::{JoinHandle, NoValue};
 
 /// # Async
 impl Executor {
@@ -46,7 +47,7 @@ impl Executor {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        Run::new(self, task, Patience::WhileThreadsExist)
+        self.task().run(task)
     }
 
     /// Like [`run`](Self::run), but a pool that is full when the future is first polled refuses.
@@ -55,7 +56,13 @@ impl Executor {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        Run::new(self, task, Patience::ForAStart)
+        self.task().try_run(task)
+    }
+
+    /// A future that resolves once the pool holds no task, as [`wait_idle`](Self::wait_idle) does.
+    /// On one of the pool's own threads it would wait for itself.
+    pub fn idle(&self) -> WhenIdle {
+        WhenIdle { pool: Arc::clone(&self.pool), idle: None }
     }
 
     /// A future that resolves once the pool is [`Terminated`](crate::RunState::Terminated).
@@ -72,7 +79,7 @@ pub struct Run<F, T> {
 }
 
 enum Stage<F, T> {
-    Unpolled(F, Patience),
+    Unpolled(F, TaskOptions, Patience),
     Submitted(JoinHandle<T>),
     Gone,
 }
@@ -81,8 +88,13 @@ enum Stage<F, T> {
 impl<F, T> Unpin for Run<F, T> {}
 
 impl<F, T> Run<F, T> {
-    fn new(executor: &Executor, task: F, patience: Patience) -> Self {
-        Self { executor: executor.clone(), stage: Stage::Unpolled(task, patience) }
+    pub(super) fn new(
+        executor: &Executor,
+        task: F,
+        options: TaskOptions,
+        patience: Patience,
+    ) -> Self {
+        Self { executor: executor.clone(), stage: Stage::Unpolled(task, options, patience) }
     }
 }
 
@@ -95,18 +107,12 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { executor, stage } = self.get_mut();
-        let options = SubmitOptions::DEFAULT;
         let mut handle = match std::mem::replace(stage, Stage::Gone) {
-            Stage::Unpolled(task, patience) => match submit::enter(executor, patience) {
-                Ok(Entry::Now(permit)) => permit.send(options, |timing| {
-                    submit::joinable_job(executor, task, timing, Standing::Placed)
-                }),
-                Ok(Entry::Later(turn)) => turn.send(options, |timing| {
-                    submit::joinable_task(executor, task, timing, Standing::Waiting)
-                }),
-                Err(cause) => return Poll::Ready(Err(submit::refuse(executor, cause).into())),
+            Stage::Unpolled(task, options, patience) => {
+                submit::submit_or_wait(executor, task, options.under(None), patience)
+                    .map_err(|cause| submit::refuse(executor, cause))?
+                    .cancel_on_drop()
             }
-            .cancel_on_drop(),
             Stage::Submitted(handle) => handle,
             Stage::Gone => panic!("this `Run` has already given its result"),
         };
@@ -150,5 +156,38 @@ impl Future for Terminated {
 impl fmt::Debug for Terminated {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Terminated").field("state", &self.pool.state()).finish_non_exhaustive()
+    }
+}
+
+/// A moment at which a pool holds no task. See [`Executor::idle`].
+#[must_use = "a future does nothing until it is polled"]
+pub struct WhenIdle {
+    pool: Arc<Pool>,
+    idle: Option<Subscription>,
+}
+
+impl Future for WhenIdle {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let Self { pool, idle } = self.get_mut();
+        while !has_come(pool, Event::Idle) {
+            if !idle
+                .get_or_insert_with(|| Subscription::new(pool, Event::Idle))
+                .signal()
+                .poll(cx.waker())
+            {
+                return Poll::Pending;
+            }
+            *idle = None;
+        }
+        *idle = None;
+        Poll::Ready(())
+    }
+}
+
+impl fmt::Debug for WhenIdle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WhenIdle").finish_non_exhaustive()
     }
 }

@@ -4,5 +4,7 @@ pub(crate) mod builder;
 pub mod current;
 pub(crate) mod executor;
 pub(crate) mod future;
+pub(crate) mod permit;
 pub(crate) mod reconfigure;
+pub(crate) mod task_builder;
 pub(crate) mod thread_pool;

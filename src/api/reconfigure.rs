@@ -14,6 +14,9 @@ impl Executor {
     /// core starts threads for a backlog. Above a lowered maximum, threads leave after their
     /// current task.
     ///
+    /// Settings about threads are the whole pool's. The rest are those of this handle's
+    /// [lane](Self::lane), which for the pool's own handle is the default one.
+    ///
     /// ```
     /// # let pool = ringpool::Builder::fixed(2).build()?;
     /// pool.reconfigure().core_threads(8).max_threads(16).queue_capacity(64).apply()?;
@@ -26,7 +29,13 @@ impl Executor {
 
     /// Applies the settings that `config` names, as [`reconfigure`](Self::reconfigure) does.
     pub fn reload(&self, config: Config) -> Result<(), BuildError> {
-        resize::reconfigure(&self.pool, config)
+        resize::reconfigure(self, config)
+    }
+
+    /// The live settings, of the threads and of this handle's lane. To [`reload`](Self::reload) them
+    /// changes nothing.
+    pub fn config(&self) -> Config {
+        Config::from(&self.target().settings.current())
     }
 }
 
@@ -89,6 +98,24 @@ impl Reconfigure<'_> {
     /// off. Tasks that are already in the pool keep their deadlines.
     pub fn max_queue_wait(mut self, wait: Duration) -> Self {
         self.change.max_queue_wait = Some(wait);
+        self
+    }
+
+    /// See [`Builder::target_delay`](crate::Builder::target_delay). `Duration::MAX` turns it off.
+    pub fn target_delay(mut self, delay: Duration) -> Self {
+        self.change.target_delay = Some(delay);
+        self
+    }
+
+    /// See [`Lane::weight`](crate::Lane::weight).
+    pub fn weight(mut self, weight: u32) -> Self {
+        self.change.weight = Some(weight);
+        self
+    }
+
+    /// See [`Lane::max_running`](crate::Lane::max_running). Tasks that are running go on.
+    pub fn max_running(mut self, tasks: usize) -> Self {
+        self.change.max_running = Some(tasks);
         self
     }
 

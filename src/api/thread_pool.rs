@@ -86,7 +86,7 @@ impl ThreadPool {
         ShutdownReport {
             terminated,
             unrun,
-            still_running: pool.stats().active + pool.threads.overflow(),
+            still_running: self.executor.stats().active + pool.threads.overflow(),
         }
     }
 

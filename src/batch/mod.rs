@@ -97,7 +97,7 @@ fn parent() -> Option<Children> {
 
 /// Waits for one task of a batch.
 fn join<T>(pool: &Arc<Pool>, mut handle: JoinHandle<T>) -> Result<T, JoinError> {
-    if !depends_on_caller(pool) {
+    if !depends_on_caller(pool) && !handle.is_deferred() {
         return handle.join();
     }
     handle.run_if_queued();

@@ -1,5 +1,6 @@
 //! A pool's settings as plain data, and the checks on them.
 
+mod lane;
 mod limits;
 mod live;
 mod options;
@@ -7,6 +8,8 @@ mod policy;
 #[cfg(feature = "serde")]
 mod serde;
 
+pub use lane::Lane;
+pub(crate) use lane::{LaneSettings, check_capacities, lane_settings};
 pub use limits::Growth;
 pub(crate) use limits::{Limits, MAX_PLACES, MAX_THREADS};
 pub use live::Config;

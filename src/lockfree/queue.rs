@@ -32,7 +32,6 @@ impl<T> Queue<T> {
     }
 
     /// A queue that takes little memory until it has a backlog, whatever its `bound`.
-    #[allow(dead_code, reason = "lanes will call it")]
     pub(crate) fn lazy(bound: usize) -> Self {
         Self::new(bound.min(MAX_LAZY_RING))
     }

@@ -5,6 +5,7 @@
 //! giver that stops holds up no other. An entry is *claimed* once, by its giver or by its waiter as
 //! it leaves; how is the entry's business. `docs/waking.md` has the argument.
 
+use std::cell::RefCell;
 use std::ops::ControlFlow;
 
 use super::compacting::CompactingQueue;
@@ -95,9 +96,14 @@ impl<T> WaitQueue<T> {
             if self.count.compare_exchange(count, fewer, SeqCst, SeqCst).is_err() {
                 continue;
             }
-            let no_new_sweep = |_| self.entries.progress() == progress;
-            if !std::iter::from_fn(|| self.entries.pop_if(&no_new_sweep))
-                .any(|entry| give(entry, &verdict))
+            // The waiter that was judged may leave, and one that came later be the first instead.
+            let verdict = RefCell::new(verdict);
+            let may_pop = |_| {
+                self.entries.progress() == progress
+                    && self.review(fewer, &verdict, |waiting| decide(waiting, needed))
+            };
+            if !std::iter::from_fn(|| self.entries.pop_if(&may_pop))
+                .any(|entry| give(entry, &verdict.borrow()))
             {
                 self.change(ONE_MORE);
                 // ORDERING: pairs with the fence above. A thread that found no waiter, while we had
@@ -110,6 +116,26 @@ impl<T> WaitQueue<T> {
         }
     }
 
+    /// Decides again if the count is no longer `expected`, as if the caller had not taken a waiter
+    /// off it. False if there is now no verdict.
+    fn review<V>(
+        &self,
+        mut expected: u64,
+        verdict: &RefCell<V>,
+        decide: impl Fn(usize) -> Option<V>,
+    ) -> bool {
+        loop {
+            // ORDERING: as in `serve`.
+            let count = self.count.load(SeqCst);
+            if count == expected {
+                return true;
+            }
+            let Some(fresh) = decide(waiting(count.wrapping_add(ONE_MORE))) else { return false };
+            verdict.replace(fresh);
+            expected = count;
+        }
+    }
+
     fn change(&self, by: u64) {
         // ORDERING: pairs with `len` and `serve`.
         self.count.fetch_add(by, SeqCst);
@@ -118,7 +144,7 @@ impl<T> WaitQueue<T> {
 
 #[cfg(all(test, not(ringpool_loom)))]
 mod tests {
-    use std::cell::{Cell, RefCell};
+    use std::cell::Cell;
 
     use super::*;
 

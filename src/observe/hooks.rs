@@ -5,6 +5,7 @@ use std::{fmt, io};
 
 use super::propagate::Propagation;
 use crate::error::Reason;
+use crate::stats::Stats;
 use crate::sync::{JoinHandle, Mutex};
 use crate::task::Outcome;
 use crate::util::panic::PanicSink;
@@ -31,6 +32,16 @@ impl Hooks {
     /// Whether user code has to run on a new thread before it is known to have started.
     pub(crate) fn delays_starts(&self) -> bool {
         self.thread_factory.is_some() || self.on_thread_start.is_some()
+    }
+
+    /// Runs a task on a worker. With the feature `advice`, it may be measured.
+    #[inline]
+    pub(crate) fn sampled<R>(&self, run: impl FnOnce() -> R, _stats: impl Fn() -> Stats) -> R {
+        #[cfg(feature = "advice")]
+        if let Some(sampler) = &self.sampler {
+            return sampler.measure(run, _stats);
+        }
+        run()
     }
 
     pub(crate) fn samples_tasks(&self) -> bool {

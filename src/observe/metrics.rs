@@ -14,6 +14,9 @@ use crate::util::time::Tick;
 
 pub(crate) struct Metrics {
     counters: CachePadded<Counters>,
+    /// Tasks accepted with a permit, and tasks completed. They are counted here only for one lane
+    /// among several, since `Admission` counts those of all lanes together.
+    of_lane: Option<Box<[CachePadded<Tally>; 2]>>,
     facade: Facade,
 }
 
@@ -42,13 +45,21 @@ impl Metrics {
     /// Whether the facade wants to know how long tasks wait and run.
     pub(crate) const TIMES_TASKS: bool = Facade::TIMES_TASKS;
 
-    pub(crate) fn new(pool: &str, limits: Limits) -> Self {
-        Self { counters: CachePadded::default(), facade: Facade::new(pool, limits) }
+    /// `lane` is named if the pool has several.
+    pub(crate) fn new(pool: &str, lane: Option<&str>, limits: Limits) -> Self {
+        Self {
+            counters: CachePadded::default(),
+            of_lane: lane.map(|_| Box::default()),
+            facade: Facade::new(pool, lane, limits),
+        }
     }
 
     /// A task has been accepted, and is on its way to a worker.
     #[inline]
     pub(crate) fn task_queued(&self) {
+        if let Some([accepted, _]) = self.of_lane.as_deref() {
+            accepted.bump();
+        }
         self.facade.accepted();
         self.facade.enqueued();
     }
@@ -72,7 +83,9 @@ impl Metrics {
 
     /// A task has been accepted on the permit of the one that it evicts.
     pub(crate) fn permit_reused(&self) {
-        self.counters.without_permit.bump();
+        if self.of_lane.is_none() {
+            self.counters.without_permit.bump();
+        }
     }
 
     /// A task has been accepted that never holds a permit, and so has its fate at once.
@@ -99,6 +112,8 @@ impl Metrics {
     pub(crate) fn task_ended(&self, fate: Fate) {
         if fate != Fate::Completed {
             self.counters.fates[fate as usize].bump();
+        } else if let Some([_, completed]) = self.of_lane.as_deref() {
+            completed.bump();
         }
         self.facade.ended(fate);
     }
@@ -127,6 +142,10 @@ impl Metrics {
         self.facade.limits_changed(old, new);
     }
 
+    pub(crate) fn queue_limit_is(&self, limit: usize) {
+        self.facade.queue_limit_is(limit);
+    }
+
     /// Whether to log a warning now. It says yes at most once a second.
     pub(crate) fn may_warn(&self) -> bool {
         let now = Tick::now();
@@ -135,22 +154,36 @@ impl Metrics {
         self.counters.next_warning.fetch_update(Relaxed, Relaxed, if_due).is_ok()
     }
 
-    /// The figures that are kept here. `admitted` reads how many permits have been given out.
-    pub(crate) fn read(&self, admitted: impl FnOnce() -> u64) -> Stats {
+    /// The most threads that there have been, and the starts that have failed.
+    pub(crate) fn read_threads(&self) -> (usize, u64) {
+        (self.counters.largest_threads.get() as usize, self.counters.spawn_failed.get())
+    }
+
+    /// The figures about tasks that are kept here. The closures read the permits that have been given out and
+    /// the tasks that have completed, in the whole pool.
+    pub(crate) fn read(
+        &self,
+        admitted: impl FnOnce() -> u64,
+        completed: impl FnOnce() -> u64,
+    ) -> Stats {
         let counters = &self.counters;
         let [_, panicked, discarded, cancelled, expired, returned, ran_outside] =
             counters.fates.each_ref().map(Tally::get);
+        let completed =
+            self.of_lane.as_deref().map_or_else(completed, |[_, completed]| completed.get());
         // In this order the sum can only be too low, and so its highest value is right.
         let confirmed = counters.confirmed.get();
         // ORDERING: pairs with `permit_is_settled`.
         atomic::fence(Acquire);
-        let permits = (confirmed + admitted()).saturating_sub(counters.provisional.get());
+        let permits = match self.of_lane.as_deref() {
+            Some([accepted, _]) => accepted.get(),
+            None => (confirmed + admitted()).saturating_sub(counters.provisional.get()),
+        };
         let accepted = permits + counters.without_permit.get();
         Stats {
-            largest_threads: counters.largest_threads.get() as usize,
             accepted: counters.accepted.raise_to(accepted).max(accepted),
             rejected: counters.rejected.get(),
-            spawn_failed: counters.spawn_failed.get(),
+            completed,
             panicked,
             discarded,
             cancelled,

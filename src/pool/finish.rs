@@ -4,9 +4,10 @@
 //! order. So by the time `join` returns, `stats` counts the task and its place is free.
 
 use super::Pool;
-use super::hand_over::{hand_over_if_waited_for, return_permit};
+use super::hand_over::hand_over_if_waited_for;
 use super::lane::Lane;
 use super::notify::notify_after_write;
+use super::permits::{return_permit, return_to_lane};
 use super::role::act_as_resolver;
 use crate::state::admission::Stripe;
 use crate::state::events::Event;
@@ -36,6 +37,7 @@ pub(super) fn finish<R>(
     lane.metrics.task_ended(fate);
     match permit {
         PermitGoes::BackFrom(stripe) if fate == Fate::Completed => {
+            return_to_lane(lane);
             stripe.complete();
             hand_over_if_waited_for(pool, lane);
         }
@@ -87,6 +89,6 @@ pub(super) fn remove_tombstone(pool: &Pool, lane: &Lane, tombstone: Tombstone) {
 
 /// Returns a permit, and gives its place to the first waiter.
 pub(super) fn release(pool: &Pool, lane: &Lane) {
-    return_permit(pool);
+    return_permit(pool, lane);
     hand_over_if_waited_for(pool, lane);
 }

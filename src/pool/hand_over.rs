@@ -7,14 +7,14 @@
 use std::cell::Cell;
 use std::ptr;
 
-use super::Pool;
 use super::lane::Lane;
-use super::notify::notify_after_write;
+use super::permits::{return_permit, set_aside, wake_worker};
+use super::{Pool, keys};
 use crate::error::Cause;
-use crate::state::events::Event;
+use crate::state::mailbox::Mailbox;
 use crate::state::waiters::{Grant, Patience, Waiter};
-use crate::sync;
-use crate::task::{Claimed, Job, NoValue, Standing, TaskRef, Timing, Tombstone};
+use crate::sync::{self, Arc};
+use crate::task::{Claimed, Job, NoValue, Origin, Standing, TaskRef, Timing, Tombstone};
 
 sync::thread_local! {
     /// The lane for which this thread is in `serve`, and may be running a waker or a destructor.
@@ -37,12 +37,22 @@ pub(super) fn hand_over_if_waited_for(pool: &Pool, lane: &Lane) {
     }
 }
 
-/// The same, for a thread that has just started. It runs the first task that it makes room for.
-pub(super) fn hand_over_to_new_thread(pool: &Pool, lane: &Lane) -> Option<Job> {
-    let mut first = None;
+/// The same in every lane, after a change that bears on them all.
+pub(super) fn hand_over_everywhere(pool: &Pool) {
+    pool.lanes.iter().for_each(|lane| hand_over(pool, lane));
+}
+
+/// The same, for a thread that has just started. It runs the first task that it makes room for,
+/// unless lanes or keys decide what runs next.
+pub(super) fn hand_over_to_new_thread(pool: &Pool) -> Option<Job> {
+    let (lane, mut first) = (pool.lane(0), None);
+    if lane.settings.is_indirect() {
+        hand_over_everywhere(pool);
+        return None;
+    }
     serve(pool, lane, |task, timing| match first {
-        None => first = Some(Job::of(task, timing)),
-        Some(_) => enqueue(pool, lane, task, timing),
+        None if !matches!(task.origin, Origin::Key(_)) => first = Some(Job::of(task, timing)),
+        _ => enqueue(pool, lane, task, timing),
     });
     first
 }
@@ -54,12 +64,18 @@ fn serve(pool: &Pool, lane: &Lane, mut send: impl FnMut(TaskRef, Timing)) {
             return Some(Err(Cause::ShutDown));
         }
         // The task will have a thread: the waiter's permit keeps the last one from retiring.
-        let places = load.ctl.started() + lane.settings.limits().capacity;
-        (load.ctl.started() > 0 && load.in_flight + needed <= places + waiting).then_some(Ok(()))
+        let limits = lane.limits();
+        let threads = if lane.settings.is_indirect() { limits.max } else { load.ctl.started() };
+        let has_room =
+            lane.in_flight(|| load.in_flight) + needed <= threads + limits.capacity + waiting;
+        (load.ctl.started() > 0 && has_room).then_some(Ok(()))
     };
     let give = |waiter, verdict: &Result<(), Cause>| match (waiter, verdict) {
         (Waiter::Task { task, timing, .. }, Ok(())) => {
-            let is_placed = task.set_standing(Standing::Placed).is_ok();
+            let is_placed = match Mailbox::of(&task) {
+                None => task.set_standing(Standing::Placed).is_ok(),
+                Some(mailbox) => place_under_key(pool, lane, &mailbox, &task),
+            };
             if is_placed {
                 lane.metrics.waiting_changed(-1);
                 lane.metrics.permit_is_settled();
@@ -78,9 +94,27 @@ fn serve(pool: &Pool, lane: &Lane, mut send: impl FnMut(TaskRef, Timing)) {
     SERVING.with(|serving| serving.set(outer));
 }
 
+fn place_under_key(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>, task: &TaskRef) -> bool {
+    // Counted first, since whoever cancels a placed task takes it off the key's count.
+    keys::add_task(lane, mailbox);
+    let is_placed = task.set_standing(Standing::Placed).is_ok();
+    if !is_placed {
+        keys::task_is_gone(pool, lane, mailbox);
+    }
+    is_placed
+}
+
 fn enqueue(pool: &Pool, lane: &Lane, task: TaskRef, timing: Timing) {
-    lane.push_with(timing, || Job::of(task, timing));
-    pool.workers.wake_one();
+    match Mailbox::of(&task) {
+        None => {
+            lane.push_with(timing, || Job::of(task, timing));
+            wake_worker(pool, lane);
+        }
+        Some(mailbox) => {
+            keys::apply(pool, lane, &mailbox, mailbox.push(Job::of(task, timing)));
+            keys::waiter_is_done(pool, lane, &mailbox);
+        }
+    }
 }
 
 /// False if the caller has left.
@@ -89,6 +123,9 @@ fn grant_permit(pool: &Pool, lane: &Lane, grant: &Grant) -> bool {
         return false;
     }
     lane.metrics.waiting_changed(-1);
+    if grant.reserves && !set_aside(pool, lane) {
+        grant.set_refusal(&Cause::ShutDown);
+    }
     match grant.answered.fire() {
         Ok(None) => {}
         // To wake a producer for each place would cost a system call a task. Its own task starts no
@@ -97,7 +134,11 @@ fn grant_permit(pool: &Pool, lane: &Lane, grant: &Grant) -> bool {
             lane.waiters.wake_later(thread);
         }
         Ok(Some(waiter)) => pool.guard(|| waiter.wake()),
-        Err(_gave_up) => return_permit(pool),
+        Err(_gave_up) if !grant.reserves || (grant.answer().is_ok() && lane.reserved.take()) => {
+            return_permit(pool, lane)
+        }
+        // Shutdown has returned the permit.
+        Err(_) => {}
     }
     true
 }
@@ -114,8 +155,8 @@ fn claim(pool: &Pool, grant: &Grant) -> bool {
 
 /// A waiter that has been claimed, in order to be refused.
 enum Refusal {
-    Caller(sync::Arc<Grant>),
-    Task(Claimed),
+    Caller(Arc<Grant>),
+    Task(Claimed, Option<Arc<Mailbox>>),
 }
 
 impl Refusal {
@@ -124,18 +165,22 @@ impl Refusal {
         match waiter {
             Waiter::Caller(grant) => claim(pool, grant).then(|| Self::Caller(grant.clone())),
             Waiter::Task { task, .. } => {
-                Claimed::withdraw(task, Standing::Waiting, Tombstone::Freed).map(Self::Task)
+                Claimed::withdraw(task, Standing::Waiting, Tombstone::Freed)
+                    .map(|claimed| Self::Task(claimed, Mailbox::of(task)))
             }
         }
     }
 
     fn deliver(self, pool: &Pool, lane: &Lane, cause: &Cause) {
         lane.metrics.waiting_changed(-1);
-        return_permit(pool);
+        return_permit(pool, lane);
         let panics = &pool.hooks.panics;
         match self {
-            Self::Task(task) => {
-                task.abandon(NoValue::Refused(cause.clone().into()), panics).publish(panics)
+            Self::Task(task, mailbox) => {
+                if let Some(mailbox) = mailbox {
+                    keys::waiter_is_done(pool, lane, &mailbox);
+                }
+                task.abandon(NoValue::Refused(cause.clone().into()), panics).publish(panics);
             }
             Self::Caller(grant) => {
                 grant.set_refusal(cause);
@@ -147,12 +192,15 @@ impl Refusal {
     }
 }
 
-/// Refuses those who will not wait for another try, now that a thread has failed to start.
-pub(super) fn refuse_impatient(pool: &Pool, lane: &Lane, cause: &Cause) {
+/// Refuses those who will not wait for another try, now that a thread has failed to start. The
+/// newest `spared` waiters stay.
+pub(super) fn refuse_impatient(pool: &Pool, lane: &Lane, cause: &Cause, spared: usize) {
     let mut refusals = Vec::new();
     lane.waiters.queue.sweep(|waiter| {
         let gives_up = match waiter.patience() {
+            _ if spared > 0 && lane.waiters.len() <= spared => false,
             Patience::ForAStart => true,
+            Patience::WhileThreadsExist if spared > 0 => pool.admission.ctl().started() == 0,
             Patience::WhileThreadsExist => pool.admission.ctl().threads() == 0,
             Patience::Endless => false,
         };
@@ -180,22 +228,11 @@ pub(super) fn leave(pool: &Pool, lane: &Lane) {
     let queue = &lane.waiters.queue;
     lane.metrics.waiting_changed(-1);
     queue.leave();
-    return_permit(pool);
+    return_permit(pool, lane);
     if queue.is_crowded() {
         queue.sweep(|waiter| !waiter.has_left());
         hand_over(pool, lane);
     } else {
         hand_over_if_waited_for(pool, lane);
-    }
-}
-
-/// Returns a permit. The caller must then hand its place over.
-pub(super) fn return_permit(pool: &Pool) {
-    pool.admission.release();
-    notify_after_write(pool, Event::Idle);
-    // ORDERING: the `SeqCst` release pairs with the fence in `Worker::leave_or_wait`. Either we see
-    // the shutdown, or a worker that has seen it sees this permit back.
-    if !pool.admission.ctl().is_running() {
-        pool.workers.notify_one();
     }
 }

@@ -5,15 +5,17 @@
 
 use std::ops::ControlFlow;
 
-use super::Pool;
 use super::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
-use super::hand_over::leave;
+use super::hand_over::{hand_over_if_waited_for, leave};
 use super::lane::Lane;
 use super::role::{Role, act_as, caller_is, depends_on_caller, is_own_thread};
+use super::watch::stand_in;
+use super::{Pool, keys};
 use crate::config::Idle;
 use crate::error::JoinError;
+use crate::state::mailbox::Mailbox;
 use crate::stats::{Fate, RunState};
-use crate::sync::Arc;
+use crate::sync::{Arc, Deadline};
 use crate::task::{Claimed, Ended, Owner, Standing, TaskRef, Tombstone};
 use crate::util::panic::PanicSink;
 
@@ -31,11 +33,12 @@ impl Owner for Pool {
     }
 
     fn run_here(self: Arc<Self>, task: &TaskRef) {
-        let lane = &self.lane;
+        let lane = self.lane(task.lane);
         // Past the allowance, the task would keep its permit after its result had been returned.
         // That is not worth it if a worker is on its way.
         let is_better_left = || {
-            lane.queue.tombstones(Tombstone::Freed) >= lane.settings.limits().capacity
+            task.standing() == Some(Standing::Placed)
+                && lane.queue.tombstones(Tombstone::Freed) >= lane.settings.limits().capacity
                 && !depends_on_caller(&self)
                 && self.tasks_without_a_thread() == 0
         };
@@ -48,14 +51,27 @@ impl Owner for Pool {
         }
         if task.deadline.has_passed() {
             expire(&self, task);
-        } else {
-            let run = |task: Claimed| act_as(&self, Role::Outside, || task.run()).0;
-            withdraw(&self, task, &[Standing::Placed, Standing::Deferred], Fate::RanOutside, run);
+            return;
+        }
+        // A key's task takes one of the key's turns. Where that would be the only one, it could
+        // overtake an earlier task.
+        let mailbox = Mailbox::of(task);
+        if mailbox.as_ref().is_some_and(|it| it.concurrency == 1 || !it.begin_turn_early()) {
+            return;
+        }
+        let run = |task: Claimed| act_as(&self, Role::Outside, || task.run()).0;
+        withdraw(&self, task, &[Standing::Placed, Standing::Deferred], Fate::RanOutside, run);
+        if let Some(mailbox) = mailbox {
+            keys::apply(&self, lane, &mailbox, mailbox.end_turn());
         }
     }
 
     fn owns_calling_thread(&self) -> bool {
         is_own_thread(self)
+    }
+
+    fn stand_in_for_monitor(&self) -> Deadline {
+        stand_in(self)
     }
 
     fn allows_spinning(&self) -> bool {
@@ -72,7 +88,13 @@ pub(crate) fn cancel_if(pool: &Pool, task: &TaskRef, from: &[Standing]) -> bool 
 
 pub(super) fn expire(pool: &Pool, task: &TaskRef) {
     let abandon = |task: Claimed| task.abandon(JoinError::Expired, pool.panics());
-    withdraw(pool, task, &[Standing::Placed, Standing::Waiting], Fate::Expired, abandon);
+    withdraw(
+        pool,
+        task,
+        &[Standing::Placed, Standing::Waiting, Standing::WaitingForKey],
+        Fate::Expired,
+        abandon,
+    );
 }
 
 /// Takes a task from under whatever holds it, counts it as `fate` and has `end` run or drop it.
@@ -89,10 +111,12 @@ fn withdraw(
         let withdrawn = while_resolving(pool, || {
             let resolve = |task| end(task).publish(pool.panics());
             match standing {
-                Standing::Placed => withdraw_placed(pool, &pool.lane, task, fate, resolve),
-                _ => {
-                    withdraw_unplaced(pool, &pool.lane, task, standing, fate).map(resolve).is_some()
+                Standing::Placed => {
+                    withdraw_placed(pool, pool.lane(task.lane), task, fate, resolve)
                 }
+                _ => withdraw_unplaced(pool, pool.lane(task.lane), task, standing, fate)
+                    .map(resolve)
+                    .is_some(),
             }
         });
         if withdrawn {
@@ -109,6 +133,16 @@ fn withdraw_placed(
     fate: Fate,
     resolve: impl FnOnce(Claimed),
 ) -> bool {
+    if let Some(mailbox) = Mailbox::of(task) {
+        // Any thread may sweep a mailbox, so its tombstones need no permit to bound them.
+        let Some(task) = Claimed::withdraw(task, Standing::Placed, Tombstone::Freed) else {
+            return false;
+        };
+        lane.metrics.task_dequeued();
+        keys::task_is_gone(pool, lane, &mailbox);
+        finish(pool, lane, fate, PermitGoes::Back, || resolve(task));
+        return true;
+    }
     // A worker compacts the queue itself, so its tombstones need no permit to bound them.
     let (is_worker, capacity) = (caller_is(pool, Role::Worker), lane.settings.limits().capacity);
     let tombstone = lane.queue.add_tombstone(if is_worker { usize::MAX } else { capacity });
@@ -140,15 +174,21 @@ fn withdraw_unplaced(
     standing: Standing,
     fate: Fate,
 ) -> Option<Claimed> {
-    let task = Claimed::withdraw(task, standing, Tombstone::Freed)?;
+    let claimed = Claimed::withdraw(task, standing, Tombstone::Freed)?;
     // A waiter that is cancelled was never accepted. Any other that the pool has had is counted.
-    if matches!((standing, fate), (Standing::Waiting, Fate::Expired) | (Standing::Deferred, _)) {
+    if fate == Fate::Expired || standing == Standing::Deferred {
         lane.metrics.task_bypassed(fate);
     }
     if standing == Standing::Waiting {
         leave(pool, lane);
     }
-    Some(task)
+    match (standing, Mailbox::of(task)) {
+        (Standing::Waiting, Some(mailbox)) => keys::waiter_is_done(pool, lane, &mailbox),
+        (Standing::WaitingForKey, Some(mailbox)) => keys::left_line(pool, lane, &mailbox),
+        _ => return Some(claimed),
+    }
+    hand_over_if_waited_for(pool, lane);
+    Some(claimed)
 }
 
 /// Clears the queue of tombstones. Only a worker may call it. False if another is already at it.

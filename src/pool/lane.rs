@@ -1,32 +1,108 @@
 //! A queue, and all that goes with it: its settings, those who wait for room in it, its figures.
+//! Most pools have one.
 
-use crate::config::Settings;
+use crossbeam_utils::CachePadded;
+
+use crate::config::{LaneSettings, Limits};
 use crate::error::DeadTasks;
 use crate::lockfree::queue::Queue;
 use crate::observe::metrics::Metrics;
+use crate::state::delay::DelayLimit;
+use crate::state::lane_places::LanePlaces;
+use crate::state::mailbox::{KeyCounts, KeySpace};
+use crate::state::reserved::Reserved;
 use crate::state::run_queue::RunQueue;
 use crate::state::settings::LiveSettings;
+use crate::state::share::Share;
 use crate::state::waiters::Waiters;
+use crate::sync::{Mutex, Weak};
 use crate::task::{Job, Timing, Tombstone};
 
 pub(crate) struct Lane {
     pub(crate) id: u8,
+    pub(crate) name: Box<str>,
     pub(crate) settings: LiveSettings,
     pub(crate) queue: RunQueue,
     pub(crate) waiters: Waiters,
     pub(crate) metrics: Metrics,
+    pub(super) delay: CachePadded<DelayLimit>,
+    pub(crate) reserved: CachePadded<Reserved>,
+    pub(super) keys: CachePadded<KeyCounts>,
+    /// For shutdown to find their tasks and waiters.
+    pub(super) key_spaces: Mutex<Vec<Weak<dyn KeySpace>>>,
+    /// `None` if it is the pool's only lane.
+    pub(super) shared: Option<Box<Shared>>,
+}
+
+/// What a lane needs in order to share the threads with others.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub(super) places: LanePlaces,
+    pub(super) share: CachePadded<Share>,
+}
+
+/// The part of a lane's limits that its gauges show. Those of threads are the default lane's.
+pub(super) fn reported(id: u8, limits: Limits) -> Limits {
+    if id == 0 { limits } else { Limits { core: 0, max: 0, ..limits } }
 }
 
 impl Lane {
-    pub(super) fn new(pool: &str, settings: Settings) -> Self {
-        let limits = settings.limits;
-        Self {
-            id: 0,
-            queue: RunQueue::new(Queue::new(limits.max + limits.capacity)),
-            waiters: Waiters::new(),
-            metrics: Metrics::new(pool, limits),
-            settings: LiveSettings::new(settings),
+    pub(super) fn new(
+        pool: &str,
+        id: u8,
+        (name, settings): LaneSettings,
+        has_others: bool,
+    ) -> Self {
+        let (limits, places) = (settings.limits, settings.limits.max + settings.limits.capacity);
+        let settings = LiveSettings::new(settings);
+        if has_others {
+            settings.make_indirect();
         }
+        Self {
+            id,
+            queue: RunQueue::new(if id == 0 { Queue::new(places) } else { Queue::lazy(places) }),
+            waiters: Waiters::new(),
+            metrics: Metrics::new(pool, has_others.then_some(&name), reported(id, limits)),
+            delay: DelayLimit::new().into(),
+            reserved: CachePadded::default(),
+            keys: CachePadded::default(),
+            key_spaces: Mutex::default(),
+            shared: has_others.then(Box::default),
+            name: name.into(),
+            settings,
+        }
+    }
+
+    /// How many tasks may be in the run queue at present.
+    #[inline]
+    pub(super) fn queue_limit(&self) -> usize {
+        let capacity = self.settings.limits().capacity;
+        self.settings.target_delay().map_or(capacity, |_| self.delay.limit().min(capacity))
+    }
+
+    /// The limits that admission goes by. Tasks in a mailbox are outside the queue's limit.
+    #[inline]
+    pub(super) fn limits(&self) -> Limits {
+        let mut limits = self.settings.limits();
+        if self.settings.target_delay().is_some() {
+            limits.capacity =
+                limits.capacity.min(self.delay.limit().saturating_add(self.keys.unseen()));
+        }
+        limits
+    }
+
+    /// The lane's permits in flight. `of_pool` gives those of all lanes.
+    #[inline]
+    pub(super) fn in_flight(&self, of_pool: impl FnOnce() -> usize) -> usize {
+        self.shared.as_ref().map_or_else(of_pool, |shared| shared.places.in_flight())
+    }
+
+    /// Whether `max_running` keeps any more of its tasks from starting.
+    #[inline]
+    pub(super) fn is_at_cap(&self) -> bool {
+        self.shared
+            .as_ref()
+            .is_some_and(|shared| shared.share.running() >= self.settings.limits().max)
     }
 
     /// Queues the job that `make` returns. The caller must then wake a worker.
@@ -40,8 +116,8 @@ impl Lane {
 
     /// Whether a quarter of the queue is free, which makes it worth waking a producer.
     pub(super) fn has_room_for_a_batch(&self) -> bool {
-        let capacity = self.settings.limits().capacity;
-        self.queue.len() <= capacity - capacity / 4
+        let limit = self.queue_limit();
+        self.queue.len() <= limit - limit / 4
     }
 
     pub(super) fn dead_tasks(&self) -> DeadTasks {

@@ -6,11 +6,19 @@
 pub(crate) mod lane;
 pub(crate) mod role;
 
-pub(crate) mod notify;
+mod current;
+mod demand;
 pub(crate) mod watch;
 
-mod hand_over;
+pub(crate) mod notify;
+pub(crate) mod stats;
+
 pub(crate) mod parker;
+mod permits;
+
+mod keys;
+
+mod hand_over;
 
 mod finish;
 
@@ -25,19 +33,21 @@ mod monitor;
 pub(crate) mod resize;
 pub(crate) mod submit;
 
-use crate::config::Limits;
-use crate::config::{Options, Settings};
+use crossbeam_utils::CachePadded;
+
+use crate::config::{LaneSettings, Limits, MAX_THREADS, Options, Policy, Settings};
 use crate::observe::hooks::Hooks;
 use crate::observe::metrics::Metrics;
-use crate::state::admission::{Admission, Load};
+use crate::state::admission::Admission;
 use crate::state::events::Events;
 use crate::state::monitor::Monitor;
 use crate::state::retry::Retry;
+use crate::state::settings::LiveSettings;
+use crate::state::share::Clock;
 use crate::state::threads::Threads;
 use crate::state::workers::Workers;
-use crate::stats::{RunState, Stats};
-use crate::sync::{self, Arc};
-use crate::task::Tombstone;
+use crate::stats::RunState;
+use crate::sync::{self, Arc, Mutex, Weak};
 use crate::util::affinity::Affinity;
 use lane::Lane;
 
@@ -57,51 +67,94 @@ use lane::Lane;
 #[doc(alias = "ExecutorService")]
 pub struct Executor {
     pub(crate) pool: Arc<Pool>,
+    /// `None` for the pool's own handle, which submits to the first lane.
+    pub(crate) lane: Option<u8>,
 }
 
 impl Executor {
     /// The lane that this handle submits to.
     #[inline]
     pub(crate) fn target(&self) -> &Lane {
-        &self.pool.lane
+        self.pool.lane(self.lane.unwrap_or(0))
     }
 }
 
 pub(crate) struct Pool {
     pub(crate) options: Options,
     pub(crate) hooks: Hooks,
+    /// Only those about threads count here. The rest are each lane's.
+    settings: LiveSettings,
+    /// Held while the settings of the pool and of its lanes are being changed together.
+    changing: Mutex<()>,
     pub(crate) admission: Admission,
-    pub(crate) lane: Lane,
+    /// The default lane first.
+    pub(crate) lanes: Box<[Lane]>,
+    clock: CachePadded<Clock>,
     pub(crate) workers: Workers,
     /// Shared with each thread's last destructor, which outlives its hold on the pool.
     pub(crate) threads: Arc<Threads>,
     retry: Retry,
     events: Events,
     monitor: Monitor,
-    /// The monitor thread's work, for the layers below it that have to start that thread.
-    monitor_main: fn(&Arc<Pool>),
+    /// The monitor thread's work, and the pool to give it, for the layers below it that have to
+    /// start that thread.
+    monitor_main: (fn(&Arc<Pool>), Weak<Pool>),
     /// That of the thread that built the pool.
     affinity: Affinity,
 }
 
 impl Pool {
-    pub(crate) fn new(options: Options, hooks: Hooks, settings: Settings) -> Self {
+    pub(crate) fn new(options: Options, hooks: Hooks, lanes: Vec<LaneSettings>) -> Arc<Self> {
         // Both set up a static. Do it now, so that no submitter ever waits for another to.
         sync::epoch();
         drop(sync::pin());
-        Self {
+        let has_lanes = lanes.len() > 1;
+        let settings = LiveSettings::new(Self::thread_settings(&lanes[0].1, has_lanes));
+        let lanes = (0..)
+            .zip(lanes)
+            .map(|(id, lane)| Lane::new(&options.name, id, lane, has_lanes))
+            .collect();
+        Arc::new_cyclic(|pool| Self {
+            settings,
+            changing: Mutex::default(),
             admission: Admission::new(),
-            lane: Lane::new(&options.name, settings),
+            lanes,
+            clock: CachePadded::default(),
             workers: Workers::new(),
             threads: Arc::default(),
             retry: Retry::default(),
             events: Events::default(),
             monitor: Monitor::default(),
-            monitor_main: monitor::run,
+            monitor_main: (monitor::run, Weak::clone(pool)),
             affinity: Affinity::of_this_thread(),
             options,
             hooks,
+        })
+    }
+
+    /// The pool's settings, given its default lane's. If that is the only lane, its `max_running`
+    /// simply caps the threads.
+    fn thread_settings(default: &Settings, has_lanes: bool) -> Settings {
+        let mut settings = default.with(Policy::Abort);
+        if has_lanes {
+            settings.max_running = MAX_THREADS;
         }
+        settings
+    }
+
+    #[inline]
+    pub(crate) fn lane(&self, id: u8) -> &Lane {
+        &self.lanes[usize::from(id)]
+    }
+
+    #[inline]
+    fn has_lanes(&self) -> bool {
+        self.lanes.len() > 1
+    }
+
+    /// Where the figures about threads are kept.
+    fn metrics(&self) -> &Metrics {
+        &self.lanes[0].metrics
     }
 
     pub(crate) fn state(&self) -> RunState {
@@ -110,7 +163,7 @@ impl Pool {
 
     #[inline]
     pub(crate) fn limits(&self) -> Limits {
-        self.lane.settings.limits()
+        self.settings.limits()
     }
 
     /// Runs user code, and sends any panic to `on_panic`.
@@ -124,39 +177,9 @@ impl Pool {
         Metrics::TIMES_TASKS || self.hooks.before_task.is_some() || self.hooks.after_task.is_some()
     }
 
-    /// How many of these permits in flight belong to tasks that a thread could run, now or as soon
-    /// as there is room.
-    fn runnable(&self, in_flight: usize) -> usize {
-        in_flight.saturating_sub(self.lane.queue.tombstones(Tombstone::Lingering))
-    }
-
     /// Runnable tasks that have no worker running them or on its way to.
     pub(crate) fn tasks_without_a_thread(&self) -> usize {
         let load = self.admission.load();
-        self.runnable(load.in_flight).saturating_sub(load.ctl.started())
-    }
-
-    pub(crate) fn stats(&self) -> Stats {
-        let lane = &self.lane;
-        let completed = self.admission.completed();
-        let counted = lane.metrics.read(|| self.admission.load().admitted);
-        let Load { ctl, in_flight, .. } = self.admission.load();
-        let (limits, waiting) = (self.limits(), lane.waiters.len());
-        let placed = in_flight.saturating_sub(waiting);
-        // A task that was let in because a worker was idle is that worker's, popped yet or not.
-        let may_wait = limits.capacity.max(placed.saturating_sub(ctl.started())).min(placed);
-        let in_queue = lane.queue.len().min(may_wait);
-        Stats {
-            threads: ctl.started(),
-            active: (placed - in_queue).min(ctl.started()),
-            queued: in_queue.saturating_sub(lane.queue.tombstones(Tombstone::Lingering)),
-            waiting,
-            largest_threads: counted.largest_threads.max(ctl.started()),
-            core_threads: limits.core,
-            max_threads: limits.max,
-            queue_capacity: limits.capacity,
-            completed,
-            ..counted
-        }
+        demand::runnable(self, load.in_flight).saturating_sub(load.ctl.started())
     }
 }

@@ -1,15 +1,19 @@
 //! The monitor: one thread that does what no worker can be relied on to do, since all may be stuck.
-//! It expires tasks on time, and tries failed starts again.
+//! It expires tasks on time, tries failed starts again, and starts the threads that a worker finds
+//! lacking.
 //!
 //! It starts when it is first needed, and sleeps while it has nothing to watch. It is not a worker:
-//! no factory or hook applies to it, it waits for none, and termination does not wait for it.
+//! no factory or hook applies to it, and termination does not wait for it. It waits for no room and no
+//! start hook, but it does call the thread factory, and drop the closures that expire.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Pool;
+use super::demand::lacks_threads;
 use super::handle::expire;
-use super::spawn::{grow_by_one, lacks_threads};
+use super::role::{Role, act_as};
+use super::spawn::{grow, grow_by_one};
 use crate::stats::RunState;
 use crate::sync::Arc;
 use crate::task::TaskRef;
@@ -22,6 +26,10 @@ const TICK: Duration = Duration::from_millis(4);
 const FORGET_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) fn run(pool: &Arc<Pool>) {
+    act_as(pool, Role::Monitor, || watch_until_terminated(pool));
+}
+
+fn watch_until_terminated(pool: &Arc<Pool>) {
     let (mut deadlines, mut ticks) = (Deadlines::new(), false);
     loop {
         let (tasks, was_woken) = pool.monitor.begin_round(ticks);
@@ -34,16 +42,21 @@ pub(super) fn run(pool: &Arc<Pool>) {
             expire(pool, &task);
         }
         let next_tick = if ticks { now.after(TICK) } else { Tick::NEVER };
-        let next = next_tick.min(deadlines.next_look()).min(retry_start(pool, now));
+        let next = next_tick.min(deadlines.next_look()).min(start_threads(pool, now));
         pool.monitor.sleep(next.deadline());
         ticks = had_news;
     }
 }
 
-/// Tries a start again if one is due, and returns when to look next. The end of any start or stop
-/// that is under way wakes the monitor, if a thread is still lacking then.
-fn retry_start(pool: &Arc<Pool>, now: Tick) -> Tick {
-    if pool.retry.starts_fail() && lacks_threads(pool) && pool.admission.ctl().starting() == 0 {
+/// Starts the threads that are lacking, and returns when to look next. While starts fail it tries one
+/// at a time: the end of any start or stop wakes the monitor, if a thread is still lacking then.
+fn start_threads(pool: &Arc<Pool>, now: Tick) -> Tick {
+    if !lacks_threads(pool) {
+        return Tick::NEVER;
+    }
+    if !pool.retry.starts_fail() {
+        grow(pool);
+    } else if pool.admission.ctl().starting() == 0 {
         let not_before = pool.retry.not_before();
         if now < not_before {
             return not_before;

@@ -1,6 +1,7 @@
 //! Waiting for an [`Event`], and telling those who do.
 
 use super::Pool;
+use super::demand::deadlock_at;
 use crate::lockfree::signal::Signal;
 use crate::state::events::Event;
 use crate::stats::RunState;
@@ -56,8 +57,10 @@ pub(super) fn notify_after_write(pool: &Pool, event: Event) {
 
 pub(crate) fn has_come(pool: &Pool, event: Event) -> bool {
     match event {
-        Event::Idle => pool.admission.is_idle(),
-        Event::Deadlock => pool.workers.blocked() >= pool.admission.ctl().threads() as isize,
+        Event::Idle => {
+            pool.admission.is_idle(|| pool.lanes.iter().map(|lane| lane.reserved.count()).sum())
+        }
+        Event::Deadlock => pool.workers.blocked() >= deadlock_at(pool) as isize,
         Event::Shutdown => pool.state() >= RunState::Shutdown,
         Event::Stopped => pool.admission.was_stopped(),
         Event::Terminated => pool.state() == RunState::Terminated,

@@ -16,6 +16,8 @@ pub(crate) enum Role {
     Starting,
     /// Running a task that holds no place, on the caller or an overflow thread.
     Outside,
+    /// On the monitor thread, where destructors and wakers run while deadlines wait.
+    Monitor,
     /// In `on_terminated`.
     Tidying,
 }
@@ -94,7 +96,12 @@ pub(super) fn termination_waits_for_caller(pool: &Pool) -> bool {
     is_own_thread(pool) || caller_is(pool, Role::Starting) || caller_is(pool, Role::Tidying)
 }
 
+/// Whether too much waits on the caller for it to wait for room.
+pub(super) fn must_not_wait(pool: &Pool) -> bool {
+    caller_is(pool, Role::Starting) || caller_is(pool, Role::Monitor)
+}
+
 /// Whether queued tasks may have no thread but the caller's, which must then not wait for them.
 pub(crate) fn depends_on_caller(pool: &Pool) -> bool {
-    caller_is(pool, Role::Worker) || caller_is(pool, Role::Starting)
+    caller_is(pool, Role::Worker) || must_not_wait(pool)
 }

@@ -1,16 +1,19 @@
 //! From `Running` to `Terminated`, and waiting for that.
 
-use super::Pool;
 use super::finish::{PermitGoes, finish, remove_tombstone};
 use super::hand_over::hand_over;
+use super::lane::Lane;
 use super::notify::{notify, wait_for};
+use super::permits::return_permit;
 use super::role::{Role, act_as, caller_has_a_task, termination_waits_for_caller};
 use super::watch::wake_monitor;
+use super::{Pool, keys};
 use crate::error::WaitError;
 use crate::state::events::Event;
+use crate::state::mailbox::Mailbox;
 use crate::stats::{Fate, RunState};
 use crate::sync::{Arc, Deadline};
-use crate::task::{Owner, Standing, Task};
+use crate::task::{Job, Owner, Standing, Task, Tombstone};
 
 pub(crate) fn shutdown(pool: &Arc<Pool>) {
     pool.admission.advance(RunState::Shutdown);
@@ -22,32 +25,72 @@ pub(crate) fn shutdown(pool: &Arc<Pool>) {
 pub(crate) fn shutdown_now(pool: &Arc<Pool>) -> Vec<Task> {
     // The drain begins before the state changes, or a task that stops would free its worker for
     // the next one in the queue.
-    let lane = &pool.lane;
     let jobs: Vec<_> = pool.workers.draining(|| {
         pool.admission.advance(RunState::Stop);
-        let jobs = lane.queue.take_all().into_iter();
-        jobs.map(|job| job.set_standing(Standing::Returned).map(|()| job)).collect()
+        pool.lanes
+            .iter()
+            .flat_map(|lane| take_all(pool, lane).map(move |job| (lane, job)))
+            .collect()
     });
     pool.threads.notify();
     notify(pool, Event::Stopped);
     let mut unrun = Vec::with_capacity(jobs.len());
-    for job in jobs {
-        match job {
-            Ok(job) => {
+    for (lane, taken) in jobs {
+        match taken {
+            Taken::Task(job, mailbox) => {
                 lane.metrics.task_dequeued();
+                if let Some(mailbox) = mailbox {
+                    keys::task_is_gone(pool, lane, &mailbox);
+                }
                 let give_up = || Task::new(job, Arc::clone(pool) as Arc<dyn Owner>);
                 unrun.push(finish(pool, lane, Fate::Returned, PermitGoes::Back, give_up));
             }
-            Err(tombstone) => remove_tombstone(pool, lane, tombstone),
+            Taken::Tombstone(tombstone) => remove_tombstone(pool, lane, tombstone),
+            Taken::Token(mailbox) => {
+                // A task that has come too late for the list may be counting on it.
+                keys::push_token(lane, mailbox);
+                pool.workers.wake_one();
+            }
         }
     }
     announce(pool);
     unrun
 }
 
+enum Taken {
+    Task(Job, Option<Arc<Mailbox>>),
+    Tombstone(Tombstone),
+    Token(Arc<Mailbox>),
+}
+
+/// Empties the run queue and then the mailboxes, and marks their tasks as returned.
+fn take_all(pool: &Pool, lane: &Lane) -> impl Iterator<Item = Taken> + use<> {
+    let mut taken = Vec::new();
+    for job in lane.queue.take_all() {
+        taken.push(match job.set_standing(Standing::Returned) {
+            _ if job.is_token() => {
+                Taken::Token(Mailbox::from_any(job.into_mailbox().expect("it is a token")))
+            }
+            Ok(()) => Taken::Task(job, None),
+            Err(tombstone) => Taken::Tombstone(tombstone),
+        });
+    }
+    for mailbox in keys::mailboxes(lane) {
+        let (jobs, effect) = mailbox.take_all();
+        keys::apply(pool, lane, &mailbox, effect);
+        let live = jobs.into_iter().filter(|job| job.set_standing(Standing::Returned).is_ok());
+        taken.extend(live.map(|job| Taken::Task(job, Some(Arc::clone(&mailbox)))));
+    }
+    taken.into_iter()
+}
+
 fn announce(pool: &Arc<Pool>) {
+    for lane in &pool.lanes {
+        (0..lane.reserved.void()).for_each(|_| return_permit(pool, lane));
+        hand_over(pool, lane);
+        keys::mailboxes(lane).iter().for_each(|mailbox| keys::advance_line(pool, lane, mailbox));
+    }
     pool.workers.notify_all();
-    hand_over(pool, &pool.lane);
     pool.threads.notify();
     notify(pool, Event::Shutdown);
     try_terminate(pool);

@@ -1,33 +1,49 @@
 //! Asking the monitor thread to look at something, and starting it the first time.
 
+use std::time::Duration;
+
 use super::Pool;
 use crate::state::monitor::MustStart;
-use crate::sync::{self, Arc};
+use crate::stats::RunState;
+use crate::sync::{self, Deadline};
 use crate::task::TaskRef;
 use crate::util::affinity::Affinity;
 
+const STAND_IN_PAUSE: Duration = Duration::from_millis(20);
+
 /// Has a task that has a deadline expire on time, even if no worker reaches it.
-pub(super) fn watch(pool: &Arc<Pool>, task: TaskRef) {
+pub(super) fn watch(pool: &Pool, task: TaskRef) {
     pool.monitor.watch(task);
     wake_monitor_soon(pool);
 }
 
-pub(super) fn wake_monitor_soon(pool: &Arc<Pool>) {
+pub(super) fn wake_monitor_soon(pool: &Pool) {
     if let Some(must) = pool.monitor.wake_soon() {
         start(pool, must);
     }
 }
 
-pub(super) fn wake_monitor(pool: &Arc<Pool>) {
+pub(super) fn wake_monitor(pool: &Pool) {
     if let Some(must) = pool.monitor.wake() {
         start(pool, must);
     }
 }
 
+/// When the system has no thread to give, the monitor cannot start either. So a thread that is about
+/// to wait for the pool tries to start it. Returns when to try again, if that is still needed.
+pub(crate) fn stand_in(pool: &Pool) -> Deadline {
+    let is_missing = || pool.monitor.has_failed() && pool.state() != RunState::Terminated;
+    if is_missing() {
+        wake_monitor(pool);
+    }
+    is_missing().then(|| sync::now() + STAND_IN_PAUSE)
+}
+
 #[cold]
-fn start(pool: &Arc<Pool>, must: MustStart) {
-    let its_pool = Arc::clone(pool);
-    if spawn_helper(pool, "monitor", move || (its_pool.monitor_main)(&its_pool)).is_err() {
+fn start(pool: &Pool, must: MustStart) {
+    let (main, its_pool) = &pool.monitor_main;
+    let (main, its_pool) = (*main, its_pool.upgrade().expect("the caller holds the pool"));
+    if spawn_helper(pool, "monitor", move || main(&its_pool)).is_err() {
         pool.monitor.start_failed();
         if must.is_first_try {
             // From now on, workers try again after each task.

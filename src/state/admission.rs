@@ -101,7 +101,15 @@ impl Admission {
     }
 
     pub(crate) fn load(&self) -> Load {
-        let finished = self.finished();
+        self.load_after(self.finished())
+    }
+
+    /// The same, and it brings the cached count up to date.
+    pub(crate) fn load_and_cache(&self) -> Load {
+        self.load_after(self.refresh())
+    }
+
+    fn load_after(&self, finished: u64) -> Load {
         let ctl = self.ctl.load();
         Load { ctl, in_flight: ctl.in_flight(finished), admitted: ctl.admitted(finished) }
     }
@@ -113,11 +121,20 @@ impl Admission {
         self.ctl.load().admitted(finished)
     }
 
-    /// Whether no permit is in flight, and the handles of the tasks that had one have resolved.
-    pub(crate) fn is_idle(&self) -> bool {
+    /// Whether the only permits in flight are `reserved`, and the handles of the tasks that had one
+    /// have resolved.
+    pub(crate) fn is_idle(&self, reserved: impl FnOnce() -> usize) -> bool {
         // ORDERING: pairs with `Stripe::end_resolving`.
         let is_resolved = |stripe: &CachePadded<Stripe>| stripe.resolving.load(Acquire) == 0;
-        self.load().in_flight == 0 && self.stripes.iter().all(is_resolved)
+        // In this order, every permit that is counted as reserved is counted as in flight.
+        let (finished, reserved) = (self.finished(), reserved());
+        self.ctl.load().in_flight(finished) == reserved && self.stripes.iter().all(is_resolved)
+    }
+
+    /// The permits in flight by the cached count. It may be far too high.
+    #[inline]
+    pub(crate) fn in_flight_at_most(&self) -> usize {
+        self.ctl.load().in_flight(self.cached.load(Relaxed))
     }
 
     /// The fast path: a permit for the queue, if the cached count shows one.
@@ -139,40 +156,61 @@ impl Admission {
         on_start: OnStart,
         has_waiters: impl Fn() -> bool,
     ) -> (Snapshot, Admit) {
+        self.decide(|ctl, in_flight| {
+            let has_place = || in_flight + self.first_tasks() < limits.max + limits.capacity;
+            match (ctl.admit(in_flight, limits, growth), on_start) {
+                // A new thread is owed to the first waiter.
+                ((_, Admit::Start), _) if has_waiters() => {
+                    (ctl, if has_place() { Admit::Pending } else { Admit::Full })
+                }
+                ((_, Admit::Start), OnStart::Decline) => (ctl, Admit::Pending),
+                // A thread that is starting or stopping will add capacity.
+                ((_, Admit::Full), _) if ctl.starting() > 0 && has_place() => (ctl, Admit::Pending),
+                (decided, _) => decided,
+            }
+        })
+    }
+
+    /// The fast path of [`admit_within`](Self::admit_within).
+    #[inline]
+    pub(crate) fn try_admit_within(&self, places: usize) -> bool {
+        self.ctl.update(|ctl| {
+            match ctl.admit_within(ctl.in_flight(self.cached.load(Relaxed)), places) {
+                (next, Admit::Queue) => (next, true),
+                _ => (ctl, false),
+            }
+        })
+    }
+
+    /// See [`Snapshot::admit_within`]. Returns the snapshot that the verdict was reached on.
+    pub(crate) fn admit_within(&self, places: usize, on_start: OnStart) -> (Snapshot, Admit) {
+        self.decide(|ctl, in_flight| {
+            match (ctl.admit_within(in_flight + self.first_tasks(), places), on_start) {
+                ((_, Admit::Start), OnStart::Decline) => (ctl, Admit::Pending),
+                (decided, _) => decided,
+            }
+        })
+    }
+
+    /// Takes a permit in advance, for a waiter, unless the pool is shut down or `bound` are out.
+    pub(crate) fn admit_ahead(&self, bound: usize) -> Admit {
+        let decided = self.decide(|ctl, in_flight| match ctl.admit_ahead() {
+            None => (ctl, Admit::ShutDown),
+            Some(_) if in_flight + self.first_tasks() >= bound => (ctl, Admit::Full),
+            Some(next) => (next, Admit::Queue),
+        });
+        decided.1
+    }
+
+    fn decide(&self, rule: impl Fn(Snapshot, usize) -> (Snapshot, Admit)) -> (Snapshot, Admit) {
         loop {
             let (seen, verdict) = self.update(|ctl, in_flight| {
-                let has_place = || in_flight + self.first_tasks() < limits.max + limits.capacity;
-                let (next, verdict) = match (ctl.admit(in_flight, limits, growth), on_start) {
-                    // A new thread is owed to the first waiter.
-                    ((_, Admit::Start), _) if has_waiters() => {
-                        (ctl, if has_place() { Admit::Pending } else { Admit::Full })
-                    }
-                    ((_, Admit::Start), OnStart::Decline) => (ctl, Admit::Pending),
-                    // A thread that is starting or stopping will add capacity.
-                    ((_, Admit::Full), _) if ctl.starting() > 0 && has_place() => {
-                        (ctl, Admit::Pending)
-                    }
-                    (decided, _) => decided,
-                };
+                let (next, verdict) = rule(ctl, in_flight);
                 (next, (ctl, verdict))
             });
             // The counts were read after `ctl`. If it is unchanged, the pool was full at that time.
             if verdict != Admit::Full || self.ctl.load() == seen {
                 return (seen, verdict);
-            }
-        }
-    }
-
-    /// Takes a permit in advance, for a waiter, unless the pool is shut down or `bound` are out.
-    pub(crate) fn admit_ahead(&self, bound: usize) -> Admit {
-        loop {
-            let (seen, verdict) = self.update(|ctl, in_flight| match ctl.admit_ahead() {
-                None => (ctl, (ctl, Admit::ShutDown)),
-                Some(_) if in_flight + self.first_tasks() >= bound => (ctl, (ctl, Admit::Full)),
-                Some(next) => (next, (ctl, Admit::Queue)),
-            });
-            if verdict != Admit::Full || self.ctl.load() == seen {
-                return verdict;
             }
         }
     }
@@ -251,8 +289,13 @@ impl Admission {
     }
 
     /// `why` is asked after `ctl` is read, so its limits are no older than the threads there.
-    pub(crate) fn retire(&self, why: impl Fn() -> Leave) -> Result<(), Stay> {
-        self.update(|ctl, in_flight| match ctl.retire(in_flight, why()) {
+    /// `busy` says how many threads the permits in flight need.
+    pub(crate) fn retire(
+        &self,
+        why: impl Fn() -> Leave,
+        busy: impl Fn(usize) -> usize,
+    ) -> Result<(), Stay> {
+        self.update(|ctl, in_flight| match ctl.retire(busy(in_flight), why()) {
             Ok(next) => (next, Ok(())),
             Err(stay) => (ctl, Err(stay)),
         })

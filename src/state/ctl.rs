@@ -15,6 +15,9 @@ use crate::sync::{AtomicU64, SeqCst};
 /// The most that can wait for room in one pool. Each has taken its permit in advance.
 pub(crate) const MAX_WAITERS: usize = 1 << 27;
 
+/// The most permits that all lanes together may have in flight.
+pub(crate) const MAX_IN_FLIGHT: usize = MAX_THREADS + 2 * MAX_PLACES + MAX_WAITERS;
+
 const THREAD_BITS: u32 = MAX_THREADS.count_ones();
 const COUNT_BITS: u32 = 29;
 const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
@@ -23,7 +26,7 @@ const STARTED_SHIFT: u32 = STARTING_SHIFT + THREAD_BITS;
 const STATE_SHIFT: u32 = STARTED_SHIFT + THREAD_BITS;
 
 // `in_flight` tells a true count from a stale reading by the top bit of the wrapped difference.
-const _: () = assert!(MAX_THREADS + 2 * MAX_PLACES + MAX_WAITERS < 1 << (COUNT_BITS - 1));
+const _: () = assert!(MAX_IN_FLIGHT + MAX_THREADS < 1 << (COUNT_BITS - 1));
 
 /// What becomes of a task that is offered.
 #[must_use]
@@ -133,6 +136,19 @@ impl Snapshot {
             }
         }
         self.reserve_thread(limits.max).map_or((self, Admit::Full), |next| (next, Admit::Start))
+    }
+
+    /// Decides on a task that goes to the queue even if it needs a thread, since it may not be
+    /// runnable yet. It reserves a thread only if there is none.
+    #[inline]
+    pub(crate) fn admit_within(self, in_flight: usize, places: usize) -> (Self, Admit) {
+        match (self.started(), self.starting()) {
+            _ if !self.is_running() => (self, Admit::ShutDown),
+            _ if in_flight >= places => (self, Admit::Full),
+            (0, 0) => (Self(self.0 + (1 << STARTING_SHIFT)), Admit::Start),
+            (0, _) => (self, Admit::Pending),
+            _ => (self.with_permit(), Admit::Queue),
+        }
     }
 
     /// A permit that is taken in advance, room or not, if the pool is running.

@@ -5,11 +5,17 @@
 
 pub(crate) mod admission;
 pub(crate) mod ctl;
+pub(crate) mod delay;
 pub(crate) mod events;
+pub(crate) mod key_line;
+pub(crate) mod lane_places;
+pub(crate) mod mailbox;
 pub(crate) mod monitor;
+pub(crate) mod reserved;
 pub(crate) mod retry;
 pub(crate) mod run_queue;
 pub(crate) mod settings;
+pub(crate) mod share;
 pub(crate) mod threads;
 pub(crate) mod waiters;
 pub(crate) mod workers;

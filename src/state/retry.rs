@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::sync::{AtomicU64, AtomicUsize, Relaxed};
+use crate::sync::{Acquire, AtomicU64, AtomicUsize, Relaxed, Release};
 use crate::util::time::Tick;
 
 /// The pause after a failed start doubles from the first of these to the second. Nothing announces
@@ -10,7 +10,7 @@ use crate::util::time::Tick;
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-/// Every write here comes before a change to `ctl`, which publishes it.
+/// The writes about one start come before its change to `ctl`, which publishes them.
 #[derive(Default)]
 pub(crate) struct Retry {
     /// Failed starts since the last one that succeeded.
@@ -28,8 +28,14 @@ impl Retry {
         let earlier = self.failures.fetch_add(1, Relaxed);
         let pause = (FIRST_PAUSE * (1 << earlier.min(16))).min(LONGEST_PAUSE);
         self.not_before.store(Tick::now().after(pause).to_bits(), Relaxed);
-        self.failures_ever.fetch_add(1, Relaxed);
         earlier == 0
+    }
+
+    /// The failed thread no longer counts in `ctl`. Whoever sees this, and then finds no thread
+    /// lacking, has not been misled by it.
+    pub(crate) fn fell_behind(&self) {
+        // ORDERING: pairs with `failures_ever`.
+        self.failures_ever.fetch_add(1, Release);
     }
 
     pub(crate) fn start_succeeded(&self) {
@@ -47,7 +53,8 @@ impl Retry {
     }
 
     pub(crate) fn failures_ever(&self) -> u64 {
-        self.failures_ever.load(Relaxed)
+        // ORDERING: pairs with `fell_behind`.
+        self.failures_ever.load(Acquire)
     }
 
     /// Whether the pool may still lack a thread because a start failed.

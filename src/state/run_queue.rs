@@ -114,7 +114,7 @@ impl RunQueue {
         next: impl FnMut() -> ControlFlow<()>,
     ) -> bool {
         let sift = |job: Job| {
-            if !job.task().is_some_and(|task| task.is_claimed()) {
+            if !job.is_dead() {
                 let mark = mark(job.timing);
                 return Some((job, mark));
             }

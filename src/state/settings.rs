@@ -7,14 +7,18 @@ use std::time::Duration;
 
 use crossbeam_epoch::{Atomic, Owned};
 
-use crate::config::{Config, Limits, MAX_THREADS, Policy, RejectionHandler, Settings};
-use crate::error::BuildError;
+use crate::config::{Limits, MAX_THREADS, Policy, RejectionHandler, Settings};
 use crate::sync::{self, Acquire, Arc, AtomicU64, Mutex, Relaxed, Release, SeqCst, Weak};
 
 const MAX_SHIFT: u32 = 16;
 const CAPACITY_SHIFT: u32 = 32;
+const CAPACITY_MASK: u64 = (1 << 28) - 1;
 /// Set in the packed word while the policy is `Abort`.
 const ABORTS: u64 = 1 << 63;
+/// Set while there is a target delay.
+const SHEDS: u64 = 1 << 62;
+/// Set for good once a task that has a permit need not be runnable: the pool has lanes, or keys.
+const INDIRECT: u64 = 1 << 61;
 
 /// A policy that owns no user code. The epoch drops what has been replaced at a time, and on a
 /// thread, of its own choosing; a handler must not be dropped like that.
@@ -24,11 +28,14 @@ enum WeakPolicy {
 }
 
 pub(crate) struct LiveSettings {
+    /// Its maximum is the lower of `max_threads` and `max_running`.
     packed: AtomicU64,
-    /// In nanoseconds, and `u64::MAX` for none.
+    /// Both in nanoseconds, and `u64::MAX` for none.
     max_queue_wait: AtomicU64,
+    target_delay: AtomicU64,
+    weight: AtomicU64,
     published: Atomic<Settings<WeakPolicy>>,
-    /// Owns the handler, and makes changes take turns. No reader locks it.
+    /// Owns the handler. No reader locks it.
     master: Mutex<Settings>,
 }
 
@@ -37,6 +44,8 @@ impl LiveSettings {
         Self {
             packed: AtomicU64::new(pack(&settings)),
             max_queue_wait: AtomicU64::new(nanos(settings.max_queue_wait)),
+            target_delay: AtomicU64::new(nanos(settings.target_delay)),
+            weight: AtomicU64::new(u64::from(settings.weight)),
             published: Atomic::new(weaken(&settings)),
             master: Mutex::new(settings),
         }
@@ -45,6 +54,33 @@ impl LiveSettings {
     #[inline]
     pub(crate) fn limits(&self) -> Limits {
         unpack(self.packed.load(Relaxed))
+    }
+
+    /// The limits, unless a target delay, lanes or keys have a say in admission.
+    #[inline]
+    pub(crate) fn plain_limits(&self) -> Option<Limits> {
+        let packed = self.packed.load(Relaxed);
+        (packed & (SHEDS | INDIRECT) == 0).then(|| unpack(packed))
+    }
+
+    #[inline]
+    pub(crate) fn is_indirect(&self) -> bool {
+        self.packed.load(Relaxed) & INDIRECT != 0
+    }
+
+    pub(crate) fn make_indirect(&self) {
+        let _changing = self.master.lock();
+        self.packed.fetch_or(INDIRECT, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn target_delay(&self) -> Option<Duration> {
+        from_nanos(self.target_delay.load(Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn weight(&self) -> u32 {
+        self.weight.load(Relaxed) as u32
     }
 
     /// Whether core and the maximum are still as in `limits`.
@@ -58,32 +94,31 @@ impl LiveSettings {
 
     #[inline]
     pub(crate) fn max_queue_wait(&self) -> Option<Duration> {
-        let nanos = self.max_queue_wait.load(Relaxed);
-        (nanos != u64::MAX).then(|| Duration::from_nanos(nanos))
+        from_nanos(self.max_queue_wait.load(Relaxed))
     }
 
-    /// The limits and the policy that belong together.
-    pub(crate) fn rules(&self) -> (Limits, Policy) {
-        let packed = self.packed.load(Relaxed);
-        if packed & ABORTS != 0 {
-            return (unpack(packed), Policy::Abort);
+    pub(crate) fn policy(&self) -> Policy {
+        if self.packed.load(Relaxed) & ABORTS != 0 {
+            return Policy::Abort;
         }
         loop {
-            let rules = self.read(|settings| match &settings.policy {
-                WeakPolicy::Stock(policy) => Some((settings.limits, policy.clone())),
-                WeakPolicy::Custom(handler) => {
-                    Some((settings.limits, Policy::Custom(handler.upgrade()?)))
-                }
+            let policy = self.read(|settings| match &settings.policy {
+                WeakPolicy::Stock(policy) => Some(policy.clone()),
+                WeakPolicy::Custom(handler) => handler.upgrade().map(Policy::Custom),
             });
             // A handler is dropped only after its successor has been published.
-            if let Some(rules) = rules {
-                return rules;
+            if let Some(policy) = policy {
+                return policy;
             }
         }
     }
 
+    pub(crate) fn current(&self) -> Settings {
+        self.master.lock().clone()
+    }
+
     /// All but the policy.
-    pub(crate) fn for_workers(&self) -> Settings<()> {
+    pub(crate) fn without_policy(&self) -> Settings<()> {
         self.read(|settings| settings.with(()))
     }
 
@@ -95,22 +130,22 @@ impl LiveSettings {
         look(unsafe { settings.deref() })
     }
 
-    /// Returns the old settings, to be dropped outside the lock, and the new limits.
-    pub(crate) fn replace(&self, change: &Config) -> Result<(Settings, Limits), BuildError> {
+    /// Returns the old settings, to be dropped outside any lock.
+    pub(crate) fn replace(&self, new: Settings) -> Settings {
         let mut master = self.master.lock();
-        let new = change.clone().over(&master)?;
         let guard = sync::pin();
         // ORDERING: releases the new settings to `read`. The lock has acquired the old ones.
         let old = self.published.swap(Owned::new(weaken(&new)), Release, &guard);
-        self.packed.store(pack(&new), Relaxed);
+        self.packed.store(pack(&new) | (self.packed.load(Relaxed) & INDIRECT), Relaxed);
+        self.target_delay.store(nanos(new.target_delay), Relaxed);
+        self.weight.store(u64::from(new.weight), Relaxed);
         self.max_queue_wait.store(nanos(new.max_queue_wait), Relaxed);
-        let limits = new.limits;
         let replaced = std::mem::replace(&mut *master, new);
         drop(master);
         // SAFETY: the swap unlinked it, so no later guard can reach it, and it is `Send`.
         unsafe { guard.defer_destroy(old) };
         guard.flush();
-        Ok((replaced, limits))
+        replaced
     }
 }
 
@@ -133,10 +168,21 @@ fn nanos(wait: Duration) -> u64 {
     wait.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
+#[inline]
+fn from_nanos(nanos: u64) -> Option<Duration> {
+    (nanos != u64::MAX).then(|| Duration::from_nanos(nanos))
+}
+
 fn pack(settings: &Settings) -> u64 {
     let Limits { core, max, capacity } = settings.limits;
+    let (core, max) = (core.min(settings.max_running), max.min(settings.max_running));
+    let sheds = if nanos(settings.target_delay) == u64::MAX { 0 } else { SHEDS };
     let aborts = if matches!(settings.policy, Policy::Abort) { ABORTS } else { 0 };
-    core as u64 + ((max as u64) << MAX_SHIFT) + ((capacity as u64) << CAPACITY_SHIFT) + aborts
+    core as u64
+        + ((max as u64) << MAX_SHIFT)
+        + ((capacity as u64) << CAPACITY_SHIFT)
+        + aborts
+        + sheds
 }
 
 #[inline]
@@ -144,6 +190,6 @@ fn unpack(packed: u64) -> Limits {
     Limits {
         core: packed as usize & MAX_THREADS,
         max: (packed >> MAX_SHIFT) as usize & MAX_THREADS,
-        capacity: ((packed & !ABORTS) >> CAPACITY_SHIFT) as usize,
+        capacity: ((packed >> CAPACITY_SHIFT) & CAPACITY_MASK) as usize,
     }
 }

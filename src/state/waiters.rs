@@ -58,6 +58,8 @@ pub(crate) enum Caller {
     Worker,
     /// Any other thread that finds a long queue full. Its unpark may be put off.
     Producer,
+    /// A future that will keep the permit for later, which makes it `Reserved`.
+    Reserver,
     Other,
 }
 
@@ -67,6 +69,7 @@ pub(crate) enum Caller {
 /// 2. A caller that gives up claims it too. If that fails, it closes `answered`.
 /// 3. A permit that was granted goes back by whichever of firing and closing comes second.
 pub(crate) struct Grant {
+    pub(crate) reserves: bool,
     /// 1 while the caller counts as a blocked worker.
     is_blocked: AtomicUsize,
     is_claimed: AtomicUsize,
@@ -80,6 +83,7 @@ pub(crate) struct Grant {
 impl Grant {
     pub(crate) fn new(caller: Caller) -> Self {
         Self {
+            reserves: caller == Caller::Reserver,
             is_blocked: AtomicUsize::new(usize::from(caller == Caller::Worker)),
             is_claimed: AtomicUsize::new(0),
             wakes_soon: AtomicUsize::new(usize::from(caller == Caller::Producer)),

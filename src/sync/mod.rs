@@ -35,6 +35,10 @@ pub(crate) fn deadline_after(timeout: Duration) -> Deadline {
     now().checked_add(timeout)
 }
 
+pub(crate) fn earlier(one: Deadline, other: Deadline) -> Deadline {
+    one.into_iter().chain(other).min()
+}
+
 /// How long it is until the deadline: zero once it has passed, and `MAX` for never.
 #[inline]
 pub(crate) fn time_left(until: Deadline) -> Duration {
@@ -53,6 +57,10 @@ impl Tally {
     /// Adds one, and returns the new figure.
     pub(crate) fn bump(&self) -> u64 {
         self.0.fetch_add(1, Relaxed) + 1
+    }
+
+    pub(crate) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
     }
 
     /// Raises the figure to at least `value`, and returns the old one.

@@ -93,6 +93,12 @@ impl<T> Mutex<T> {
         announce(Step::Other);
         guard
     }
+
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        let guard = self.0.try_lock();
+        announce(Step::Other);
+        guard
+    }
 }
 
 pub(crate) fn fence(ordering: Ordering) {

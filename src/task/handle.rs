@@ -93,6 +93,11 @@ impl<T> JoinHandle<T> {
         self.output.as_ref().map(Output::task)
     }
 
+    /// Whether the task waits in its scope's own list, where no worker will find it.
+    pub(crate) fn is_deferred(&self) -> bool {
+        self.output.as_ref().is_some_and(|it| it.header().standing() == Some(Standing::Deferred))
+    }
+
     pub(crate) fn run_if_queued(&self) {
         if let Some(task) = self.task() {
             Arc::clone(&self.owner).run_here(&task);
@@ -108,7 +113,13 @@ impl<T> JoinHandle<T> {
             return true;
         }
         let is_own_thread = self.announce_own_thread();
-        let is_done = self.output().done().wait(until);
+        let is_done = loop {
+            let wake = sync::earlier(until, self.owner.stand_in_for_monitor());
+            let is_done = self.output().done().wait(wake);
+            if is_done || wake == until {
+                break is_done;
+            }
+        };
         if is_own_thread && !is_done {
             self.output().header().set_awaited_by_pool(false);
         }

@@ -1,6 +1,7 @@
 //! The part of a task with a handle that does not depend on its closure: who has it, where it
 //! stands with its pool, and whether it has been asked to stop.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::ptr;
 
@@ -30,6 +31,8 @@ sync::thread_local!(static RUNNING: Cell<*const Header> = const { Cell::new(ptr:
 pub(crate) enum Standing {
     /// Nothing: it is a timer that is not due, or a policy has it.
     Unplaced,
+    /// It waits for its key to have room, and has no permit.
+    WaitingForKey,
     /// It is in the wait queue, and has not been accepted yet.
     Waiting,
     /// It has been accepted, and holds a permit.
@@ -41,8 +44,14 @@ pub(crate) enum Standing {
 }
 
 impl Standing {
-    pub(crate) const ANY: [Self; 5] =
-        [Self::Unplaced, Self::Waiting, Self::Placed, Self::Deferred, Self::Returned];
+    pub(crate) const ANY: [Self; 6] = [
+        Self::Unplaced,
+        Self::WaitingForKey,
+        Self::Waiting,
+        Self::Placed,
+        Self::Deferred,
+        Self::Returned,
+    ];
 
     fn of(state: usize) -> Self {
         Self::ANY[state & STANDING]
@@ -61,14 +70,23 @@ pub(crate) enum Tombstone {
 /// A timer's position among its scheduler's: when it is due, and how many were set before it.
 pub(crate) type TimerKey = (Tick, std::num::NonZero<u64>);
 
+/// A key's mailbox, whose type this layer does not know.
+pub(crate) type AnyMailbox = Arc<dyn Any + Send + Sync>;
+
+/// Where a task comes from.
+pub(crate) enum Origin {
+    Call,
+    Timer(TimerKey),
+    Key(AnyMailbox),
+}
+
 pub(crate) struct Header {
     state: AtomicUsize,
     pub(super) done: Signal,
     /// When the task expires, unless it has started.
     pub(crate) deadline: Tick,
-    #[allow(dead_code, reason = "lanes will read it")]
     pub(crate) lane: u8,
-    pub(crate) timer: Option<TimerKey>,
+    pub(crate) origin: Origin,
     /// The task's thread, while it is in `current::sleep`.
     sleeper: Slot<Thread>,
     /// The latch of the scope that the closure borrows from.
@@ -84,7 +102,7 @@ impl Header {
             done: Signal::new(),
             deadline,
             lane,
-            timer: None,
+            origin: Origin::Call,
             sleeper: Slot::default(),
             latch: Slot::default(),
             children: OnceBox::default(),

@@ -13,13 +13,16 @@ use std::fmt;
 
 pub(crate) use cell::{NoValue, TaskRef};
 pub use handle::{CancelHandle, JoinHandle};
-pub(crate) use header::{Children, Header, Standing, TimerKey, Tombstone, with_running};
+pub(crate) use header::{
+    AnyMailbox, Children, Header, Origin, Standing, TimerKey, Tombstone, with_running,
+};
 pub(crate) use timing::Timing;
 
 use crate::error::JoinError;
 use crate::stats::Fate;
-use crate::sync::Arc;
+use crate::sync::{Arc, Deadline};
 use crate::util::panic::{Panic, PanicSink, catch};
+use crate::util::time::Tick;
 use thunk::Thunk;
 
 /// What tasks and their handles need from the pool that accepted them.
@@ -35,6 +38,9 @@ pub(crate) trait Owner: Send + Sync {
 
     /// Whether the caller is one of the pool's own threads.
     fn owns_calling_thread(&self) -> bool;
+
+    /// For a caller that is about to sleep: when it should wake, to call this again.
+    fn stand_in_for_monitor(&self) -> Deadline;
 
     /// Whether `join` may spin before it sleeps.
     fn allows_spinning(&self) -> bool;
@@ -74,9 +80,18 @@ pub(crate) struct Job {
     pub(crate) timing: Timing,
 }
 
+const _: () = assert!(size_of::<Job>() == 64);
+
+/// With only two variants, it is no larger than a `Thunk`.
 enum Body {
     Plain(Thunk),
+    OnHeap(OnHeap),
+}
+
+enum OnHeap {
     Joinable(TaskRef),
+    /// Not a task, but a key's turn to run one from its mailbox.
+    Token(AnyMailbox),
 }
 
 impl Job {
@@ -89,15 +104,41 @@ impl Job {
     /// The job of a task that has a handle.
     #[inline]
     pub(crate) fn of(task: TaskRef, timing: Timing) -> Self {
-        Self { body: Body::Joinable(task), timing }
+        Self { body: Body::OnHeap(OnHeap::Joinable(task)), timing }
     }
 
     /// The shared part of a task that has a handle.
     pub(crate) fn task(&self) -> Option<&TaskRef> {
         match &self.body {
-            Body::Plain(_) => None,
-            Body::Joinable(task) => Some(task),
+            Body::OnHeap(OnHeap::Joinable(task)) => Some(task),
+            _ => None,
         }
+    }
+
+    /// What a key puts in the run queue, for whichever of its tasks is the oldest by then. No policy
+    /// evicts it.
+    pub(crate) fn token(mailbox: AnyMailbox) -> Self {
+        Self {
+            body: Body::OnHeap(OnHeap::Token(mailbox)),
+            timing: Timing::new(Tick::START, Tick::NEVER, true),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_token(&self) -> bool {
+        matches!(self.body, Body::OnHeap(OnHeap::Token(_)))
+    }
+
+    pub(crate) fn into_mailbox(self) -> Option<AnyMailbox> {
+        match self.body {
+            Body::OnHeap(OnHeap::Token(mailbox)) => Some(mailbox),
+            _ => None,
+        }
+    }
+
+    /// Whether its handle has claimed the task, which makes this a tombstone.
+    pub(crate) fn is_dead(&self) -> bool {
+        self.task().is_some_and(|task| task.is_claimed())
     }
 
     /// Records that the task has gained or lost its place. Fails if its handle has claimed it.
@@ -109,7 +150,8 @@ impl Job {
     pub(crate) fn claim(self) -> Result<Claimed, Tombstone> {
         Ok(Claimed(match self.body {
             Body::Plain(thunk) => ClaimedBody::Plain(thunk),
-            Body::Joinable(task) => ClaimedBody::Joinable(task.claim()?),
+            Body::OnHeap(OnHeap::Joinable(task)) => ClaimedBody::Joinable(task.claim()?),
+            Body::OnHeap(OnHeap::Token(_)) => unreachable!("a token is not a task"),
         }))
     }
 

@@ -85,3 +85,14 @@ fn discard_oldest_evicts_the_oldest_though_a_timer_is_queued_behind_it() {
     gate.open();
     assert_eq!((drained(&pool).discarded, ran.take()), (3, vec![2, 3, 4]));
 }
+
+#[test]
+fn an_expired_closure_cannot_hold_up_other_deadlines_by_waiting_for_room() {
+    let builder = sized(1, 1, 2).max_queue_wait(A_MOMENT).policy(Policy::Wait(FOR_EVER));
+    let (pool, gate) = blocked(builder);
+    let own = pool.executor().clone();
+    let submits = OnDrop(move || (0..3).for_each(|_| drop(own.execute(|| ()))));
+    let first = pool.submit(move || drop(submits)).unwrap();
+    assert_is!(first.join_timeout(PATIENCE / 2), Ok(Err(JoinError::Expired)));
+    gate.open();
+}

@@ -119,6 +119,7 @@ impl Tape {
             core_threads: gauge("core_threads"),
             max_threads: gauge("max_threads"),
             queue_capacity: gauge("queue_capacity"),
+            queue_limit: gauge("queue_limit"),
             accepted: counter("accepted"),
             rejected: counter("rejected"),
             spawn_failed: counter("spawn_failed"),
@@ -216,6 +217,7 @@ const AFTER_EVERY_FATE: Stats = Stats {
     core_threads: 2,
     max_threads: 5,
     queue_capacity: 2,
+    queue_limit: 2,
     accepted: 15,
     rejected: 2,
     spawn_failed: 1,
@@ -328,7 +330,7 @@ fn every_metric_is_described_and_in_the_manual() {
     let tape = Tape::default();
     tape.build(Builder::single());
     let (series, descriptions) = (tape.series.lock().unwrap(), tape.descriptions.lock().unwrap());
-    assert_eq!(series.len(), 20);
+    assert_eq!(series.len(), 21);
     for name in series.keys().map(Key::name) {
         let (unit, help) = &descriptions[name];
         let expected = if name.ends_with("_seconds") { Unit::Seconds } else { Unit::Count };

@@ -9,13 +9,17 @@ mod expiry;
 mod failed_starts;
 mod futures;
 mod hooks;
+mod keys;
+mod lanes;
 mod lifecycle;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod nested;
+mod permits;
 mod policies;
 mod room;
 mod settings;
+mod shedding;
 mod starts_and_stops;
 mod stepped;
 mod task_sets;
@@ -78,6 +82,6 @@ struct Own(std::sync::Arc<std::sync::OnceLock<std::sync::Weak<crate::pool::Pool>
 
 impl Own {
     fn pool(&self) -> Executor {
-        Executor { pool: self.0.get().unwrap().upgrade().unwrap() }
+        Executor { pool: self.0.get().unwrap().upgrade().unwrap(), lane: None }
     }
 }

@@ -212,3 +212,27 @@ fn cancelling_a_task_asks_the_tasks_of_its_batches_to_stop() {
         assert_eq!(started.get(), 6);
     }
 }
+
+#[test]
+fn a_deep_scope_on_an_overflow_thread_finishes_after_shutdown() {
+    fn chain<'scope>(scope: &'scope crate::Scope<'scope, '_>, depth: usize, joins: bool) {
+        let next = (depth > 0).then(|| scope.spawn(move || chain(scope, depth - 1, joins)));
+        next.filter(|_| joins).into_iter().for_each(|next| next.join().unwrap());
+    }
+
+    for (capacity, joins) in [(0, false), (2, true)] {
+        let (pool, gate) = blocked(sized(1, 1, capacity).policy(Policy::NewThread { limit: 1 }));
+        (0..capacity).for_each(|_| pool.execute(|| ()).unwrap());
+        let (own, shut_down) = (pool.executor().clone(), Gate::default());
+        let wait = shut_down.task();
+        let batch = pool.submit(move || {
+            wait();
+            own.scope(|scope| chain(scope, 30, joins));
+        });
+        pool.shutdown();
+        gate.open();
+        settles_on("workers", 0, || pool.stats().threads);
+        shut_down.open();
+        batch.unwrap().join_timeout(PATIENCE).unwrap().unwrap();
+    }
+}

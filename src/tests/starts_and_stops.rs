@@ -141,3 +141,23 @@ fn workers_get_the_affinity_of_the_builder_unless_a_factory_chose_one() {
         assert_eq!([ask(&pool)], chosen.take()[..]);
     });
 }
+
+#[test]
+fn try_run_is_refused_though_failing_starts_keep_overlapping() {
+    let (gates, starts): ([Gate; 3], _) = (Default::default(), Counter::default());
+    let held = gates.clone();
+    let builder = sized(0, 8, 0).on_thread_start(move |_| {
+        held[starts.bump().min(2)].pass();
+        Err(std::io::ErrorKind::OutOfMemory.into())
+    });
+    let pool = builder.build().unwrap();
+    let [first, ..] = &mut [0, 1, 2].map(|start| {
+        let call = Polled::pending(pool.try_run(|| ()));
+        gates[start].await_arrivals(1);
+        call
+    });
+    gates[..2].iter().for_each(Gate::open);
+    eventually("the first call is answered", || first.wakes.get() > 0);
+    assert_is!(first.poll(), std::task::Poll::Ready(Err(error)) if error.reason() == Some(Reason::SpawnFailed));
+    gates[2].open();
+}

@@ -38,7 +38,7 @@ const _: fn() = || {
 #[cfg(target_pointer_width = "64")]
 fn a_task_is_one_cache_line_and_handles_and_errors_are_small() {
     assert_eq!((size_of::<Job>(), align_of::<Job>()), (64, 64));
-    assert_eq!(size_of::<Executor>(), 8);
+    assert_eq!(size_of::<Executor>(), 16);
     assert!(size_of::<JoinHandle<[u8; 999]>>() <= 48);
     assert!(size_of::<JoinError>() <= 16);
     assert!(size_of::<Error>() <= 64);

@@ -7,6 +7,7 @@ use super::queue::TimerQueue;
 use crate::config::Idle;
 use crate::error::Cause;
 use crate::pool::submit::{SubmitOptions, Turn};
+use crate::pool::watch::stand_in;
 use crate::state::waiters::Patience;
 use crate::sync;
 use crate::util::time::Tick;
@@ -28,7 +29,8 @@ pub(super) fn work(queue: &TimerQueue) {
         if left.is_zero() {
             hand_over(queue, now);
         } else if left > lead {
-            sync::park(due.deadline().map(|due| due - lead));
+            let wake = due.deadline().map(|due| due - lead);
+            sync::park(sync::earlier(wake, stand_in(&queue.executor.pool)));
         } else {
             sync::spin(left, || due.has_passed());
         }

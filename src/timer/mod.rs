@@ -161,7 +161,13 @@ impl Scheduler {
 
     #[cold]
     fn refuse<F>(&self, cause: Cause, task: F) -> Rejected<F> {
-        submit::refuse(&self.queue.executor, cause).with(task)
+        let executor = &self.queue.executor;
+        match cause {
+            Cause::ShutDown => submit::refuse(executor, cause),
+            // The scheduler's own refusals say nothing about the pool, which does not count them.
+            _ => Rejected::new(Arc::clone(&executor.pool.options.name), cause, None),
+        }
+        .with(task)
     }
 }
 

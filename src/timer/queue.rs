@@ -2,8 +2,8 @@
 //!
 //! 1. A pending timer is a task with a handle and no permit. It has not been accepted.
 //! 2. When it is due it joins the pool's wait queue, and it stays pending until it is given room.
-//! 3. Until then it is cancelled, or moved, only under the lock. So the count of pending timers is
-//!    exact, and a cancel knows whether the task is the scheduler's or the pool's.
+//! 3. Until it is due it is cancelled, or moved, only under the lock. So a cancel knows whether the
+//!    task is still the scheduler's, or is the pool's to cancel.
 //! 4. No user code runs under the lock.
 
 use std::collections::BTreeMap;
@@ -16,7 +16,9 @@ use crate::pool::Executor;
 use crate::pool::handle::cancel_if;
 use crate::stats::RunState;
 use crate::sync::{self, Arc, Mutex, Thread};
-use crate::task::{Claimed, Header, JoinHandle, Owner, Standing, TaskRef, TimerKey, Tombstone};
+use crate::task::{
+    Claimed, Header, JoinHandle, Origin, Owner, Standing, TaskRef, TimerKey, Tombstone,
+};
 use crate::util::panic::PanicSink;
 use crate::util::time::Tick;
 
@@ -109,7 +111,7 @@ impl TimerQueue {
         state.last_number = state.last_number.saturating_add(1);
         let key = (due, state.last_number);
         let mut header = Header::new(Standing::Unplaced, self.executor.target().id, Tick::NEVER);
-        header.timer = Some(key);
+        header.origin = Origin::Timer(key);
         let (closure, owner) = (move || run(payload), Arc::clone(self));
         let (task, handle) = match context {
             None => TaskRef::new(closure, header, owner),
@@ -175,7 +177,7 @@ impl Owner for TimerQueue {
     }
 
     fn cancel(&self, task: &TaskRef) -> bool {
-        let key = task.timer.expect("only timers have this owner");
+        let Origin::Timer(key) = task.origin else { unreachable!("only timers have this owner") };
         let withdrawn = self.with_state(|state| {
             if state.early.remove(&key).is_none() {
                 state.due.remove(&key);
@@ -195,6 +197,10 @@ impl Owner for TimerQueue {
 
     fn owns_calling_thread(&self) -> bool {
         self.executor.pool.owns_calling_thread()
+    }
+
+    fn stand_in_for_monitor(&self) -> sync::Deadline {
+        self.executor.pool.stand_in_for_monitor()
     }
 
     fn allows_spinning(&self) -> bool {

@@ -31,6 +31,17 @@ impl<T> Mutex<T> {
         MutexGuard { mutex: self, held }
     }
 
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        step();
+        match self.0.try_lock() {
+            Ok(held) => Some(MutexGuard { mutex: self, held }),
+            Err(TryLockError::Poisoned(it)) => {
+                Some(MutexGuard { mutex: self, held: it.into_inner() })
+            }
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
     fn unlocking(&self) -> Wait {
         Wait::Lock(std::ptr::from_ref(self).addr())
     }

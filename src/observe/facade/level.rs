@@ -48,6 +48,11 @@ impl Level {
         self.lasting.fetch_add(delta, Relaxed);
         self.add(delta);
     }
+
+    /// The same, given this pool's whole part.
+    pub(super) fn set_until_dropped(&self, part: isize) {
+        self.add(part - self.lasting.swap(part, Relaxed));
+    }
 }
 
 impl Drop for Level {

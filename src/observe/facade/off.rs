@@ -11,7 +11,7 @@ impl Facade {
     /// Whether tasks must be timed for it.
     pub(crate) const TIMES_TASKS: bool = false;
 
-    pub(crate) fn new(_pool: &str, _limits: Limits) -> Self {
+    pub(crate) fn new(_pool: &str, _lane: Option<&str>, _limits: Limits) -> Self {
         Self
     }
 
@@ -22,6 +22,7 @@ impl Facade {
     pub(crate) fn rejected(&self) {}
     pub(crate) fn accepted(&self) {}
     pub(crate) fn waiting_changed(&self, _by: isize) {}
+    pub(crate) fn queue_limit_is(&self, _limit: usize) {}
     pub(crate) fn enqueued(&self) {}
     pub(crate) fn dequeued(&self) {}
     pub(crate) fn task_began(&self, _queue_wait: Duration) {}

@@ -35,6 +35,7 @@ gauges! {
     core_threads: "Workers kept while idle.",
     max_threads: "The most workers allowed.",
     queue_capacity: "Tasks allowed to wait for a worker.",
+    queue_limit: "Tasks allowed to wait for a worker at present, under a target delay.",
 }
 
 pub(crate) struct Facade {
@@ -60,8 +61,10 @@ impl Facade {
     pub(crate) const TIMES_TASKS: bool = true;
 
     /// Registers with the calling thread's recorder.
-    pub(crate) fn new(pool: &str, limits: Limits) -> Self {
-        let labels = [Label::new("pool", pool.to_owned())];
+    pub(crate) fn new(pool: &str, lane: Option<&str>, limits: Limits) -> Self {
+        let lane = lane.map(|lane| Label::new("lane", lane.to_owned()));
+        let labels: Vec<_> =
+            [Label::new("pool", pool.to_owned())].into_iter().chain(lane).collect();
         let counter = |field: &str, help: &'static str| {
             Handle::register(|| {
                 let name = format!("ringpool_{field}_total");
@@ -95,6 +98,7 @@ impl Facade {
             run_time: histogram("run_time", "How long a task ran on a worker."),
         };
         facade.limits_changed(Limits { core: 0, max: 0, capacity: 0 }, limits);
+        facade.queue_limit_is(limits.capacity);
         facade
     }
 
@@ -127,6 +131,10 @@ impl Facade {
 
     pub(crate) fn waiting_changed(&self, by: isize) {
         self.gauges.waiting.add(by);
+    }
+
+    pub(crate) fn queue_limit_is(&self, limit: usize) {
+        self.gauges.queue_limit.set_until_dropped(limit as isize);
     }
 
     pub(crate) fn enqueued(&self) {

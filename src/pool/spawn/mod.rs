@@ -8,13 +8,13 @@ mod thread;
 
 pub(super) use thread::NewThread;
 
-use super::hand_over::{hand_over, hand_over_to_new_thread, refuse_impatient};
+use super::demand::{lacks_threads, threads_wanted};
+use super::hand_over::{hand_over_everywhere, hand_over_to_new_thread, refuse_impatient};
 use super::notify::notify;
 use super::role::{Role, act_as};
 use super::shutdown::try_terminate;
 use super::watch::{wake_monitor, wake_monitor_soon};
 use super::{Pool, worker};
-use crate::config::Growth;
 use crate::error::{Cause, SpawnError};
 use crate::state::events::Event;
 use crate::sync::{Arc, SeqCst, fence};
@@ -34,25 +34,6 @@ impl NewThread {
     }
 }
 
-/// How many threads the growth rule calls for, with these permits in flight.
-fn threads_wanted(pool: &Pool, in_flight: usize) -> usize {
-    let (limits, in_flight) = (pool.limits(), in_flight + pool.admission.first_tasks());
-    let runnable = pool.runnable(in_flight);
-    let wanted = match pool.options.growth {
-        Growth::ThreadsFirst => runnable,
-        Growth::QueueFirst => runnable.min(limits.core.max(1)),
-    };
-    // Otherwise a queue is over its capacity only because that was lowered, which starts no thread.
-    let is_owed_room = pool.lane.waiters.len() > 0 || pool.retry.is_behind();
-    let for_room = if is_owed_room { in_flight.saturating_sub(limits.capacity) } else { 0 };
-    wanted.max(for_room).min(limits.max)
-}
-
-pub(super) fn lacks_threads(pool: &Pool) -> bool {
-    let load = pool.admission.load();
-    load.ctl.is_running() && load.ctl.threads() < threads_wanted(pool, load.in_flight)
-}
-
 /// Starts the threads that the backlog calls for, and waits for none. It must follow anything but a
 /// submitter's own start that adds a runnable task or takes a thread away.
 ///
@@ -66,6 +47,14 @@ pub(super) fn grow(pool: &Arc<Pool>) {
     }
     if lacks_threads(pool) {
         wake_monitor_soon(pool);
+    }
+}
+
+/// The same, after a task that may need a thread has been queued in a lane or under a key.
+#[inline]
+pub(super) fn grow_if_needed(pool: &Arc<Pool>) {
+    if lacks_threads(pool) {
+        grow(pool);
     }
 }
 
@@ -83,7 +72,7 @@ pub(super) fn start_in_background(pool: &Arc<Pool>, limit: impl Fn(usize) -> usi
     spawn(Presence::new(&pool), move |started| match started {
         Ok(thread) => {
             confirm(&pool, false);
-            thread.work(hand_over_to_new_thread(&pool, &pool.lane));
+            thread.work(hand_over_to_new_thread(&pool));
         }
         Err(error) => abandon(&pool, error),
     });
@@ -100,7 +89,7 @@ pub(super) fn start_for_task(pool: &Arc<Pool>) -> Result<NewThread, Cause> {
     let thread =
         started.inspect_err(|error| abandon(pool, error.clone())).map_err(Cause::SpawnFailed)?;
     if confirm(pool, true) {
-        hand_over(pool, &pool.lane);
+        hand_over_everywhere(pool);
         // Others may have counted on this thread, before it was known to bring a task.
         grow(pool);
         return Ok(thread);
@@ -121,7 +110,7 @@ pub(crate) fn prestart(
         match spawn_and_wait(Presence::new(pool)) {
             Ok(thread) => {
                 confirm(pool, false);
-                hand_over(pool, &pool.lane);
+                hand_over_everywhere(pool);
                 thread.work(None);
                 count += 1;
             }
@@ -138,7 +127,7 @@ pub(crate) fn prestart(
 fn confirm(pool: &Pool, with_task: bool) -> bool {
     pool.retry.start_succeeded();
     let (ctl, has_permit) = pool.admission.confirm_thread(with_task);
-    pool.lane.metrics.thread_started(ctl.started());
+    pool.metrics().thread_started(ctl.started());
     // ORDERING: pairs with the fence in `Workers::notify_all`. If the limits have been lowered
     // meanwhile, either we see that, or the workers that are told of it see this thread.
     fence(SeqCst);
@@ -156,10 +145,14 @@ fn confirm(pool: &Pool, with_task: bool) -> bool {
 fn abandon(pool: &Arc<Pool>, error: SpawnError) {
     let is_news = pool.retry.start_failed();
     pool.admission.abandon_thread();
+    pool.retry.fell_behind();
     pool.threads.notify();
-    // While another start is under way, it may yet make room for them.
-    if pool.admission.ctl().starting() == 0 {
-        refuse_impatient(pool, &pool.lane, &Cause::SpawnFailed(error.clone()));
+    // A start that is under way may yet make room for them all. After two failures in a row, each
+    // such start keeps only one waiter hoping, or starts that overlap could keep them for ever.
+    let under_way = pool.admission.ctl().starting();
+    if under_way == 0 || !is_news {
+        let cause = Cause::SpawnFailed(error.clone());
+        pool.lanes.iter().for_each(|lane| refuse_impatient(pool, lane, &cause, under_way));
     }
     notify(pool, Event::Deadlock);
     if lacks_threads(pool) {

@@ -66,7 +66,7 @@ impl Report {
         let Some((thread, then)) = self.unsent.take() else { return };
         then(started.map(|()| thread).map_err(|error| {
             self.pool.threads.free_index(self.index);
-            self.pool.lane.metrics.spawn_failed();
+            self.pool.metrics().spawn_failed();
             SpawnError::new(error, &self.pool.hooks.panics)
         }));
     }

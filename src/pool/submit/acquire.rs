@@ -3,29 +3,73 @@
 use std::io;
 
 use super::permit::Permit;
-use crate::config::Limits;
+use crate::config::{Limits, MAX_PLACES};
 use crate::error::{Cause, SpawnError};
+use crate::pool::hand_over::hand_over_if_waited_for;
+use crate::pool::permits::return_to_lane;
 use crate::pool::role::{Role, caller_is};
 use crate::pool::spawn::{grow, prestart, start_for_task};
 use crate::pool::{Executor, Pool};
 use crate::state::admission::OnStart;
-use crate::state::ctl::{Admit, Snapshot};
+use crate::state::ctl::{Admit, MAX_IN_FLIGHT, Snapshot};
 
 /// The fast path: a place in the queue, if the cached counts show `spare` more besides.
 #[inline]
 pub(super) fn acquire_quickly(executor: &Executor, spare: usize) -> Option<Permit<'_>> {
-    let (pool, limits) = (&executor.pool, executor.target().settings.limits());
-    let capacity = limits.capacity.saturating_sub(spare);
+    match executor.target().settings.plain_limits() {
+        Some(limits) => admit_quickly(executor, limits, spare),
+        None => acquire_quickly_within(executor, executor.target().limits(), spare),
+    }
+}
+
+#[inline]
+fn admit_quickly(executor: &Executor, limits: Limits, spare: usize) -> Option<Permit<'_>> {
+    let (pool, capacity) = (&executor.pool, limits.capacity.saturating_sub(spare));
     pool.admission
         .try_admit(Limits { capacity, ..limits }, pool.options.growth)
         .then(|| queued_under(executor, limits))
+}
+
+/// The same under a target delay, lanes or keys.
+#[inline(never)]
+pub(super) fn acquire_quickly_within(
+    executor: &Executor,
+    limits: Limits,
+    spare: usize,
+) -> Option<Permit<'_>> {
+    let (pool, lane) = (&executor.pool, executor.target());
+    if !lane.settings.is_indirect() {
+        return admit_quickly(executor, limits, spare);
+    }
+    let places = limits.max + limits.capacity.saturating_sub(spare);
+    let is_admitted = match &lane.shared {
+        None => pool.admission.try_admit_within(places),
+        Some(shared) if !shared.places.take(places) => false,
+        Some(_) => {
+            pool.admission.try_admit_within(MAX_PLACES) || {
+                let has_permit =
+                    pool.admission.admit_within(MAX_IN_FLIGHT, OnStart::Decline).1 == Admit::Queue;
+                if !has_permit {
+                    give_back_to_lane(executor);
+                }
+                has_permit
+            }
+        }
+    };
+    is_admitted.then(|| Permit::new(executor, None))
+}
+
+/// Undoes the lane's half of a permit, for which the pool had no other half.
+fn give_back_to_lane(executor: &Executor) {
+    return_to_lane(executor.target());
+    hand_over_if_waited_for(&executor.pool, executor.target());
 }
 
 /// Wraps a permit for the queue, which was judged by `limits`.
 #[inline]
 fn queued_under(executor: &Executor, limits: Limits) -> Permit<'_> {
     // A change of settings starts threads for the backlog that it finds, which may lack this task.
-    if !executor.pool.lane.settings.has_threads_of(limits) {
+    if !executor.target().settings.has_threads_of(limits) {
         grow(&executor.pool);
     }
     Permit::new(executor, None)
@@ -33,7 +77,7 @@ fn queued_under(executor: &Executor, limits: Limits) -> Permit<'_> {
 
 /// A permit now, or a refusal. It may wait for a thread to start.
 pub(crate) fn try_acquire(executor: &Executor) -> Result<Permit<'_>, Cause> {
-    acquire(executor, executor.target().settings.limits())
+    acquire(executor, executor.target().limits())
 }
 
 pub(super) fn acquire(executor: &Executor, limits: Limits) -> Result<Permit<'_>, Cause> {
@@ -65,7 +109,7 @@ pub(super) fn acquire_in_queue(executor: &Executor, capacity: usize) -> Result<P
 /// is as full as one that may not.
 pub(super) fn lacks_room(pool: &Pool, cause: &Cause) -> bool {
     match cause {
-        Cause::Full { .. } => true,
+        Cause::Full { .. } | Cause::KeyFull(_) => true,
         Cause::SpawnFailed(_) => pool.admission.ctl().started() > 0,
         _ => false,
     }
@@ -88,6 +132,9 @@ pub(super) enum Decision<'a> {
 
 pub(super) fn decide(executor: &Executor, limits: Limits, on_start: OnStart) -> Decision<'_> {
     let pool = &executor.pool;
+    if executor.target().settings.is_indirect() {
+        return decide_within(executor, limits, on_start);
+    }
     let has_waiters = || executor.target().waiters.len() > 0;
     Decision::Now(match pool.admission.admit(limits, pool.options.growth, on_start, has_waiters) {
         (_, Admit::Queue) => Ok(queued_under(executor, limits)),
@@ -98,7 +145,46 @@ pub(super) fn decide(executor: &Executor, limits: Limits, on_start: OnStart) -> 
     })
 }
 
-fn attempt(executor: &Executor, limits: Limits) -> Result<Permit<'_>, Cause> {
+/// Under lanes or keys every task is queued, and threads follow the tasks that are runnable. So only
+/// the pool's first thread is waited for.
+fn decide_within(executor: &Executor, limits: Limits, on_start: OnStart) -> Decision<'_> {
+    let (pool, lane, may_start) = (&executor.pool, executor.target(), limits.max > 0);
+    let limits = Limits { capacity: limits.capacity, ..lane.settings.limits() };
+    let mut places = limits.max + limits.capacity;
+    if let Some(shared) = &lane.shared {
+        if !shared.places.take(places) {
+            let is_running = pool.admission.ctl().is_running();
+            return Decision::Now(Err(if is_running {
+                full(executor, limits)
+            } else {
+                Cause::ShutDown
+            }));
+        }
+        places = MAX_IN_FLIGHT;
+    }
+    let decision = match pool
+        .admission
+        .admit_within(places, if may_start { on_start } else { OnStart::Decline })
+    {
+        (_, Admit::Queue) => return Decision::Now(Ok(Permit::new(executor, None))),
+        (_, Admit::Start) => match start_for_task(pool) {
+            Ok(thread) => {
+                thread.work(None);
+                return Decision::Now(Ok(Permit::new(executor, None)));
+            }
+            Err(cause) => Decision::Now(Err(cause)),
+        },
+        (seen, Admit::Pending) if may_start || seen.starting() > 0 => Decision::Later(seen),
+        (_, Admit::Pending | Admit::Full) => Decision::Now(Err(full(executor, limits))),
+        (_, Admit::ShutDown) => Decision::Now(Err(Cause::ShutDown)),
+    };
+    if lane.shared.is_some() {
+        give_back_to_lane(executor);
+    }
+    decision
+}
+
+fn attempt(executor: &Executor, mut limits: Limits) -> Result<Permit<'_>, Cause> {
     let (pool, has_waiters) = (&executor.pool, || executor.target().waiters.len() > 0);
     loop {
         let first_tasks = pool.admission.first_tasks();
@@ -111,6 +197,10 @@ fn attempt(executor: &Executor, limits: Limits) -> Result<Permit<'_>, Cause> {
                 prestart(pool, 1, limits.max).1.map_err(Cause::SpawnFailed)?;
             }
             Decision::Later(seen) => await_change(pool, seen, first_tasks)?,
+        }
+        if limits.max > 0 {
+            // The settings may have changed meanwhile.
+            limits = executor.target().limits();
         }
     }
 }

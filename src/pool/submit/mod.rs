@@ -3,26 +3,29 @@
 //! A closure is erased into a [`Job`] only once it is accepted, so a refused one goes back to the
 //! caller untouched.
 
+mod job;
 mod permit;
 
 mod acquire;
 
 mod wait;
 
+mod keyed;
+
+mod future;
 mod overload;
 
 pub(crate) use acquire::try_acquire;
+pub(crate) use future::submit_or_wait;
+pub(crate) use job::{joinable_job, keyed_job, plain_job};
 pub use overload::Offer;
 pub(crate) use overload::{refuse, run_on_caller};
 pub(crate) use permit::{Permit, SubmitOptions};
-pub(crate) use wait::{Entry, PermitWaiter, Turn, enter, poll_acquire, wait_for_permit};
+pub(crate) use wait::{PermitWaiter, Turn, poll_acquire, poll_reserve, wait_for_permit};
 
 use super::Executor;
-use super::watch::watch;
 use crate::error::Rejected;
-use crate::sync::Arc;
-use crate::task::{Header, Job, JoinHandle, Owner, Standing, TaskRef, Timing};
-use crate::util::time::Tick;
+use crate::task::{Job, Standing, Timing};
 use acquire::acquire_quickly;
 use overload::Accept;
 
@@ -34,7 +37,7 @@ pub(crate) fn offer<F, R>(
     options: SubmitOptions<'_>,
     erase: impl Fn(&Executor, F, Timing, Standing) -> (Job, R),
 ) -> Result<R, Rejected<F>> {
-    if let Some(permit) = acquire_quickly(executor, 0) {
+    if let Some(permit) = options.key.is_none().then(|| acquire_quickly(executor, 0)).flatten() {
         return Ok(
             permit.send(options, |timing| erase(executor, closure, timing, Standing::Placed))
         );
@@ -58,52 +61,5 @@ fn offer_slowly(
     options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Rejected<()>> {
-    executor.pool.admission.refresh();
-    if let Some(permit) = acquire_quickly(executor, 0) {
-        overload::send(permit, options, accept);
-        return Ok(());
-    }
     overload::admit(executor, options, accept).map_err(|cause| refuse(executor, cause))
-}
-
-/// Erases a closure whose result nobody wants.
-#[inline]
-pub(crate) fn plain_job(
-    executor: &Executor,
-    closure: impl FnOnce() + Send + 'static,
-    timing: Timing,
-    _: Standing,
-) -> (Job, ()) {
-    match executor.pool.hooks.propagation.capture() {
-        None => (Job::plain(closure, timing), ()),
-        Some(context) => (Job::plain(move || context.around(closure), timing), ()),
-    }
-}
-
-/// Erases a closure, and makes its handle.
-#[inline]
-pub(crate) fn joinable_job<T: Send + 'static>(
-    executor: &Executor,
-    closure: impl FnOnce() -> T + Send + 'static,
-    timing: Timing,
-    standing: Standing,
-) -> (Job, JoinHandle<T>) {
-    let (task, handle) = joinable_task(executor, closure, timing, standing);
-    if timing.expires != Tick::NEVER && standing == Standing::Placed {
-        watch(&executor.pool, task.clone());
-    }
-    (Job::of(task, timing), handle)
-}
-
-/// The same, for a task that is not going straight to a queue.
-#[inline]
-pub(crate) fn joinable_task<T: Send + 'static>(
-    executor: &Executor,
-    closure: impl FnOnce() -> T + Send + 'static,
-    timing: Timing,
-    standing: Standing,
-) -> (TaskRef, JoinHandle<T>) {
-    let header = Header::new(standing, executor.target().id, timing.expires);
-    let owner = Arc::clone(&executor.pool) as Arc<dyn Owner>;
-    TaskRef::new(executor.pool.hooks.propagation.wrap(closure), header, owner)
 }

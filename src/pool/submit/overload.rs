@@ -1,16 +1,22 @@
 //! What a full pool does: the policies, and forcing.
 
 use std::fmt;
+use std::time::Duration;
 
-use super::acquire::{acquire, acquire_in_queue, lacks_room};
+use super::acquire::{acquire_in_queue, lacks_room, try_acquire};
+use super::keyed::{acquire_under, wait_under};
 use super::permit::{Permit, SubmitOptions};
 use super::wait::wait_for_permit;
-use crate::config::{Limits, MAX_THREADS, Policy, RejectionHandler};
+use crate::config::{MAX_THREADS, Policy, RejectionHandler};
 use crate::error::{Cause, JoinError, Reason, Rejected, Report};
 use crate::pool::Executor;
 use crate::pool::finish::{PermitGoes, finish, while_resolving};
+use crate::pool::hand_over::hand_over_if_waited_for;
+use crate::pool::keys;
 use crate::pool::role::{Role, act_as};
 use crate::pool::spawn::overflow;
+use crate::pool::stats::executor_stats;
+use crate::state::mailbox::KeyRef;
 use crate::stats::Fate;
 use crate::sync::Arc;
 use crate::task::{Claimed, Job, Owner, Standing, Task, Timing, Tombstone};
@@ -41,10 +47,10 @@ pub(super) fn admit(
         }
     }
     if let Some(policy) = options.policy {
-        return admit_under(executor, policy, executor.target().settings.limits(), options, accept);
+        return admit_under(executor, policy, options, accept);
     }
-    let (limits, policy) = executor.target().settings.rules();
-    let verdict = admit_under(executor, &policy, limits, options, accept);
+    let policy = executor.target().settings.policy();
+    let verdict = admit_under(executor, &policy, options, accept);
     // If the policy has just been replaced, this drops its handler.
     executor.pool.guard(|| drop(policy));
     verdict
@@ -52,7 +58,7 @@ pub(super) fn admit(
 
 fn force(executor: &Executor) -> Result<Permit<'_>, Cause> {
     let (limits, extra) = (executor.target().settings.limits(), executor.pool.options.force_limit);
-    let refusal = match acquire(executor, limits) {
+    let refusal = match try_acquire(executor) {
         Err(Cause::Full { .. }) => Cause::Limit("forced tasks", extra),
         Err(failed @ Cause::SpawnFailed(_)) => failed,
         decided => return decided,
@@ -67,16 +73,21 @@ fn force(executor: &Executor) -> Result<Permit<'_>, Cause> {
 fn admit_under(
     executor: &Executor,
     policy: &Policy,
-    limits: Limits,
     options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
-    let permit = match policy {
-        Policy::Wait(timeout) => wait_for_permit(executor, *timeout),
-        _ => acquire(executor, limits),
+    let acquired = match (policy, options.key) {
+        (Policy::Wait(timeout), None) => {
+            wait_for_permit(executor, *timeout).map(|permit| (permit, None))
+        }
+        (_, None) => try_acquire(executor).map(|permit| (permit, None)),
+        (Policy::Wait(timeout), Some(key)) => {
+            wait_under(executor, key, *timeout).map(|(permit, pass)| (permit, Some(pass)))
+        }
+        (_, Some(key)) => acquire_under(executor, key).map(|(permit, pass)| (permit, Some(pass))),
     };
-    let full = match permit {
-        Ok(permit) => {
+    let full = match acquired {
+        Ok((permit, _pass)) => {
             send(permit, options, accept);
             return Ok(());
         }
@@ -84,11 +95,13 @@ fn admit_under(
         Err(cause) => return Err(cause),
     };
     match policy {
-        Policy::AbortWithReport if full.reason() == Reason::Full => {
+        Policy::AbortWithReport if full.reason() != Reason::SpawnFailed => {
             let (state, stats, dead) =
-                (executor.pool.state(), executor.pool.stats(), executor.target().dead_tasks());
-            Err(Cause::Report(Box::new(Report { state, stats, dead })))
+                (executor.pool.state(), executor_stats(executor), executor.target().dead_tasks());
+            Err(Cause::Report(Box::new(Report { reason: full.reason(), state, stats, dead })))
         }
+        // Any other would have a task overtake, or leave a gap.
+        _ if options.is_ordered() => Err(full),
         Policy::Abort | Policy::AbortWithReport | Policy::Wait(_) => Err(full),
         Policy::Custom(handler) => ask(executor, &**handler, full, options, accept),
         Policy::CallerRuns => {
@@ -99,7 +112,7 @@ fn admit_under(
             discard(executor, unplaced(executor, options, accept));
             Ok(())
         }
-        Policy::DiscardOldest => discard_oldest(executor, limits, options, accept),
+        Policy::DiscardOldest => discard_oldest(executor, &full, options, accept),
         Policy::NewThread { limit } => overflow(&executor.pool, (*limit).min(MAX_THREADS), || {
             accept_outside(executor, unplaced(executor, options, accept))
         }),
@@ -135,15 +148,22 @@ fn accept_outside(executor: &Executor, job: Job) -> Option<Claimed> {
 
 fn discard_oldest(
     executor: &Executor,
-    limits: Limits,
+    full: &Cause,
     options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
-    // With no capacity, whatever is in the queue is already a worker's.
-    let evicted = if limits.capacity == 0 { None } else { evict_oldest(executor) };
+    let evicted = match options.key {
+        // A key that is over its share takes no place from another.
+        Some(key) if key.waiting() > 0 || full.reason() == Reason::KeyFull => {
+            evict_from_key(executor, key)
+        }
+        // With no capacity, whatever is in the queue is already a worker's.
+        _ if executor.target().settings.limits().capacity == 0 => None,
+        _ => evict_oldest(executor),
+    };
     let Some(victim) = evicted else {
         // The workers may have emptied the queue since it was found full.
-        return admit_under(executor, &Policy::Discard, limits, options, accept);
+        return admit_under(executor, &Policy::Discard, options, accept);
     };
     // The new task takes over the victim's permit, so no other submitter can get between.
     while_resolving(&executor.pool, || {
@@ -163,6 +183,16 @@ fn discard_oldest(
         }
     });
     Ok(())
+}
+
+/// The same for a key's oldest task.
+fn evict_from_key(executor: &Executor, key: &KeyRef) -> Option<Option<Claimed>> {
+    let (jobs, effect) = key.evict();
+    keys::apply(&executor.pool, executor.target(), key, effect);
+    let victim = jobs.into_iter().find_map(|job| job.claim().ok())?;
+    keys::task_is_gone(&executor.pool, executor.target(), key);
+    hand_over_if_waited_for(&executor.pool, executor.target());
+    Some(Some(victim))
 }
 
 /// Takes the oldest place in the queue, and its task unless that was cancelled.
@@ -198,6 +228,14 @@ fn ask(
     verdict
 }
 
+/// How long the backlog of a full lane will take, if it has a target delay.
+fn retry_after(executor: &Executor) -> Option<Duration> {
+    let lane = executor.target();
+    let target = lane.settings.target_delay()?;
+    let backlog = lane.queue.len() + lane.keys.unseen() + lane.waiters.len();
+    Some(lane.delay.time_for(backlog.max(1)).unwrap_or(target))
+}
+
 /// Counts a refusal, calls `on_reject`, and builds the error.
 pub(crate) fn refuse(executor: &Executor, mut cause: Cause) -> Rejected<()> {
     executor.target().metrics.task_rejected();
@@ -205,7 +243,8 @@ pub(crate) fn refuse(executor: &Executor, mut cause: Cause) -> Rejected<()> {
         // The report was drawn up a moment ago. It should include its own refusal.
         report.stats.rejected += 1;
     }
-    let rejected = Rejected::new(Arc::clone(&executor.pool.options.name), cause);
+    let retry_after = retry_after(executor).filter(|_| cause.reason() == Reason::Full);
+    let rejected = Rejected::new(Arc::clone(&executor.pool.options.name), cause, retry_after);
     if rejected.report().is_some() && executor.target().metrics.may_warn() {
         executor.pool.guard(|| log::warn!(target: "ringpool", "{rejected}"));
     }
@@ -242,13 +281,7 @@ impl Offer<'_> {
     /// Offers the task to the pool again, under `policy`. What comes of that is what the
     /// submitter sees.
     pub fn apply(self, policy: Policy) {
-        *self.verdict = admit_under(
-            self.executor,
-            &policy,
-            self.executor.target().settings.limits(),
-            self.options,
-            self.accept,
-        );
+        *self.verdict = admit_under(self.executor, &policy, self.options, self.accept);
     }
 
     /// Takes the task and queues it in `other`, if that has room now. If not, the offer stands.
@@ -257,7 +290,7 @@ impl Offer<'_> {
     pub fn spill_to(self, other: &Executor) -> Result<(), Self> {
         let spill = |other: &Executor, offer: Self, timing, _| {
             let task = offer.take();
-            super::plain_job(other, move || task.run_unless_late(), timing, Standing::Placed)
+            super::job::plain_job(other, move || task.run_unless_late(), timing, Standing::Placed)
         };
         super::offer(other, self, SubmitOptions::TRY, spill).map_err(Rejected::into_inner)
     }

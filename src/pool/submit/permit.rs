@@ -5,7 +5,11 @@ use std::time::Instant;
 use crate::config::Policy;
 use crate::pool::Executor;
 use crate::pool::finish::release;
+use crate::pool::keys;
+use crate::pool::permits::{set_aside, wake_worker};
 use crate::pool::spawn::NewThread;
+use crate::pool::spawn::grow_if_needed;
+use crate::state::mailbox::KeyRef;
 use crate::task::{Job, Timing};
 use crate::util::time::Tick;
 
@@ -16,24 +20,45 @@ pub(crate) struct SubmitOptions<'a> {
     pub(crate) policy: Option<&'a Policy>,
     pub(crate) start_by: Option<Instant>,
     pub(crate) forced: bool,
-    /// Exempt from `max_queue_wait` and from eviction.
+    /// Exempt from the delay settings and from eviction.
     pub(crate) no_shed: bool,
+    /// Whether anybody would be told if it expired.
+    pub(crate) has_handle: bool,
+    pub(crate) key: Option<&'a KeyRef>,
 }
 
 impl SubmitOptions<'static> {
-    pub(crate) const DEFAULT: Self =
-        Self { policy: None, start_by: None, forced: false, no_shed: false };
+    pub(crate) const DEFAULT: Self = Self {
+        policy: None,
+        start_by: None,
+        forced: false,
+        no_shed: false,
+        has_handle: false,
+        key: None,
+    };
     pub(crate) const TRY: Self = Self { policy: Some(&Policy::Abort), ..Self::DEFAULT };
     pub(crate) const NO_SHED: Self = Self { no_shed: true, ..Self::DEFAULT };
 }
 
 impl SubmitOptions<'_> {
+    pub(crate) const fn with_handle(self) -> Self {
+        Self { has_handle: true, ..self }
+    }
+
+    /// Whether its key runs tasks strictly in order, so that none may overtake or be left out.
+    #[inline]
+    pub(super) fn is_ordered(self) -> bool {
+        self.key.is_some_and(|key| key.concurrency == 1)
+    }
+
     /// Reads the clock only if something needs it.
     #[inline]
     pub(crate) fn timing(self, executor: &Executor, queues: bool) -> Timing {
-        let is_protected = self.forced || self.no_shed;
-        let max_wait =
-            executor.target().settings.max_queue_wait().filter(|_| queues && !is_protected);
+        let (settings, is_protected) =
+            (&executor.target().settings, self.forced || self.no_shed || self.is_ordered());
+        let target_delay = self.has_handle.then(|| settings.target_delay()).flatten();
+        let max_wait = settings.max_queue_wait().into_iter().chain(target_delay).min();
+        let max_wait = max_wait.filter(|_| queues && !is_protected);
         let now = if max_wait.is_some() || executor.pool.times_tasks() {
             Tick::now()
         } else {
@@ -81,6 +106,24 @@ impl<'a> Permit<'a> {
         Ok(permit)
     }
 
+    /// Keeps a provisional permit for later, as one of the lane's reserved ones. False if the pool
+    /// has been shut down.
+    pub(crate) fn set_aside(mut self) -> bool {
+        let (executor, thread) = (self.executor, self.thread.take());
+        std::mem::forget(self);
+        if let Some(thread) = thread {
+            thread.work(None);
+        }
+        let is_reserved = set_aside(&executor.pool, executor.target());
+        grow_if_needed(&executor.pool);
+        is_reserved
+    }
+
+    /// One of the permits that were set aside, unless shutdown has voided them.
+    pub(crate) fn take_reserved(executor: &'a Executor) -> Option<Self> {
+        executor.target().reserved.take().then(|| Self::granted(executor))
+    }
+
     /// Accepts the job that `make` returns.
     #[inline(always)]
     pub(crate) fn send<R>(
@@ -95,18 +138,30 @@ impl<'a> Permit<'a> {
         std::mem::forget(self);
         lane.metrics.task_queued();
         let timing = options.timing(executor, thread.is_none());
-        let mut receipt = None;
+        let (pool, mut receipt) = (&executor.pool, None);
         let make = || {
             let (job, its_receipt) = make(timing);
             receipt = Some(its_receipt);
             job
         };
-        match thread {
-            None => {
+        match (thread, options.key) {
+            (None, None) => {
                 lane.push_with(timing, make);
-                executor.pool.workers.wake_one();
+                wake_worker(pool, lane);
+                if lane.settings.is_indirect() {
+                    grow_if_needed(pool);
+                }
             }
-            Some(thread) => thread.work(Some(make())),
+            (Some(thread), None) => thread.work(Some(make())),
+            (thread, Some(key)) => {
+                debug_assert!(thread.is_none(), "a lane with keys starts no thread for one task");
+                // Counted first, since the monitor may expire the task as soon as it has been made.
+                let is_runnable = keys::add_task(lane, key);
+                keys::apply(pool, lane, key, key.push(make()));
+                if is_runnable {
+                    grow_if_needed(pool);
+                }
+            }
         }
         receipt.expect("the job has been made")
     }

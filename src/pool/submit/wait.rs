@@ -3,20 +3,21 @@
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::acquire::{
-    Decision, acquire_in_queue, acquire_quickly, decide, full, lacks_room, try_acquire,
-};
+use super::acquire::{acquire_quickly, full, lacks_room, try_acquire};
 use super::permit::{Permit, SubmitOptions};
-use crate::config::{Growth, Idle};
+use crate::config::Idle;
 use crate::error::Cause;
+use crate::lockfree::signal::Signal;
+use crate::pool::current::blocks_lane;
+use crate::pool::demand::deadlock_at;
 use crate::pool::finish::release;
 use crate::pool::hand_over::{join, leave};
 use crate::pool::notify::Subscription;
-use crate::pool::role::{Role, caller_is};
-use crate::pool::spawn::{grow, grow_by_one, start_in_background};
+use crate::pool::permits::take_ahead;
+use crate::pool::role::{Role, caller_is, must_not_wait};
+use crate::pool::spawn::{grow, grow_by_one};
 use crate::pool::watch::watch;
 use crate::pool::{Executor, Pool};
-use crate::state::admission::OnStart;
 use crate::state::ctl::{Admit, MAX_WAITERS};
 use crate::state::events::Event;
 use crate::state::waiters::{Caller, Grant, Patience, Waiter};
@@ -43,18 +44,15 @@ pub(crate) struct Turn<'a> {
 
 impl<'a> Turn<'a> {
     pub(crate) fn take(executor: &'a Executor, patience: Patience) -> Result<Self, Cause> {
-        let (lane, limits) = (executor.target(), executor.target().settings.limits());
+        let limits = executor.target().limits();
         let is_impatient = patience == Patience::ForAStart;
         let bound = if is_impatient { limits.max + limits.capacity } else { MAX_WAITERS };
-        lane.metrics.permit_is_provisional();
-        let refusal = match executor.pool.admission.admit_ahead(bound) {
+        Err(match take_ahead(&executor.pool, executor.target(), bound) {
             Admit::Queue => return Ok(Self { executor, patience }),
             Admit::ShutDown => Cause::ShutDown,
             _ if is_impatient => full(executor, limits),
             _ => Cause::Limit("waiters", MAX_WAITERS),
-        };
-        lane.metrics.permit_is_settled();
-        Err(refusal)
+        })
     }
 
     /// Has the task that `make` returns wait for room. Its standing must be `Waiting`.
@@ -96,56 +94,6 @@ impl Drop for Turn<'_> {
     }
 }
 
-/// How a caller that must not block gets its task in.
-pub(crate) enum Entry<'a> {
-    Now(Permit<'a>),
-    Later(Turn<'a>),
-}
-
-/// A permit, or else a turn. It waits for no hook, no factory's thread and no room.
-#[inline]
-pub(crate) fn enter(executor: &Executor, patience: Patience) -> Result<Entry<'_>, Cause> {
-    match acquire_quickly(executor, 0) {
-        Some(permit) => Ok(Entry::Now(permit)),
-        None => enter_slowly(executor, patience),
-    }
-}
-
-fn enter_slowly(executor: &Executor, patience: Patience) -> Result<Entry<'_>, Cause> {
-    let (pool, lane) = (&executor.pool, executor.target());
-    let (limits, is_patient) = (lane.settings.limits(), patience != Patience::ForAStart);
-    if is_patient && lane.waiters.len() > 0 {
-        return Turn::take(executor, patience).map(Entry::Later);
-    }
-    let starts_at_once = !pool.hooks.delays_starts() && !pool.retry.starts_fail();
-    match decide(executor, limits, if starts_at_once { OnStart::Reserve } else { OnStart::Decline })
-    {
-        Decision::Now(Ok(permit)) => return Ok(Entry::Now(permit)),
-        Decision::Now(Err(Cause::Full { .. })) if is_patient => {}
-        Decision::Now(Err(failed @ Cause::SpawnFailed(_))) => {
-            if !lacks_room(pool, &failed) {
-                return Err(failed);
-            }
-            if !is_patient {
-                return acquire_in_queue(executor, limits.capacity)
-                    .map(Entry::Now)
-                    .map_err(|_| failed);
-            }
-        }
-        Decision::Now(Err(cause)) => return Err(cause),
-        Decision::Later(_) => {
-            // As for any other task, a pool below core starts a thread even if one is idle.
-            if pool.options.growth == Growth::QueueFirst
-                && !pool.retry.starts_fail()
-                && pool.admission.ctl().started() > 0
-            {
-                start_in_background(pool, |_| limits.core);
-            }
-        }
-    }
-    Turn::take(executor, patience).map(Entry::Later)
-}
-
 /// A caller in the wait queue. Dropping it leaves the queue, or gives back a permit that has come.
 pub(crate) struct PermitWaiter {
     executor: Executor,
@@ -180,39 +128,72 @@ impl PermitWaiter {
 
 impl Drop for PermitWaiter {
     fn drop(&mut self) {
-        if let Some(Ok(())) = self.end() {
-            drop(Permit::granted(&self.executor));
+        let reserves = self.grant.as_ref().is_some_and(|grant| grant.reserves);
+        match self.end() {
+            Some(Ok(())) if reserves => drop(Permit::take_reserved(&self.executor)),
+            Some(Ok(())) => drop(Permit::granted(&self.executor)),
+            _ => {}
         }
     }
 }
 
-/// Waits for a permit, as a future. `waiter` keeps its turn between polls.
+/// Waits for a permit, as a future that is sure to be polled. `waiter` keeps its turn between polls.
 pub(crate) fn poll_acquire<'a>(
     executor: &'a Executor,
     waiter: &mut Option<PermitWaiter>,
     waker: &Waker,
 ) -> Poll<Result<Permit<'a>, Cause>> {
+    if let Some(permit) = waiter.is_none().then(|| provisional_now(executor)).flatten() {
+        return Poll::Ready(Ok(permit));
+    }
+    poll_grant(executor, Caller::Other, waiter, waker).map_ok(|()| Permit::granted(executor))
+}
+
+/// Waits for a permit that is set aside, as any future.
+pub(crate) fn poll_reserve(
+    executor: &Executor,
+    waiter: &mut Option<PermitWaiter>,
+    waker: &Waker,
+) -> Poll<Result<(), Cause>> {
+    if let Some(permit) = waiter.is_none().then(|| provisional_now(executor)).flatten() {
+        return Poll::Ready(permit.set_aside().then_some(()).ok_or(Cause::ShutDown));
+    }
+    poll_grant(executor, Caller::Reserver, waiter, waker)
+}
+
+fn provisional_now(executor: &Executor) -> Option<Permit<'_>> {
+    let acquire = |executor| {
+        acquire_quickly(executor, 0).or_else(|| {
+            executor.pool.admission.refresh();
+            acquire_quickly(executor, 0)
+        })
+    };
+    Permit::provisional(executor, |executor| acquire(executor).ok_or(())).ok()
+}
+
+fn poll_grant(
+    executor: &Executor,
+    caller: Caller,
+    waiter: &mut Option<PermitWaiter>,
+    waker: &Waker,
+) -> Poll<Result<(), Cause>> {
     let waiting = match waiter {
         Some(waiting) => waiting,
-        None => match Permit::provisional(executor, |it| acquire_quickly(it, 0).ok_or(())) {
-            Ok(permit) => return Poll::Ready(Ok(permit)),
-            Err(()) => waiter.insert(PermitWaiter::join(executor, Caller::Other)?),
-        },
+        None => waiter.insert(PermitWaiter::join(executor, caller)?),
     };
     if !waiting.grant().answered.poll(waker) {
         return Poll::Pending;
     }
-    let answer = waiter.take().and_then(|mut waiter| waiter.end()).expect("it has been answered");
-    Poll::Ready(answer.map(|()| Permit::granted(executor)))
+    Poll::Ready(waiter.take().and_then(|mut waiter| waiter.end()).expect("it has been answered"))
 }
 
 /// Waits for a permit, as a thread.
 pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<Permit<'_>, Cause> {
     let (pool, lane) = (&executor.pool, executor.target());
-    if timeout.is_zero() || caller_is(pool, Role::Starting) {
+    if timeout.is_zero() || must_not_wait(pool) || blocks_lane(lane) {
         return try_acquire(executor);
     }
-    let caller = match lane.settings.limits().capacity {
+    let caller = match lane.queue_limit() {
         _ if caller_is(pool, Role::Worker) => Caller::Worker,
         LONG_QUEUE.. => Caller::Producer,
         _ => Caller::Other,
@@ -235,7 +216,9 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
     let mut waiter = PermitWaiter::join(executor, caller)?;
     let grant = waiter.grant();
     match caller {
-        Caller::Worker => wait_unless_deadlocked(pool, grant, until),
+        Caller::Worker => {
+            wait_unless_deadlocked(pool, &grant.answered, || grant.take_blocked(), until)
+        }
         Caller::Producer => {
             grant.answered.wait(sync::deadline_after(timeout.min(LONGEST_DELAY)));
             // If this thread has woken by itself, the list may still name it.
@@ -244,7 +227,7 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
             }
             grant.answered.wait(until);
         }
-        Caller::Other => _ = grant.answered.wait(until),
+        Caller::Other | Caller::Reserver => _ = grant.answered.wait(until),
     }
     match waiter.end() {
         Some(answer) => answer.map(|()| Permit::granted(executor)),
@@ -254,25 +237,32 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
 }
 
 /// Room is made by workers, so they must not all wait for it. When all are blocked, one gives up.
-fn wait_unless_deadlocked(pool: &Arc<Pool>, grant: &Grant, until: Deadline) {
+///
+/// `take_blocked` says whether it falls to the caller to take itself off the count of blocked workers.
+pub(super) fn wait_unless_deadlocked(
+    pool: &Arc<Pool>,
+    signal: &Signal,
+    take_blocked: impl Fn() -> bool,
+    until: Deadline,
+) {
     pool.workers.block();
     loop {
         let deadlock = Subscription::new(pool, Event::Deadlock);
-        if grant.answered.subscribe() {
-            return;
+        if signal.subscribe() {
+            break;
         }
-        if pool.workers.unblock_if_all(pool.admission.ctl().threads()) {
-            if !grant.take_blocked() {
+        if pool.workers.unblock_if_all(deadlock_at(pool)) {
+            if !take_blocked() {
                 // A giver has taken this worker off the count as well.
                 pool.workers.block();
             }
             return;
         }
         if !deadlock.signal().subscribe() && !sync::park(until) {
-            if grant.take_blocked() {
-                pool.workers.unblock();
-            }
-            return;
+            break;
         }
+    }
+    if take_blocked() {
+        pool.workers.unblock();
     }
 }

@@ -1,25 +1,36 @@
 //! The worker loop: take a task, run it, and otherwise wait or leave.
 
 mod flood;
+mod lanes;
+mod stopwatch;
 mod wait;
 
 use std::time::Duration;
 
-use super::Pool;
+use super::demand::{lacks_threads, threads_needed};
 use super::finish::{finish_on_worker, remove_tombstone};
+use super::hand_over::hand_over_if_waited_for;
 use super::handle::compact;
-use super::watch::wake_monitor;
+use super::lane::Lane;
+use super::notify::notify_after_write;
+use super::permits::wake_worker;
+use super::stats::total_stats;
+use super::watch::{wake_monitor, wake_monitor_soon};
+use super::{Pool, current, keys};
 use crate::config::{Limits, Settings};
 use crate::error::JoinError;
 use crate::lockfree::idle::Woken;
 use crate::observe::hooks::TaskInfo;
 use crate::state::admission::Stripe;
 use crate::state::ctl::{Leave, Stay};
+use crate::state::events::Event;
+use crate::state::mailbox::Mailbox;
 use crate::state::workers::Version;
 use crate::stats::{Fate, RunState};
 use crate::sync::{self, Arc, Deadline, SeqCst, fence};
-use crate::task::{Claimed, Ended, Job, Outcome, Tombstone};
+use crate::task::{Claimed, Ended, Job, Origin, Outcome, Timing, Tombstone};
 use crate::util::time::Tick;
+use stopwatch::Stopwatch;
 use wait::IdleWait;
 
 /// The least time before a worker that was needed asks to leave again. It is only needed while a
@@ -39,6 +50,7 @@ struct Worker<'a> {
     is_running: bool,
     /// Whether its tasks are timed or sampled.
     is_observed: bool,
+    stopwatch: Stopwatch,
     keep_alive: KeepAlive,
     /// Whether something is left over that a worker must see to between tasks.
     has_chores: bool,
@@ -63,21 +75,28 @@ pub(super) fn work(pool: &Arc<Pool>, index: usize, first: Option<Job>) {
         idle: IdleWait::new(pool, index),
         stripe: pool.admission.stripe(index),
         version,
-        settings: pool.lane.settings.for_workers(),
+        settings: pool.settings.without_policy(),
         is_running: pool.admission.ctl().is_running(),
-        is_observed: pool.times_tasks() || pool.hooks.samples_tasks(),
+        is_observed: is_observed(pool),
+        stopwatch: Stopwatch::default(),
         keep_alive: KeepAlive::NotStarted,
         has_chores: false,
         tasks_run: 0,
     };
     if let Some(job) = first {
-        worker.run(job);
+        worker.run_job(pool.lane(0), job);
     }
     worker.work();
-    pool.lane.metrics.thread_retired();
+    pool.metrics().thread_retired();
     // This worker may have been woken for a task that it now leaves behind. And after a shutdown,
     // it is how the next idle worker learns that it may go.
     pool.workers.notify_one();
+}
+
+fn is_observed(pool: &Pool) -> bool {
+    pool.times_tasks()
+        || pool.hooks.samples_tasks()
+        || pool.lane(0).settings.plain_limits().is_none()
 }
 
 /// Whether `shutdown_now` is emptying the queue, which workers then leave alone.
@@ -100,39 +119,113 @@ impl Worker<'_> {
                     return;
                 }
             }
-            if let Some(job) = self.next_job() {
-                if job.task().is_some_and(|task| task.timer.is_some()) {
-                    self.idle.ran_a_timer();
-                }
-                self.run(job);
-                self.after_task();
-            } else if self.leave_or_wait() {
+            if !self.run_next() && self.leave_or_wait() {
                 return;
             }
         }
     }
 
-    #[inline]
-    fn next_job(&self) -> Option<Job> {
-        if is_draining(self.pool, self.version) { None } else { self.pool.lane.queue.pop() }
+    /// Runs one job, if there is one that could start.
+    #[inline(always)]
+    fn run_next(&mut self) -> bool {
+        let pool = self.pool;
+        if is_draining(pool, self.version) {
+            return false;
+        }
+        if pool.has_lanes() {
+            return self.run_next_of_lanes();
+        }
+        let lane = pool.lane(0);
+        let Some(job) = lane.queue.pop() else { return false };
+        self.run_job(lane, job);
+        true
+    }
+
+    #[inline(never)]
+    fn run_next_of_lanes(&mut self) -> bool {
+        let pool = self.pool;
+        let Some((lane, share, job)) = lanes::take_job(pool) else { return false };
+        let charge = share.task_started(&pool.clock, lane.settings.weight());
+        // This thread is now taken, which may leave another lane's queue over its capacity.
+        if lacks_threads(pool) {
+            wake_monitor_soon(pool);
+        }
+        let ran = current::within(Some(lane), None, || self.run_job(lane, job));
+        share.task_ended(charge, ran);
+        share.leave();
+        true
+    }
+
+    /// Returns how long the task ran, if that was measured.
+    #[inline(always)]
+    fn run_job(&mut self, lane: &Lane, job: Job) -> Duration {
+        let ran = if job.is_token() {
+            self.take_turn(lane, Mailbox::from_any(job.into_mailbox().expect("it is a token")))
+        } else {
+            if job.task().is_some_and(|task| matches!(task.origin, Origin::Timer(_))) {
+                self.idle.ran_a_timer();
+            }
+            let timing = job.timing;
+            match job.claim() {
+                Ok(task) => self.run(lane, task, timing),
+                Err(tombstone) => {
+                    remove_tombstone(self.pool, lane, tombstone);
+                    Duration::ZERO
+                }
+            }
+        };
+        self.after_task(lane);
+        ran
+    }
+
+    /// Runs a key's oldest task, unless the key should sit this turn out.
+    #[inline(never)]
+    fn take_turn(&mut self, lane: &Lane, mailbox: Arc<Mailbox>) -> Duration {
+        let pool = self.pool;
+        if !lane.queue.is_empty() && mailbox.skips_turn() {
+            keys::push_token(lane, mailbox);
+            // While the token was out of sight, a worker may have gone to sleep.
+            wake_worker(pool, lane);
+            return Duration::ZERO;
+        }
+        let (job, effect) = mailbox.begin_turn();
+        keys::apply(pool, lane, &mailbox, effect);
+        let Some(job) = job else { return Duration::ZERO };
+        let (timing, mut ran) = (job.timing, Duration::ZERO);
+        if let Ok(task) = job.claim() {
+            keys::advance_line(pool, lane, &mailbox);
+            hand_over_if_waited_for(pool, lane);
+            // The key's next task starts only once this one's handle has resolved, and the pool is
+            // not idle before the key has been let go.
+            self.stripe.begin_resolving();
+            ran = current::within(None, Some(&mailbox), || self.run(lane, task, timing));
+            mailbox.task_ran(ran);
+            lane.keys.apply(mailbox.remove_task());
+            self.stripe.end_resolving();
+            notify_after_write(pool, Event::Idle);
+        }
+        keys::apply_quietly(lane, &mailbox, mailbox.end_turn());
+        keys::advance_line(pool, lane, &mailbox);
+        hand_over_if_waited_for(pool, lane);
+        ran
     }
 
     #[cold]
     fn catch_up(&mut self, version: Version) {
         self.version = version;
         self.is_running = self.pool.admission.ctl().is_running();
-        self.settings = self.pool.lane.settings.for_workers();
+        self.settings = self.pool.settings.without_policy();
+        self.is_observed = is_observed(self.pool);
         // The new settings may no longer want this thread.
         self.keep_alive.reconsider();
         self.do_chores();
     }
 
     #[inline]
-    fn after_task(&mut self) {
+    fn after_task(&mut self, lane: &Lane) {
         self.idle.ran_a_task();
         self.keep_alive = KeepAlive::NotStarted;
         self.tasks_run = self.tasks_run.wrapping_add(1);
-        let lane = &self.pool.lane;
         if self.tasks_run % TASKS_PER_LOOK == 0
             && lane.waiters.has_unwoken()
             && lane.has_room_for_a_batch()
@@ -147,58 +240,66 @@ impl Worker<'_> {
     /// Frees the permits that tombstones hold, and starts the monitor thread if that has failed.
     #[cold]
     fn do_chores(&mut self) {
-        let (pool, lane) = (self.pool, &self.pool.lane);
-        let is_compact = lane.queue.tombstones(Tombstone::Lingering) == 0 || compact(pool, lane);
+        let pool = self.pool;
+        let crowded =
+            pool.lanes.iter().filter(|lane| lane.queue.tombstones(Tombstone::Lingering) > 0);
+        let is_compact = crowded.filter(|lane| !compact(pool, lane)).count() == 0;
         if pool.monitor.has_failed() {
             wake_monitor(pool);
         }
         self.has_chores = !is_compact || pool.monitor.has_failed();
     }
 
+    /// Returns how long the task ran, if that was measured.
     #[inline(always)]
-    fn run(&self, job: Job) {
-        let (pool, timing) = (self.pool, job.timing);
-        let task = match job.claim() {
-            Ok(task) => task,
-            Err(tombstone) => return remove_tombstone(pool, &pool.lane, tombstone),
-        };
-        pool.lane.metrics.task_dequeued();
-        let (ended, fate) = if timing.expires.has_passed() {
-            (task.abandon(JoinError::Expired, &pool.hooks.panics), Fate::Expired)
-        } else {
-            let (ended, outcome) = if self.is_observed {
-                self.run_observed(task, timing.accepted())
-            } else {
-                task.run()
-            };
-            (ended, outcome.into())
-        };
-        finish_on_worker(pool, &pool.lane, self.stripe, fate, ended);
+    fn run(&mut self, lane: &Lane, task: Claimed, timing: Timing) -> Duration {
+        let pool = self.pool;
+        lane.metrics.task_dequeued();
+        if self.is_observed || timing.expires != Tick::NEVER {
+            return self.run_observed(lane, task, timing);
+        }
+        let (ended, outcome) = task.run();
+        finish_on_worker(pool, lane, self.stripe, outcome.into(), ended);
+        Duration::ZERO
     }
 
     #[inline(never)]
-    fn run_observed(&self, task: Claimed, accepted: Tick) -> (Ended, Outcome) {
+    fn run_observed(&mut self, lane: &Lane, task: Claimed, timing: Timing) -> Duration {
         let pool = self.pool;
-        let run = || if pool.times_tasks() { self.run_timed(task, accepted) } else { task.run() };
-        #[cfg(feature = "advice")]
-        if let Some(sampler) = &pool.hooks.sampler {
-            return sampler.measure(run, || pool.stats());
+        if timing.expires.has_passed() {
+            let ended = task.abandon(JoinError::Expired, &pool.hooks.panics);
+            finish_on_worker(pool, lane, self.stripe, Fate::Expired, ended);
+            return Duration::ZERO;
         }
-        run()
+        let run = || {
+            if pool.times_tasks() {
+                Self::run_timed(pool, lane, task, timing.accepted())
+            } else {
+                task.run()
+            }
+        };
+        let run = || pool.hooks.sampled(run, || total_stats(pool));
+        let is_measured = lane.settings.plain_limits().is_none();
+        let ((ended, outcome), ran) =
+            if is_measured { self.stopwatch.time(run) } else { (run(), Duration::ZERO) };
+        if is_measured {
+            self.stopwatch.count(pool, lane, ran);
+        }
+        finish_on_worker(pool, lane, self.stripe, outcome.into(), ended);
+        ran
     }
 
-    fn run_timed(&self, task: Claimed, accepted: Tick) -> (Ended, Outcome) {
-        let pool = self.pool;
+    fn run_timed(pool: &Pool, lane: &Lane, task: Claimed, accepted: Tick) -> (Ended, Outcome) {
         let mut start = Tick::now();
         let mut info = TaskInfo { queue_wait: start.since(accepted), ended: None };
-        pool.lane.metrics.task_began(info.queue_wait);
+        lane.metrics.task_began(info.queue_wait);
         if let Some(hook) = &pool.hooks.before_task {
             pool.guard(|| hook(&info));
             start = Tick::now();
         }
         let (ended, outcome) = task.run();
         let run_time = Tick::now().since(start);
-        pool.lane.metrics.task_ran(run_time);
+        lane.metrics.task_ran(run_time);
         if let Some(hook) = &pool.hooks.after_task {
             info.ended = Some((run_time, outcome));
             pool.guard(|| hook(&info));
@@ -207,7 +308,9 @@ impl Worker<'_> {
     }
 
     fn retire(&self, why: impl Fn(Limits) -> Leave) -> Result<(), Stay> {
-        self.pool.admission.retire(|| why(self.pool.limits()))
+        self.pool
+            .admission
+            .retire(|| why(self.pool.limits()), |in_flight| threads_needed(self.pool, in_flight))
     }
 
     fn leave_if_excess(&self) -> bool {
@@ -223,9 +326,7 @@ impl Worker<'_> {
                 return true;
             }
         }
-        if self.pool.lane.waiters.has_unwoken() {
-            self.pool.lane.waiters.wake_unwoken();
-        }
+        self.before_waiting();
         if self.wait() == Woken::ForWork {
             self.keep_alive.reconsider();
             return false;
@@ -239,12 +340,25 @@ impl Worker<'_> {
         false
     }
 
+    /// Sees to what must not be left undone while this worker sleeps.
+    fn before_waiting(&mut self) {
+        let pool = self.pool;
+        for lane in pool.lanes.iter().filter(|lane| lane.waiters.has_unwoken()) {
+            lane.waiters.wake_unwoken();
+        }
+        if self.is_observed {
+            self.stopwatch.flush_all(pool);
+            // Under lanes or keys, this may have been the last task that could make room.
+            notify_after_write(pool, Event::Deadlock);
+        }
+    }
+
     /// Waits in the idle set. It times out when the keep-alive does.
     fn wait(&mut self) -> Woken {
         let (pool, seen) = (self.pool, self.version);
         let has_work = || {
             pool.workers.version() != seen
-                || (!is_draining(pool, seen) && !pool.lane.queue.is_empty())
+                || (!is_draining(pool, seen) && pool.lanes.iter().any(lanes::could_run))
         };
         self.idle.wait(has_work, || self.keep_alive.deadline(&self.settings))
     }

@@ -82,7 +82,7 @@ impl<'a> IdleWait<'a> {
     }
 
     fn spin(&self, limit: Duration, has_work: impl Fn() -> bool) -> Option<Woken> {
-        self.handle.spin(limit, has_work, || self.pool.lane.queue.warm())
+        self.handle.spin(limit, has_work, || self.pool.lane(0).queue.warm())
     }
 
     /// Naps if there is a flood, and another worker stays awake or can be woken.

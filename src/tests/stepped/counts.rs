@@ -15,7 +15,7 @@ impl Pool {
     pub(crate) fn tallies(&self) -> (usize, usize, usize) {
         (
             self.admission.load().in_flight,
-            self.lane.queue.tombstones(Tombstone::Freed),
+            self.lane(0).queue.tombstones(Tombstone::Freed),
             self.threads.overflow(),
         )
     }

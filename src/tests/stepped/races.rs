@@ -266,3 +266,25 @@ fn compaction_keeps_the_order_under_eviction_and_shutdown_now() {
         });
     }
 }
+
+#[test]
+fn room_that_was_judged_for_one_waiter_is_not_given_to_a_later_one() {
+    for step in 0.. {
+        let (pool, gate) = blocked(sized(1, 1, 0));
+        let first = Polled::pending(pool.run(|| ()));
+        let (own, later) = (pool.executor().clone(), Journal::new());
+        let keep = later.clone();
+        let replace_the_waiter = move || {
+            drop(first);
+            drop(own.try_execute(|| ()));
+            keep.note(Polled::pending(own.run(|| ())));
+        };
+        let make_room = || pool.reconfigure().queue_capacity(1).apply().unwrap();
+        let raced = intrude(step, replace_the_waiter, make_room);
+        assert!(pool.stats().queued <= 1, "step {step}: {:?}", pool.stats());
+        gate.open();
+        if !raced {
+            break;
+        }
+    }
+}

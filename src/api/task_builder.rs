@@ -1,0 +1,126 @@
+//! Options for one task.
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::time::Instant;
+
+use super::future::Run;
+use crate::config::Policy;
+use crate::error::Rejected;
+use crate::pool::Executor;
+use crate::pool::submit::{self, SubmitOptions};
+use crate::state::mailbox::KeyRef;
+use crate::state::waiters::Patience;
+use crate::task::JoinHandle;
+
+/// Options for one task. See [`Executor::task`] and [`Keyed::task`](crate::Keyed::task).
+#[derive(Clone)]
+#[must_use = "nothing happens until `execute`, `submit`, `run` or `try_run`"]
+pub struct TaskBuilder<'a> {
+    executor: &'a Executor,
+    policy: Option<Policy>,
+    options: TaskOptions,
+}
+
+/// Those that a future takes with it.
+#[derive(Clone, Default)]
+pub(super) struct TaskOptions {
+    start_by: Option<Instant>,
+    forced: bool,
+    key: Option<KeyRef>,
+}
+
+impl TaskOptions {
+    pub(super) fn under<'a>(&'a self, policy: Option<&'a Policy>) -> SubmitOptions<'a> {
+        let Self { start_by, forced, ref key } = *self;
+        SubmitOptions { policy, start_by, forced, key: key.as_ref(), ..SubmitOptions::DEFAULT }
+    }
+}
+
+impl<'a> TaskBuilder<'a> {
+    pub(crate) fn new(executor: &'a Executor, key: Option<KeyRef>) -> Self {
+        Self { executor, policy: None, options: TaskOptions { key, ..TaskOptions::default() } }
+    }
+
+    /// Uses `policy`, not the pool's, if the pool is full.
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.policy = Some(policy);
+        self
+    }
+
+    /// Lets the task expire, unrun, if it has not started by `deadline`. A task with a handle then
+    /// resolves within a few milliseconds, and its place is freed as on a cancel. One from
+    /// `execute` holds its place until a worker reaches it.
+    pub fn start_by(mut self, deadline: Instant) -> Self {
+        self.options.start_by = Some(deadline);
+        self
+    }
+
+    /// Queues the task, in order, even if the pool is full. It is never evicted, and expires only
+    /// by its own [`start_by`](Self::start_by).
+    ///
+    /// Past the [`force_limit`](crate::Builder::force_limit) it is refused, whatever the pool's
+    /// policy, unless it has a [`policy`](Self::policy) of its own.
+    pub fn force(mut self) -> Self {
+        self.options.forced = true;
+        self
+    }
+
+    /// See [`Executor::execute`].
+    pub fn execute<F>(self, task: F) -> Result<(), Rejected<F>>
+    where
+        F: FnOnce() + Send + 'static,
+    {
+        submit::offer(
+            self.executor,
+            task,
+            self.options.under(self.policy.as_ref()),
+            submit::plain_job,
+        )
+    }
+
+    /// See [`Executor::submit`].
+    pub fn submit<F, T>(self, task: F) -> Result<JoinHandle<T>, Rejected<F>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        let options = self.options.under(self.policy.as_ref()).with_handle();
+        submit::offer(self.executor, task, options, |executor, task, timing, standing| {
+            submit::keyed_job(executor, options.key, task, timing, standing)
+        })
+    }
+
+    /// See [`Executor::run`]. No [`policy`](Self::policy) applies.
+    pub fn run<F, T>(self, task: F) -> Run<F, T>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        Run::new(self.executor, task, self.options, Patience::WhileThreadsExist)
+    }
+
+    /// See [`Executor::try_run`]. No [`policy`](Self::policy) applies.
+    pub fn try_run<F, T>(self, task: F) -> Run<F, T>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        Run::new(self.executor, task, self.options, Patience::ForAStart)
+    }
+}
+
+impl fmt::Debug for TaskBuilder<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskBuilder")
+            .field("executor", self.executor)
+            .field("policy", &self.policy)
+            .field("start_by", &self.options.start_by)
+            .field("forced", &self.options.forced)
+            .field("has_key", &self.options.key.is_some())
+            .finish()
+    }
+}
+
+impl UnwindSafe for TaskOptions {}
+impl RefUnwindSafe for TaskOptions {}

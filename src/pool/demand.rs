@@ -1,0 +1,88 @@
+//! How many threads the tasks in the pool need.
+//!
+//! A permit does not always stand for work that a thread could do. Its task may be dead, behind
+//! another of its key, or beyond its lane's `max_running`. The rest are *runnable*, and so are
+//! waiters and reserved permits, which soon will be.
+
+use super::Pool;
+use super::lane::Lane;
+use crate::config::Growth;
+use crate::task::Tombstone;
+
+/// How many of a lane's permits in flight are runnable.
+pub(super) fn runnable_in(lane: &Lane, in_flight: usize) -> usize {
+    let live = in_flight.saturating_sub(lane.queue.tombstones(Tombstone::Lingering));
+    if !lane.settings.is_indirect() {
+        return live;
+    }
+    let free = live.saturating_sub(lane.keys.dormant());
+    if lane.shared.is_some() { free.min(lane.settings.limits().max) } else { free }
+}
+
+/// The same for all lanes, given the pool's permits in flight.
+pub(super) fn runnable(pool: &Pool, in_flight: usize) -> usize {
+    pool.lanes.iter().map(|lane| runnable_in(lane, lane.in_flight(|| in_flight))).sum()
+}
+
+/// How many threads may not retire. The last stays while there is any permit, runnable or not.
+pub(super) fn threads_needed(pool: &Pool, in_flight: usize) -> usize {
+    if pool.lanes[0].settings.is_indirect() {
+        runnable(pool, in_flight).max(in_flight.min(1))
+    } else {
+        in_flight
+    }
+}
+
+/// How many threads the growth rule calls for, with these permits in flight.
+pub(super) fn threads_wanted(pool: &Pool, in_flight: usize) -> usize {
+    let (limits, in_flight) = (pool.limits(), in_flight + pool.admission.first_tasks());
+    let runnable = runnable(pool, in_flight);
+    let wanted = match pool.options.growth {
+        Growth::ThreadsFirst => runnable,
+        Growth::QueueFirst => runnable.min(limits.core.max(1)),
+    };
+    let for_room = pool
+        .lanes
+        .iter()
+        .map(|lane| threads_for_room(pool, lane, lane.in_flight(|| in_flight)))
+        .sum();
+    wanted.max(for_room).min(limits.max)
+}
+
+/// The threads that a lane has, or needs for the tasks that do not fit in its queue.
+fn threads_for_room(pool: &Pool, lane: &Lane, in_flight: usize) -> usize {
+    let overflow = in_flight.saturating_sub(lane.limits().capacity);
+    if lane.settings.is_indirect() {
+        let running = lane.shared.as_ref().map_or(0, |shared| shared.share.running());
+        return overflow.max(running).min(runnable_in(lane, in_flight));
+    }
+    // Otherwise a queue is over its capacity only because that was lowered, which starts no thread.
+    if lane.waiters.len() > 0 || pool.retry.is_behind() { overflow } else { 0 }
+}
+
+/// Whether the pool is running, and could start another thread.
+#[inline]
+pub(super) fn may_grow(pool: &Pool) -> bool {
+    let ctl = pool.admission.ctl();
+    ctl.is_running() && ctl.threads() < pool.limits().max
+}
+
+pub(super) fn lacks_threads(pool: &Pool) -> bool {
+    may_grow(pool) && {
+        // Each of several lanes has a count of its own, which is cheaper to read than the pool's.
+        let in_flight = if pool.has_lanes() { 0 } else { pool.admission.load().in_flight };
+        pool.admission.ctl().threads() < threads_wanted(pool, in_flight)
+    }
+}
+
+/// How many blocked workers mean that nobody is left to make room.
+pub(super) fn deadlock_at(pool: &Pool) -> usize {
+    let load = pool.admission.load();
+    if !pool.lanes[0].settings.is_indirect() {
+        return load.ctl.threads();
+    }
+    // Idle threads are no help if every task that they could run already has one.
+    let placed = |lane: &Lane| lane.in_flight(|| load.in_flight).saturating_sub(lane.waiters.len());
+    let runnable: usize = pool.lanes.iter().map(|lane| runnable_in(lane, placed(lane))).sum();
+    load.ctl.threads().min(runnable)
+}

@@ -1,0 +1,137 @@
+//! Tying a key's mailbox and line to its lane: tokens, counts, and waiters who go on.
+
+use super::Pool;
+use super::demand::lacks_threads;
+use super::lane::Lane;
+use super::permits::{return_permit, take_ahead, wake_worker};
+use super::watch::wake_monitor_soon;
+use crate::error::Cause;
+use crate::state::ctl::{Admit, MAX_WAITERS};
+use crate::state::key_line::KeyWaiter;
+use crate::state::mailbox::{Effect, Mailbox, is_full};
+use crate::state::waiters::Waiter;
+use crate::sync::Arc;
+use crate::task::{Claimed, Job, NoValue, Standing, Tombstone};
+
+/// Passes a transition's effect on to the lane, and wakes a worker for any token.
+pub(super) fn apply(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>, effect: Effect) {
+    apply_quietly(lane, mailbox, effect);
+    if effect.token {
+        wake_worker(pool, lane);
+    }
+}
+
+/// The same, for a worker that is about to look for work itself.
+pub(super) fn apply_quietly(lane: &Lane, mailbox: &Arc<Mailbox>, effect: Effect) {
+    lane.keys.apply(effect);
+    if effect.token {
+        push_token(lane, Arc::clone(mailbox));
+    }
+}
+
+pub(super) fn push_token(lane: &Lane, mailbox: Arc<Mailbox>) {
+    let token = Job::token(mailbox);
+    lane.push_with(token.timing, || token);
+}
+
+/// Counts a task that is about to be accepted. Says whether it is runnable.
+pub(super) fn add_task(lane: &Lane, mailbox: &Mailbox) -> bool {
+    let effect = mailbox.add_task();
+    lane.keys.apply(effect);
+    effect.dormant == 0
+}
+
+/// One of the key's tasks has ended without running. The caller must then hand room over.
+pub(super) fn task_is_gone(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
+    lane.keys.apply(mailbox.remove_task());
+    apply(pool, lane, mailbox, mailbox.sweep_if_crowded());
+    advance_line(pool, lane, mailbox);
+}
+
+/// Whether a key with this many tasks `waiting` must leave the free places to others.
+pub(super) fn has_its_share(pool: &Pool, lane: &Lane, waiting: usize) -> bool {
+    let limits = lane.settings.limits();
+    let is_full_at =
+        |in_flight| is_full(waiting, (limits.max + limits.capacity).saturating_sub(in_flight));
+    waiting > 0
+        && is_full_at(lane.in_flight(|| pool.admission.in_flight_at_most()))
+        && is_full_at(lane.in_flight(|| pool.admission.load_and_cache().in_flight))
+}
+
+/// Counts a waiter into a key's line, or out of it.
+pub(super) fn waiting_changed(lane: &Lane, by: isize) {
+    lane.keys.waiting_changed(by);
+    lane.metrics.waiting_changed(by);
+}
+
+/// A waiter has left the key's line before it went on. The caller must then hand room over.
+pub(super) fn left_line(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
+    waiting_changed(lane, -1);
+    mailbox.line().expect("it had a waiter").leave();
+    advance_line(pool, lane, mailbox);
+    mailbox.let_go();
+}
+
+/// The waiter who went on has added its task, or has left. The caller must then hand room over.
+pub(super) fn waiter_is_done(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
+    mailbox.line().expect("it had a waiter").done();
+    advance_line(pool, lane, mailbox);
+    mailbox.let_go();
+}
+
+/// Lets the first waiter go on if the key has room, and has the monitor see to any thread that it
+/// needs. The caller must then hand room over.
+#[inline]
+pub(super) fn advance_line(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
+    if send_on(pool, lane, mailbox) && lacks_threads(pool) {
+        wake_monitor_soon(pool);
+    }
+}
+
+/// Says whether a task has joined the lane's wait queue. After shutdown it refuses every waiter.
+pub(super) fn send_on(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) -> bool {
+    let Some(line) = mailbox.line() else { return false };
+    let (mut has_joined, mut unused_permits, mut refused) = (false, 0, Vec::new());
+    let has_room =
+        || !pool.admission.ctl().is_running() || !has_its_share(pool, lane, mailbox.waiting());
+    line.advance(has_room, |waiter| match waiter {
+        KeyWaiter::Thread(signal) => signal.fire().map(|thread| thread.map(|it| it.wake())).is_ok(),
+        KeyWaiter::Task { task, timing, patience } => {
+            let cause = match take_ahead(pool, lane, MAX_WAITERS) {
+                Admit::Queue if task.set_standing(Standing::Waiting).is_ok() => {
+                    lane.keys.waiting_changed(-1);
+                    lane.waiters.queue.join(Waiter::Task { task, timing, patience });
+                    has_joined = true;
+                    return true;
+                }
+                Admit::Queue => {
+                    unused_permits += 1;
+                    return false;
+                }
+                Admit::ShutDown => Cause::ShutDown,
+                _ => Cause::Limit("waiters", MAX_WAITERS),
+            };
+            refused.extend(
+                Claimed::withdraw(&task, Standing::WaitingForKey, Tombstone::Freed)
+                    .zip(Some(cause)),
+            );
+            false
+        }
+    });
+    (0..unused_permits).for_each(|_| return_permit(pool, lane));
+    for (task, cause) in refused {
+        waiting_changed(lane, -1);
+        line.leave();
+        mailbox.let_go();
+        task.abandon(NoValue::Refused(cause.into()), &pool.hooks.panics)
+            .publish(&pool.hooks.panics);
+    }
+    has_joined
+}
+
+/// Every key of the lane that is in use.
+pub(super) fn mailboxes(lane: &Lane) -> Vec<Arc<Mailbox>> {
+    let spaces: Vec<_> =
+        lane.key_spaces.lock().iter().filter_map(|space| space.upgrade()).collect();
+    spaces.iter().flat_map(|space| space.mailboxes()).collect()
+}

@@ -1,0 +1,142 @@
+//! Getting a permit for a task that has a key: first the key must have room, and then the lane.
+
+use std::time::Duration;
+
+use super::acquire::{acquire, acquire_quickly_within, full};
+use super::permit::{Permit, SubmitOptions};
+use super::wait::{wait_for_permit, wait_unless_deadlocked};
+use crate::config::Limits;
+use crate::error::Cause;
+use crate::lockfree::signal::Signal;
+use crate::pool::current::{blocks_key, blocks_lane};
+use crate::pool::hand_over::hand_over_if_waited_for;
+use crate::pool::role::{Role, caller_is, must_not_wait};
+use crate::pool::spawn::{grow, grow_by_one};
+use crate::pool::watch::watch;
+use crate::pool::{Executor, keys};
+use crate::state::key_line::KeyWaiter;
+use crate::state::mailbox::KeyRef;
+use crate::state::waiters::Patience;
+use crate::sync::{self, Arc};
+use crate::task::{TaskRef, Timing};
+use crate::util::time::Tick;
+
+/// Holds back the key's later callers, until the task of this one has been sent.
+pub(super) enum KeyPass<'a> {
+    /// It found room at once.
+    Entering(&'a KeyRef),
+    /// It has come through the key's line.
+    First(&'a Executor, &'a KeyRef),
+}
+
+impl Drop for KeyPass<'_> {
+    fn drop(&mut self) {
+        match *self {
+            Self::Entering(key) => key.end_entering(),
+            Self::First(executor, key) => {
+                keys::waiter_is_done(&executor.pool, executor.target(), key);
+                hand_over_if_waited_for(&executor.pool, executor.target());
+            }
+        }
+    }
+}
+
+/// Applies the key's rule of admission. Returns the limits that the task then has to fit in.
+pub(super) fn enter_key<'a>(
+    executor: &Executor,
+    key: &'a KeyRef,
+) -> Result<(KeyPass<'a>, Limits), Cause> {
+    let (pool, lane) = (&executor.pool, executor.target());
+    let waiting = key.begin_entering() + key.waiting();
+    let pass = KeyPass::Entering(key);
+    // A task that waits behind its own key is outside the queue's limit.
+    let limits = if waiting > 0 || key.tasks() >= key.concurrency {
+        lane.settings.limits()
+    } else {
+        lane.limits()
+    };
+    let in_line = key.line().map_or(0, |line| line.len());
+    // While the pool has no thread yet, those in line wait only for that.
+    let is_owed = in_line > 0 && pool.admission.ctl().started() > 0;
+    if !is_owed && !keys::has_its_share(pool, lane, waiting + in_line) {
+        return Ok((pass, limits));
+    }
+    let load = pool.admission.load();
+    Err(match lane.in_flight(|| load.in_flight) {
+        _ if !load.ctl.is_running() => Cause::ShutDown,
+        in_flight if in_flight >= limits.max + limits.capacity => full(executor, limits),
+        _ => Cause::KeyFull(waiting),
+    })
+}
+
+/// A permit now, or a refusal.
+pub(super) fn acquire_under<'a>(
+    executor: &'a Executor,
+    key: &'a KeyRef,
+) -> Result<(Permit<'a>, KeyPass<'a>), Cause> {
+    let (pass, limits) = enter_key(executor, key)?;
+    let permit = acquire_quickly_within(executor, limits, 0)
+        .map_or_else(|| acquire(executor, limits), Ok)?;
+    Ok((permit, pass))
+}
+
+/// Waits in the key's line, and then in the lane's wait queue, as a thread.
+pub(super) fn wait_under<'a>(
+    executor: &'a Executor,
+    key: &'a KeyRef,
+    timeout: Duration,
+) -> Result<(Permit<'a>, KeyPass<'a>), Cause> {
+    let (pool, lane) = (&executor.pool, executor.target());
+    let may_wait =
+        || !timeout.is_zero() && !must_not_wait(pool) && !blocks_key(key) && !blocks_lane(lane);
+    match acquire_under(executor, key) {
+        Err(Cause::Full { .. } | Cause::KeyFull(_)) if may_wait() => {}
+        decided => return decided,
+    }
+    let (until, signal) = (sync::deadline_after(timeout), Arc::new(Signal::new()));
+    join_line(executor, key, KeyWaiter::Thread(Arc::clone(&signal)));
+    if caller_is(pool, Role::Worker) {
+        wait_unless_deadlocked(pool, &signal, || true, until);
+    } else {
+        signal.wait(until);
+    }
+    if !signal.close().0 {
+        keys::left_line(pool, lane, key);
+        hand_over_if_waited_for(pool, lane);
+        return acquire_under(executor, key);
+    }
+    keys::waiting_changed(lane, -1);
+    let pass = KeyPass::First(executor, key);
+    Ok((wait_for_permit(executor, sync::time_left(until))?, pass))
+}
+
+/// Has the task that `make` returns wait in its key's line. Its standing must be `WaitingForKey`.
+pub(super) fn send_to_line<R>(
+    executor: &Executor,
+    key: &KeyRef,
+    options: SubmitOptions<'_>,
+    patience: Patience,
+    make: impl FnOnce(Timing) -> (TaskRef, R),
+) -> R {
+    let (pool, timing) = (&executor.pool, options.timing(executor, true));
+    let (task, receipt) = make(timing);
+    let watched = (timing.expires != Tick::NEVER).then(|| task.clone());
+    join_line(executor, key, KeyWaiter::Task { task, timing, patience });
+    if let Some(task) = watched {
+        watch(pool, task);
+    }
+    if pool.retry.starts_fail() && pool.admission.ctl().threads() == 0 {
+        grow_by_one(pool);
+    }
+    receipt
+}
+
+fn join_line(executor: &Executor, key: &KeyRef, waiter: KeyWaiter) {
+    let (pool, lane) = (&executor.pool, executor.target());
+    keys::waiting_changed(lane, 1);
+    key.join_line(waiter);
+    if keys::send_on(pool, lane, key) {
+        grow(pool);
+    }
+    hand_over_if_waited_for(pool, lane);
+}

@@ -1,0 +1,112 @@
+//! Those who wait for one key to have room.
+//!
+//! They hold no permit, so they make nobody else wait. They go on to the lane's wait queue one at a
+//! time, and the next only when the last has its task in the mailbox or has left. So they keep their
+//! order, and a key never has more than one waiter ahead of other callers.
+
+use std::collections::VecDeque;
+
+use super::waiters::Patience;
+use crate::lockfree::signal::Signal;
+use crate::lockfree::stack::Stack;
+use crate::sync::{AcqRel, Arc, AtomicUsize, Mutex, Relaxed, SeqCst};
+use crate::task::{Standing, TaskRef, Timing};
+
+/// How many more entries of waiters that have left may stay listed than there are waiters.
+const SLACK: usize = 16;
+
+pub(crate) enum KeyWaiter {
+    /// A thread. The signal tells it to go on to the wait queue by itself.
+    Thread(Arc<Signal>),
+    Task {
+        task: TaskRef,
+        timing: Timing,
+        patience: Patience,
+    },
+}
+
+impl KeyWaiter {
+    fn has_left(&self) -> bool {
+        match self {
+            Self::Thread(signal) => signal.is_closed(),
+            Self::Task { task, .. } => task.standing() != Some(Standing::WaitingForKey),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct KeyLine {
+    arrivals: Stack<KeyWaiter>,
+    /// Those in the line, and the one who has gone on from it.
+    len: AtomicUsize,
+    /// 1 while one has gone on, and has neither added its task nor left.
+    is_busy: AtomicUsize,
+    /// Calls to `advance` that have not been seen to. Whoever raises it from 0 sees to them all, so
+    /// nobody ever waits for the lock below.
+    requests: AtomicUsize,
+    /// Oldest first.
+    waiters: Mutex<VecDeque<KeyWaiter>>,
+}
+
+impl KeyLine {
+    pub(crate) fn len(&self) -> usize {
+        // ORDERING: pairs with `join`. Either whoever makes room sees the waiter, or it sees the room.
+        self.len.load(SeqCst)
+    }
+
+    /// Call [`advance`](Self::advance) afterwards, as after each of the next two.
+    pub(crate) fn join(&self, waiter: KeyWaiter) {
+        // ORDERING: pairs with `len`.
+        self.len.fetch_add(1, SeqCst);
+        self.arrivals.push(waiter);
+    }
+
+    /// One has left who had not gone on.
+    pub(crate) fn leave(&self) {
+        self.len.fetch_sub(1, Relaxed);
+    }
+
+    /// The one who had gone on has added its task, or has left.
+    pub(crate) fn done(&self) {
+        self.len.fetch_sub(1, Relaxed);
+        self.is_busy.store(0, Relaxed);
+    }
+
+    /// If nobody has gone on and `has_room`, gives the first waiter to `send_on`. That returns false
+    /// if the waiter has not gone on after all. Neither may run user code.
+    ///
+    /// If another thread is already at it, that one does the work.
+    pub(crate) fn advance(
+        &self,
+        has_room: impl Fn() -> bool,
+        mut send_on: impl FnMut(KeyWaiter) -> bool,
+    ) {
+        // ORDERING: pairs with the subtraction below, so that whoever does the work sees our news.
+        let mut requests = self.requests.fetch_add(1, AcqRel) + 1;
+        if requests > 1 {
+            return;
+        }
+        while requests > 0 {
+            let mut waiters = self.waiters.lock();
+            waiters.extend(self.arrivals.take_all());
+            if waiters.len() > 2 * self.len() + SLACK {
+                waiters.retain(|waiter| !waiter.has_left());
+            }
+            while waiters.front().is_some_and(|first| {
+                first.has_left() || (self.is_busy.load(Relaxed) == 0 && has_room())
+            }) {
+                let first = waiters.pop_front().expect("it has just been seen");
+                if !first.has_left() {
+                    // Set first, since the waiter may be done before `send_on` returns.
+                    self.is_busy.store(1, Relaxed);
+                    if !send_on(first) {
+                        self.is_busy.store(0, Relaxed);
+                    }
+                }
+            }
+            drop(waiters);
+            // ORDERING: pairs with the addition above.
+            requests = self.requests.fetch_sub(requests, AcqRel) - requests;
+        }
+    }
+}

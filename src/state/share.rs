@@ -1,0 +1,116 @@
+//! Lanes: sharing the threads' time in the ratio of the weights.
+//!
+//! Each lane has a *virtual time*: the thread time that it has had, over its weight. A worker takes
+//! its next task from the lane with the least. A task is charged an estimate as it starts, so that
+//! workers do not all pick one lane, and the rest as it ends.
+//!
+//! No clock is read here, so the rule can be tested on a virtual one.
+
+use std::time::Duration;
+
+use crate::sync::{AtomicU64, AtomicUsize, Relaxed, SeqCst};
+
+/// Virtual time is in units of this many to the nanosecond, so that a tiny task of a heavy lane
+/// still costs something. It wraps, and only differences count.
+const SCALE: u64 = 1024;
+
+/// An idle lane is never left further behind than this, or wrapping would put it ahead.
+const FURTHEST_BEHIND: i64 = 1 << 60;
+
+/// The virtual time of the lane that was last picked.
+#[derive(Default)]
+pub(crate) struct Clock(AtomicU64);
+
+/// One lane's part. Only `running` has to be exact: a race on the rest shifts a little time.
+#[derive(Default)]
+pub(crate) struct Share {
+    running: AtomicUsize,
+    virtual_time: AtomicU64,
+    /// The mean of its recent tasks, in nanoseconds.
+    estimate: AtomicU64,
+    /// 1 if it has been passed over, since it was last picked, for having nothing that could run.
+    was_idle: AtomicUsize,
+}
+
+/// What a task was charged as it started.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Charge {
+    nanos: u64,
+    weight: u32,
+}
+
+fn cost(nanos: u64, weight: u32) -> u64 {
+    (nanos.wrapping_mul(SCALE) / u64::from(weight)).max(1)
+}
+
+/// The rule: of the lanes that have a task that could run, the one that has had the least.
+pub(crate) fn pick<'a, L>(
+    clock: &Clock,
+    lanes: impl Iterator<Item = (L, &'a Share, bool)>,
+) -> Option<L> {
+    let now = clock.0.load(Relaxed);
+    let leads = lanes.filter_map(|(lane, share, could_run)| {
+        let lead = share.virtual_time.load(Relaxed).wrapping_sub(now) as i64;
+        let was_idle = share.was_idle.load(Relaxed) == 1;
+        if could_run {
+            return Some((lane, if was_idle { lead.max(0) } else { lead }));
+        }
+        if !was_idle || lead < -FURTHEST_BEHIND {
+            share.was_idle.store(1, Relaxed);
+            share.catch_up(now, FURTHEST_BEHIND);
+        }
+        None
+    });
+    leads.min_by_key(|&(_, lead)| lead).map(|(lane, _)| lane)
+}
+
+impl Share {
+    #[inline]
+    pub(crate) fn running(&self) -> usize {
+        // ORDERING: pairs with `leave`. A submitter that finds the lane at its cap, after its push,
+        // need wake nobody: whoever leaves next looks at the queue afterwards.
+        self.running.load(SeqCst)
+    }
+
+    /// Counts one more running task, unless there are `cap`. The caller must look for work again
+    /// after it has called [`leave`](Self::leave).
+    pub(crate) fn enter(&self, cap: usize) -> bool {
+        self.running
+            .fetch_update(Relaxed, Relaxed, |running| (running < cap).then_some(running + 1))
+            .is_ok()
+    }
+
+    pub(crate) fn leave(&self) {
+        // ORDERING: pairs with `running`.
+        self.running.fetch_sub(1, SeqCst);
+    }
+
+    pub(crate) fn task_started(&self, clock: &Clock, weight: u32) -> Charge {
+        let now = clock.0.load(Relaxed);
+        if self.was_idle.load(Relaxed) == 1 {
+            // Time spent idle earns no credit, or a lane that came back would starve the others.
+            self.was_idle.store(0, Relaxed);
+            self.catch_up(now, 0);
+        }
+        let nanos = self.estimate.load(Relaxed);
+        let before = self.virtual_time.fetch_add(cost(nanos, weight), Relaxed);
+        if before.wrapping_sub(now) as i64 > 0 {
+            clock.0.store(before, Relaxed);
+        }
+        Charge { nanos, weight }
+    }
+
+    pub(crate) fn task_ended(&self, charge: Charge, ran: Duration) {
+        let ran = ran.as_nanos() as u64;
+        let rest = cost(ran, charge.weight).wrapping_sub(cost(charge.nanos, charge.weight));
+        self.virtual_time.fetch_add(rest, Relaxed);
+        let estimate = self.estimate.load(Relaxed);
+        self.estimate.store(estimate - estimate / 8 + ran / 8, Relaxed);
+    }
+
+    /// Moves on to `now`, if that is more than `allowed` ahead.
+    fn catch_up(&self, now: u64, allowed: i64) {
+        let if_behind = |time: u64| (now.wrapping_sub(time) as i64 > allowed).then_some(now);
+        let _ = self.virtual_time.fetch_update(Relaxed, Relaxed, if_behind);
+    }
+}

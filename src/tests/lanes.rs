@@ -1,0 +1,121 @@
+//! Lanes: bounds of their own, on shared threads.
+
+use super::*;
+use crate::{BuildError, Lane, Scheduler};
+
+fn lane(pool: &Executor, name: &str) -> Executor {
+    pool.lane(name).unwrap()
+}
+
+#[test]
+fn a_full_lane_refuses_only_its_own_tasks() {
+    let builder = sized(1, 1, 8).lane("batch", Lane::new().queue_capacity(2));
+    let (pool, gate) = blocked(builder);
+    let (batch, ran) = (lane(&pool, "batch"), Counter::default());
+    // Its places are its capacity and the pool's threads, though another lane holds those.
+    (0..3).for_each(|_| batch.execute(ran.task()).unwrap());
+    assert_eq!(refusal(batch.execute(ran.task())), Some(Reason::Full));
+    (0..8).for_each(|_| pool.execute(ran.task()).unwrap());
+    assert_eq!(refusal(pool.execute(ran.task())), Some(Reason::Full));
+    assert_eq!((batch.stats().queued, lane(&pool, "default").stats().queued), (3, 8));
+    gate.open();
+    let total = drained(&pool);
+    assert_eq!((ran.get(), total.completed, total.rejected), (11, 12, 2));
+    assert_eq!((drained(&batch).completed, batch.stats().rejected), (3, 1));
+}
+
+#[test]
+fn max_running_leaves_the_other_threads_free() {
+    let pool = sized(3, 3, 8).lane("batch", Lane::new().max_running(1)).build().unwrap();
+    let batch = lane(&pool, "batch");
+    let (gate, order) = (Gate::occupying(&batch, 1), Journal::new());
+    (0..4).for_each(|n| batch.execute(order.task(n)).unwrap());
+    assert_eq!(pool.stats().threads, 1, "only runnable tasks start threads");
+    Gate::occupying(&pool, 2).open();
+    assert_eq!((batch.stats().active, batch.stats().queued, order.take()), (1, 4, vec![]));
+    gate.open();
+    drained(&pool);
+    assert_eq!(order.take(), [0, 1, 2, 3]);
+}
+
+#[test]
+fn raising_max_running_starts_the_tasks_that_it_held_back() {
+    let pool = sized(3, 3, 8).lane("batch", Lane::new().max_running(1)).build().unwrap();
+    let (batch, gate) = (lane(&pool, "batch"), Gate::default());
+    (0..3).for_each(|_| batch.execute(gate.task()).unwrap());
+    gate.await_arrivals(1);
+    batch.reconfigure().max_running(3).apply().unwrap();
+    gate.await_arrivals(3);
+    gate.open();
+}
+
+#[test]
+fn a_policy_evicts_only_from_its_own_lane() {
+    let feed = Lane::new().queue_capacity(1).policy(Policy::DiscardOldest);
+    let (pool, gate) = blocked(sized(1, 1, 4).lane("feed", feed));
+    let (other, feed) = (pool.submit(|| 0).unwrap(), lane(&pool, "feed"));
+    let [first, second, third] = [1, 2, 3].map(|n| feed.submit(move || n).unwrap());
+    assert_is!(first.join(), Err(JoinError::Discarded));
+    gate.open();
+    assert_eq!([other, second, third].map(|task| task.join().unwrap()), [0, 2, 3]);
+}
+
+#[test]
+fn futures_batches_and_timers_go_to_their_handles_lane() {
+    let pool = sized(2, 2, 1).lane("batch", Lane::new().max_running(1)).build().unwrap();
+    let batch = lane(&pool, "batch");
+    assert_eq!(block_on(batch.run(|| 1)).unwrap(), 1);
+    assert_eq!(batch.map(0..20, |n| n).map(Result::unwrap).sum::<i32>(), 190);
+    let scheduler = Scheduler::new(&batch).unwrap();
+    scheduler.schedule(A_MOMENT, || ()).unwrap().join().unwrap();
+    assert_eq!((drained(&batch).completed, lane(&pool, "default").stats().accepted), (22, 0));
+}
+
+#[test]
+fn a_batch_nested_in_a_capped_lane_finishes() {
+    let pool = sized(2, 2, 2).lane("batch", Lane::new().max_running(1)).build().unwrap();
+    let (batch, inner) = (lane(&pool, "batch"), lane(&pool, "batch"));
+    let sum = batch.submit(move || inner.map(0..20, |n| n).map(Result::unwrap).sum::<i32>());
+    assert_eq!(sum.unwrap().join().unwrap(), 190);
+}
+
+#[test]
+fn both_shutdowns_account_for_every_lane() {
+    for is_graceful in [true, false] {
+        let (pool, gate) = blocked(sized(1, 1, 4).lane("batch", Lane::new().max_running(1)));
+        let (batch, order) = (lane(&pool, "batch"), Journal::new());
+        (0..3).for_each(|n| batch.execute(order.task(n)).unwrap());
+        if is_graceful {
+            batch.shutdown();
+        } else {
+            batch.shutdown_now().into_iter().for_each(crate::Task::run);
+        }
+        assert_eq!(refusal(pool.execute(|| ())), Some(Reason::ShutDown));
+        gate.open();
+        pool.await_termination(PATIENCE).unwrap();
+        assert_eq!(order.take(), [0, 1, 2]);
+    }
+}
+
+#[test]
+fn bad_lanes_are_named() {
+    let problem = |builder: Builder| match builder.build() {
+        Err(error @ BuildError::Invalid { .. }) => error.to_string(),
+        other => panic!("{other:?}"),
+    };
+    let with = |name, lane| Builder::fixed(1).lane(name, lane);
+    let half = || Lane::new().queue_capacity(1 << 23);
+    let many = (0..65).fold(Builder::fixed(1), |all, n| all.lane(format!("l{n}"), Lane::new()));
+    for (builder, named) in [
+        (with("", Lane::new()), "lane"),
+        (with("twice", Lane::new()).lane("twice", Lane::new()), "twice"),
+        (with("light", Lane::new().weight(0)), "weight is 0 in lane \"light\""),
+        (with("heavy", Lane::new().weight(10_001)), "weight is 10001"),
+        (with("stuck", Lane::new().max_running(0)), "max_running is 0"),
+        (with("a", half()).lane("b", half()), "queue_capacity"),
+        (many, "64"),
+    ] {
+        let problem = problem(builder);
+        assert!(problem.contains(named), "{problem}");
+    }
+}
