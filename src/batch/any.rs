@@ -188,7 +188,7 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         // Running a loser would delay the answer. So if there is a winner, or an idle worker that
         // should be on its way, give it a head start.
         let was_won = helped.is_won();
-        let can_wait = was_won || self.executor.pool.tasks_without_a_thread() == 0;
+        let can_wait = was_won || self.executor.pool.has_a_worker_for_each(self.executor.target());
         if can_wait && self.head_start.wait() {
             return;
         }

@@ -135,7 +135,8 @@ impl<T> TaskSet<T> {
             if let Poll::Ready(next) = self.poll_next(&waker) {
                 return next;
             }
-            let may_be_taken = helps && self.executor.pool.tasks_without_a_thread() == 0;
+            let may_be_taken =
+                helps && self.executor.pool.has_a_worker_for_each(self.executor.target());
             match if helps { self.oldest_queued() } else { None } {
                 None => parker.park(),
                 Some(_) if may_be_taken && head_start.wait() => {}

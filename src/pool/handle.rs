@@ -40,7 +40,7 @@ impl Owner for Pool {
             task.standing() == Some(Standing::Placed)
                 && lane.queue.tombstones(Tombstone::Freed) >= lane.settings.limits().capacity
                 && !depends_on_caller(&self)
-                && self.tasks_without_a_thread() == 0
+                && self.has_a_worker_for_each(lane)
         };
         if task.is_claimed() || is_better_left() {
             return;
