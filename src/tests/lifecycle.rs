@@ -149,6 +149,9 @@ fn termination_waits_for_the_destructors_of_thread_locals() {
 
     thread_local!(static LOCAL: RefCell<Option<Slow>> = const { RefCell::new(None) });
 
+    // Windows runs these destructors under its loader lock, and so on one thread at a time.
+    let at_once = if cfg!(windows) { 1 } else { 3 };
+
     // With no keep-alive, the threads have retired long before the shutdown.
     for keep_alive in [FOR_EVER, Duration::ZERO] {
         let pool = sized(3, 3, 0).core_timeout(true).keep_alive(keep_alive).build().unwrap();
@@ -163,10 +166,10 @@ fn termination_waits_for_the_destructors_of_thread_locals() {
         }
         running.open();
         if keep_alive.is_zero() {
-            ending.await_arrivals(3);
+            ending.await_arrivals(at_once);
         }
         pool.shutdown();
-        ending.await_arrivals(3);
+        ending.await_arrivals(at_once);
         assert_eq!(pool.await_termination(A_MOMENT), Err(WaitError::TimedOut));
         ending.open();
         together(2, |_| assert_eq!((pool.await_termination(PATIENCE), done.get()), (Ok(()), 3)));

@@ -1,8 +1,6 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cpu_time::ThreadTime;
-
 use super::{Advice, NoAdvice};
 use crate::config::Limits;
 use crate::observe::sampler::{Mark, Sample, Sums, Waits};
@@ -176,7 +174,7 @@ fn a_pool_says_why_it_has_no_advice() {
 fn a_cpu_bound_pool_with_too_many_threads_is_told_to_shrink() {
     let cpus = crate::config::cpus();
     let advice = having_run(8 * cpus, 60 * cpus, || {
-        let start = ThreadTime::now();
+        let start = cpu_time::ThreadTime::now();
         while start.elapsed() < 4 * MS {}
     });
     let advice = advice.advice().unwrap();
