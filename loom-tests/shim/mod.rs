@@ -17,6 +17,7 @@ pub(crate) use lock::{Condvar, Mutex};
 pub(crate) use loom::cell::UnsafeCell;
 pub(crate) use thread::{JoinHandle, Thread, advance_clock, await_rest, run_to_the_end};
 pub(crate) use thread::{at_thread_exit, current_thread, now, park, spawn, thread_number};
+pub(crate) use thread::{set_thread_home, thread_home};
 
 /// The fewest, so that two threads are enough to run a ring out of spare cells.
 pub(crate) const STRIPES: usize = 1;

@@ -197,6 +197,16 @@ pub(crate) fn at_thread_exit(farewell: impl FnOnce() + 'static) {
     with_record(thread_number(), |record| record.farewells.push(Box::new(farewell)));
 }
 
+loom::thread_local!(static HOME: Cell<usize> = Cell::new(0));
+
+pub(crate) fn set_thread_home(home: usize) {
+    HOME.with(|mine| mine.set(home));
+}
+
+pub(crate) fn thread_home() -> usize {
+    HOME.with(Cell::get)
+}
+
 /// One execution: runs `body` as thread 0, then joins every other thread, then runs `last`.
 pub(crate) fn run_to_the_end(
     body: impl FnOnce() + Send + 'static,

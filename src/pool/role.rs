@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::ptr;
 
 use super::Pool;
-use crate::state::threads::Threads;
 use crate::sync::{self, Arc};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,11 +24,6 @@ pub(crate) enum Role {
 sync::thread_local! {
     /// Innermost last.
     static ROLES: RefCell<Vec<(Arc<Pool>, Role)>> = const { RefCell::new(Vec::new()) };
-}
-
-sync::thread_local! {
-    /// The list that will join this thread. Having no destructor, it outlasts all that do.
-    static HOME: Cell<*const Threads> = const { Cell::new(ptr::null()) };
 }
 
 sync::thread_local! {
@@ -84,11 +78,17 @@ pub(crate) fn is_in_a_task(pool: &Pool) -> bool {
 
 /// Marks the calling thread as this pool's, for the rest of its life.
 pub(super) fn claim_calling_thread(pool: &Pool) {
-    HOME.with(|home| home.set(Arc::as_ptr(&pool.threads)));
+    sync::set_thread_home(home_of(pool));
+}
+
+/// The address of the list that joins the pool's threads. They keep that alive after the pool
+/// itself is freed, so no newer pool can have the same one.
+fn home_of(pool: &Pool) -> usize {
+    Arc::as_ptr(&pool.threads).addr()
 }
 
 pub(super) fn is_own_thread(pool: &Pool) -> bool {
-    HOME.with(Cell::get) == Arc::as_ptr(&pool.threads)
+    sync::thread_home() == home_of(pool)
 }
 
 /// Whether the pool cannot terminate, and be joined, until the caller moves on.

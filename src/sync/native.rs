@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::sync::{LazyLock, PoisonError, TryLockError};
+use std::thread::LocalKey;
 use std::time::{Duration, Instant};
 
 use super::{Deadline, Tally};
@@ -133,19 +134,74 @@ pub(crate) fn spawn(
     }
 }
 
-/// Runs `farewell` as this thread ends, after the destructors of thread-locals first used later.
-/// (That order is what the main platforms do. Under another, a timed join can overrun.)
-pub(crate) fn at_thread_exit(farewell: impl FnOnce() + 'static) {
-    struct Farewells(RefCell<Vec<Box<dyn FnOnce()>>>);
+/// What a thread keeps until its other thread-locals have been destroyed.
+///
+/// The standard library promises no order for that, and has two ways of doing it:
+///
+/// - With native thread-locals, it destroys them in the reverse order of their first use on *this
+///   thread*, but for those with no destructor. One that has been destroyed cannot be used again.
+/// - With thread-locals built on the system's keys, as on `x86_64-pc-windows-gnu`, it destroys all
+///   of them, in an order that is the same for the whole process. One that has been destroyed is
+///   made anew if it is used again, and is then destroyed in a further pass over the keys.
+///
+/// So the luggage starts on `FIRST_SHELF`, whose destructor moves it to `SECOND_SHELF`, whose
+/// destructor moves it back. The first way, that move fails, and everything used after the shelf is
+/// gone by then. The second way, the shelf is destroyed again only after a whole pass has ended.
+#[derive(Default)]
+struct Luggage {
+    /// A copy of `HOME`, for when that has been destroyed.
+    home: usize,
+    farewells: Vec<Box<dyn FnOnce()>>,
+    moves: usize,
+}
 
-    impl Drop for Farewells {
-        fn drop(&mut self) {
-            self.0.take().into_iter().for_each(|farewell| farewell());
+struct Shelf(RefCell<Option<Luggage>>);
+
+thread_local! {
+    static HOME: Cell<usize> = const { Cell::new(0) };
+    static FIRST_SHELF: Shelf = const { Shelf(RefCell::new(None)) };
+    static SECOND_SHELF: Shelf = const { Shelf(RefCell::new(None)) };
+}
+
+impl Drop for Shelf {
+    fn drop(&mut self) {
+        let Some(mut luggage) = self.0.take() else { return };
+        let route = [&SECOND_SHELF, &FIRST_SHELF];
+        match route.get(luggage.moves).filter(|next| next.try_with(|_| ()).is_ok()) {
+            Some(next) => {
+                luggage.moves += 1;
+                next.with(|next| next.0.replace(Some(luggage)));
+            }
+            None => luggage.farewells.into_iter().for_each(|farewell| farewell()),
         }
     }
+}
 
-    thread_local!(static FAREWELLS: Farewells = const { Farewells(RefCell::new(Vec::new())) });
-    FAREWELLS.with(|farewells| farewells.0.borrow_mut().push(Box::new(farewell)));
+fn pack(change: impl FnOnce(&mut Luggage)) {
+    FIRST_SHELF.with(|shelf| change(shelf.0.borrow_mut().get_or_insert_default()));
+}
+
+/// Runs `farewell` as this thread ends, after the destructors of the thread-locals that it goes on
+/// to use. It may come before those of ones that it has used already, or first uses as it ends.
+pub(crate) fn at_thread_exit(farewell: impl FnOnce() + 'static) {
+    pack(|luggage| luggage.farewells.push(Box::new(farewell)));
+}
+
+/// Gives this thread an address, which `thread_home` tells even to a thread-local's destructor.
+pub(crate) fn set_thread_home(home: usize) {
+    HOME.set(home);
+    pack(|luggage| luggage.home = home);
+}
+
+/// What `set_thread_home` was given on this thread, or else zero.
+pub(crate) fn thread_home() -> usize {
+    let on = |shelf: &'static LocalKey<Shelf>| {
+        shelf.try_with(|shelf| shelf.0.borrow().as_ref().map(|luggage| luggage.home)).ok()?
+    };
+    match HOME.get() {
+        0 => on(&FIRST_SHELF).or_else(|| on(&SECOND_SHELF)).unwrap_or(0),
+        home => home,
+    }
 }
 
 /// A small number that tells this thread from most others.

@@ -18,6 +18,7 @@ pub(crate) use local::{LocalKey, simulated_thread_local as thread_local};
 pub(crate) use lock::{Condvar, Mutex};
 pub(crate) use scheduler::{pin, thread_number};
 pub(crate) use thread::{JoinHandle, Thread, at_thread_exit, current_thread, park, spawn};
+pub(crate) use thread::{set_thread_home, thread_home};
 
 /// Few, so that threads both share stripes and have different ones.
 pub(crate) const STRIPES: usize = 2;

@@ -1,5 +1,6 @@
 //! Spawning, joining and parking simulated threads.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::{io, mem};
 
@@ -75,4 +76,14 @@ pub(crate) fn spawn(
 
 pub(crate) fn at_thread_exit(farewell: impl FnOnce() + 'static) {
     with_current(|thread| thread.farewells.push(Box::new(farewell)));
+}
+
+local::simulated_thread_local!(static HOME: Cell<usize> = Cell::new(0));
+
+pub(crate) fn set_thread_home(home: usize) {
+    HOME.with(|mine| mine.set(home));
+}
+
+pub(crate) fn thread_home() -> usize {
+    HOME.with(Cell::get)
 }
