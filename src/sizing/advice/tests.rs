@@ -169,31 +169,63 @@ fn a_pool_says_why_it_has_no_advice() {
     assert_eq!(pool.advice(), Err(NoAdvice::TooFewSamples { taken: 0, needed: 30 }));
 }
 
+fn marks_of(pool: &ThreadPool) -> Vec<Mark> {
+    pool.pool.hooks.sampler.as_ref().unwrap().marks(|| pool.stats())
+}
+
+/// The advice from the pool's real samples, had its workers always had a backlog and lost no time
+/// between tasks. On a busy machine they wait there for a CPU, which passes for being idle, and
+/// the pool is then sized for the little load that it got through.
+fn advice_at_full_load(pool: &ThreadPool) -> Advice {
+    let (mut marks, limits) = (marks_of(pool), pool.pool.limits());
+    let start = marks[0].at;
+    for mark in &mut marks {
+        mark.at = start + Duration::from_secs_f64(mark.sums.wall / limits.max as f64);
+        mark.has_backlog = true;
+    }
+    Advice::new(&marks, crate::config::cpus(), limits).unwrap()
+}
+
 #[test]
 #[cfg(all(target_os = "linux", not(miri)))]
 fn a_cpu_bound_pool_with_too_many_threads_is_told_to_shrink() {
     let cpus = crate::config::cpus();
-    let advice = having_run(8 * cpus, 60 * cpus, || {
+    let pool = having_run(8 * cpus, 60 * cpus, || {
         let start = cpu_time::ThreadTime::now();
         while start.elapsed() < 4 * MS {}
     });
-    let advice = advice.advice().unwrap();
+    let (advice, most) = (pool.advice().unwrap(), cpus + cpus / 4);
     assert!(advice.excludes_cpu_wait && advice.blocking_share < 0.2, "{advice}");
-    assert!((cpus..=cpus + cpus / 4).contains(&advice.threads), "{advice}");
+    assert!(advice.threads <= most && (advice.keeps_up || advice.threads >= cpus), "{advice}");
+
+    let advice = advice_at_full_load(&pool);
+    assert!(!advice.keeps_up && (cpus..=most).contains(&advice.threads), "{advice}");
 }
 
 #[test]
 #[cfg_attr(miri, ignore = "reads the kernel's clocks")]
 fn a_pool_of_sleepers_is_told_to_grow() {
-    let advice = having_run(1, 40, || thread::sleep(3 * MS)).advice().unwrap();
-    assert!(advice.blocking_share > 0.5 && advice.threads > advice.cpus, "{advice}");
+    // The one worker queues the tasks itself, so that they are all there before the first runs.
+    let pool = Builder::fixed(1).queue_capacity(40).advice(true).build().unwrap();
+    let own = pool.executor().clone();
+    let fill = move || (0..40).for_each(|_| own.execute(|| thread::sleep(10 * MS)).unwrap());
+    pool.submit(fill).unwrap().join().unwrap();
+    pool.wait_idle(PATIENCE).unwrap();
+
+    let advice = pool.advice().unwrap();
+    assert!(super::is_mostly_backlogged(&marks_of(&pool)));
+    assert!(advice.blocking_share > 0.5, "{advice}");
+    assert!(advice.keeps_up || advice.threads > advice.cpus, "{advice}");
     assert_eq!(advice.offered_per_second, advice.served_per_second);
+
+    let advice = advice_at_full_load(&pool);
+    assert!(!advice.keeps_up && advice.threads > advice.cpus, "{advice}");
 }
 
 #[test]
 #[cfg_attr(miri, ignore = "reads the kernel's clocks")]
 fn tiny_tasks_are_seldom_sampled() {
     let pool = having_run(1, 100_000, || ());
-    let sums = pool.pool.hooks.sampler.as_ref().unwrap().marks(|| pool.stats()).pop().unwrap().sums;
+    let sums = marks_of(&pool).pop().unwrap().sums;
     assert!((1..10_000).contains(&sums.samples), "{sums:?}");
 }
