@@ -130,6 +130,8 @@ mod manual {
     #[cfg(feature = "serde")]
     #[doc = include_str!("../docs/integrations.md")]
     struct Integrations;
+    #[doc = include_str!("../docs/lanes-and-keys.md")]
+    struct LanesAndKeys;
     #[doc = include_str!("../docs/overload.md")]
     struct Overload;
     #[doc = include_str!("../docs/scheduler.md")]

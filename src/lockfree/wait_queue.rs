@@ -3,7 +3,7 @@
 //! It pairs a queue of entries with a count of those that still wait. The count is what a giver
 //! competes for: it takes one off by CAS, and only then pops. So no permit is given twice, and a
 //! giver that stops holds up no other. An entry is *claimed* once, by its giver or by its waiter as
-//! it leaves; how is the entry's business. `docs/waking.md` has the argument.
+//! it leaves; how is the entry's business. `docs/hand-over.md` has the argument.
 
 use std::cell::RefCell;
 use std::ops::ControlFlow;
