@@ -9,6 +9,7 @@ mod ring;
 mod sizing;
 mod stage;
 mod timers;
+mod virtual_clock;
 
 use proptest::test_runner::{Config, RngSeed};
 
