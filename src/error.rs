@@ -1,5 +1,6 @@
 //! What can go wrong in building a pool, offering it a task or waiting for it.
 
+use std::num::NonZero;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{error, fmt, io};
@@ -194,11 +195,14 @@ pub struct Rejected<F> {
     closure: Mutex<F>,
     pool: Arc<str>,
     cause: Cause,
-    retry_after: Option<Duration>,
+    /// In nanoseconds, which keeps an [`Error`] within a cache line.
+    retry_after: Option<NonZero<u64>>,
 }
 
 impl Rejected<()> {
     pub(crate) fn new(pool: Arc<str>, cause: Cause, retry_after: Option<Duration>) -> Self {
+        let nanos = |wait: Duration| wait.as_nanos().try_into().unwrap_or(u64::MAX).max(1);
+        let retry_after = retry_after.map(nanos).and_then(NonZero::new);
         Self { closure: Mutex::new(()), pool, cause, retry_after }
     }
 }
@@ -222,7 +226,7 @@ impl<F> Rejected<F> {
     /// About how long the present backlog will take, if the pool is full and has a
     /// [`target_delay`](crate::Builder::target_delay). It suits a `Retry-After` header.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.retry_after
+        self.retry_after.map(|nanos| Duration::from_nanos(nanos.get()))
     }
 
     /// The pool's figures, if its policy is [`AbortWithReport`](crate::Policy::AbortWithReport).
@@ -276,6 +280,18 @@ pub enum JoinError {
     Expired,
 }
 
+impl JoinError {
+    /// Whether the task panicked.
+    pub fn is_panic(&self) -> bool {
+        matches!(self, Self::Panicked(_))
+    }
+
+    /// Whether it was cancelled. One that was discarded, or that expired, was not.
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self, Self::Cancelled)
+    }
+}
+
 impl fmt::Display for JoinError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -326,6 +342,20 @@ impl<F> From<Rejected<F>> for Error {
 impl From<JoinError> for Error {
     fn from(error: JoinError) -> Self {
         Self::Join(error)
+    }
+}
+
+/// Its kind is `Other`, and [`io::Error::downcast`] gives this error back.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
+/// Its kind is `Other`, and [`io::Error::downcast`] gives this error back.
+impl From<JoinError> for io::Error {
+    fn from(error: JoinError) -> Self {
+        Self::other(error)
     }
 }
 
@@ -385,6 +415,8 @@ pub enum BuildError {
     },
     /// A thread asked for by [`prestart`](crate::Builder::prestart) did not start.
     Prestart(io::Error),
+    /// The thread for [`on_slow_task`](crate::Builder::on_slow_task) did not start.
+    Watchdog(io::Error),
 }
 
 impl BuildError {
@@ -421,6 +453,7 @@ impl fmt::Display for BuildError {
                 write!(f, "{setting} is {value}, but must be {allowed}")
             }
             Self::Prestart(_) => f.write_str("prestart could not start a core thread"),
+            Self::Watchdog(_) => f.write_str("on_slow_task could not start its thread"),
         }
     }
 }
@@ -429,7 +462,7 @@ impl error::Error for BuildError {
     fn source(&self) -> Option<&(dyn error::Error + 'static)> {
         match self {
             Self::Invalid { .. } => None,
-            Self::Prestart(source) => Some(source),
+            Self::Prestart(source) | Self::Watchdog(source) => Some(source),
         }
     }
 }

@@ -55,6 +55,8 @@
 //! | `serde` | [`Stats`] serializes and [`Config`] deserializes, for [`Executor::reload`]. |
 //! | `advice` | A running pool can measure its tasks, and suggest its sizes. See [`sizing`]. |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 #[cfg(not(target_has_atomic = "64"))]
 compile_error!("ringpool needs 64-bit atomics, which this target does not have");
 
@@ -103,6 +105,8 @@ pub use api::current::{self, Stopped};
 pub use api::future::{Run, Terminated, WhenIdle};
 pub use api::permit::{Permit, Reserve};
 pub use api::reconfigure::Reconfigure;
+#[cfg(feature = "tower")]
+pub use api::service::{PoolService, ResponseFuture};
 pub use api::task_builder::TaskBuilder;
 pub use api::thread_pool::{ShutdownReport, ThreadPool};
 pub use batch::{Failure, Map, NoSuccess, Scope, ScopedJoinHandle, TaskSet, Unordered};
@@ -110,7 +114,7 @@ pub use config::{Config, Growth, Idle, Lane, Policy, RejectionHandler};
 pub use error::{BuildError, Error, JoinError, Reason, Rejected, WaitError};
 pub use keyed::Keyed;
 pub use lockfree::ring::{IntoIter, PushError, Ring, TryPopError};
-pub use observe::hooks::{TaskInfo, ThreadInfo, WorkerThread};
+pub use observe::hooks::{RunningTask, TaskInfo, ThreadInfo, WorkerThread};
 pub use pool::Executor;
 pub use pool::submit::Offer;
 pub use stats::{RunState, Stats};

@@ -81,6 +81,8 @@ pub struct Stats {
     pub rejected: u64,
     /// Threads that did not start.
     pub spawn_failed: u64,
+    /// Tasks reported to [`on_slow_task`](crate::Builder::on_slow_task).
+    pub slow: u64,
 
     /// Tasks that returned on a worker.
     #[doc(alias = "getCompletedTaskCount")]
@@ -110,6 +112,7 @@ impl Stats {
             queue_limit: self.queue_limit + lane.queue_limit,
             accepted: self.accepted + lane.accepted,
             rejected: self.rejected + lane.rejected,
+            slow: self.slow + lane.slow,
             completed: self.completed + lane.completed,
             panicked: self.panicked + lane.panicked,
             discarded: self.discarded + lane.discarded,

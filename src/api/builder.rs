@@ -8,7 +8,9 @@ use crate::config::{
     Config, Growth, Idle, Lane, MAX_PLACES, MAX_THREADS, Options, Policy, cpus, lane_settings,
 };
 use crate::error::{BuildError, Reason};
-use crate::observe::hooks::{Hooks, TaskInfo, ThreadInfo, WorkerThread};
+use crate::observe::hooks::{Hooks, RunningTask, SlowTaskHook, TaskInfo, ThreadInfo, WorkerThread};
+use crate::pool::running::report_slow_tasks;
+use crate::pool::watch::spawn_helper;
 use crate::pool::{Executor, Pool, spawn};
 use crate::sync::{JoinHandle, Mutex};
 use crate::util::panic::{Panic, PanicSink};
@@ -247,6 +249,11 @@ impl Builder {
         BuildError::check("force_limit", options.force_limit, 0, MAX_PLACES)?;
         let pool = Pool::new(options, hooks, lane_settings(config, lanes)?);
         let (core, pool) = (pool.limits().core, ThreadPool::new(Executor { pool, lane: None }));
+        if pool.pool.hooks.on_slow_task.is_some() {
+            let watched = pool.pool.clone();
+            spawn_helper(&pool.pool, "watchdog", move || report_slow_tasks(&watched))
+                .map_err(BuildError::Watchdog)?;
+        }
         if prestart {
             spawn::prestart(&pool.pool, core, core)
                 .1
@@ -312,6 +319,27 @@ impl Builder {
     #[doc(alias = "afterExecute")]
     pub fn after_task(mut self, hook: impl Fn(&TaskInfo) + Send + Sync + 'static) -> Self {
         self.hooks.after_task = Some(Box::new(hook));
+        self
+    }
+
+    /// Is called once for each task that has run for `threshold`, while it still runs, even if every
+    /// worker is stuck. [`Stats::slow`](crate::Stats::slow) counts them.
+    ///
+    /// It runs on a thread of its own, `<name>-watchdog`, within a few milliseconds, and may call the
+    /// pool. Later reports wait while it runs. Each task then costs a clock read.
+    ///
+    /// ```
+    /// let pool = ringpool::Builder::new()
+    ///     .on_slow_task(std::time::Duration::from_secs(5), |task| eprintln!("slow: {task}"))
+    ///     .build()?;
+    /// # Ok::<(), ringpool::BuildError>(())
+    /// ```
+    pub fn on_slow_task(
+        mut self,
+        threshold: Duration,
+        hook: impl Fn(&RunningTask) + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.on_slow_task = Some(SlowTaskHook { threshold, hook: Box::new(hook) });
         self
     }
 

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::task_builder::TaskBuilder;
 use crate::error::{Rejected, WaitError};
+use crate::observe::hooks::RunningTask;
+use crate::pool::running::running_tasks;
 use crate::pool::stats::executor_stats;
 use crate::pool::submit::{self, SubmitOptions};
 use crate::pool::{Executor, shutdown, spawn};
-use crate::stats::RunState;
-use crate::stats::Stats;
+use crate::stats::{RunState, Stats};
 use crate::sync;
 use crate::task::{JoinHandle, Task};
 
@@ -173,6 +174,22 @@ impl Executor {
     /// The pool's figures or, on a [lane's](Self::lane) handle, that lane's. It takes no lock.
     pub fn stats(&self) -> Stats {
         executor_stats(self)
+    }
+
+    /// What each busy worker or overflow thread is running, in all lanes. It holds up no task.
+    ///
+    /// A task leaves the list before its place is freed. One that runs on its caller, or inside
+    /// another task, is not listed.
+    ///
+    /// ```
+    /// # let pool = ringpool::Builder::fixed(2).build()?;
+    /// let own = pool.executor().clone();
+    /// let seen = pool.task().label("look").submit(move || own.running())?.join()?;
+    /// assert_eq!(seen[0].label(), "look");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn running(&self) -> Vec<RunningTask> {
+        running_tasks(&self.pool)
     }
 }
 

@@ -118,10 +118,15 @@ where
         };
         let outcome = handle.poll_outcome(cx.waker());
         *stage = Stage::Submitted(handle);
-        outcome.map_err(|why| match why {
-            NoValue::Join(error) => error.into(),
-            NoValue::Refused(cause) => submit::refuse(executor, *cause).into(),
-        })
+        outcome.map_err(|why| error_of(executor, why))
+    }
+}
+
+/// Counts a refusal, if that is why.
+pub(super) fn error_of(executor: &Executor, why: NoValue) -> Error {
+    match why {
+        NoValue::Join(error) => error.into(),
+        NoValue::Refused(cause) => submit::refuse(executor, *cause).into(),
     }
 }
 

@@ -6,5 +6,7 @@ pub(crate) mod executor;
 pub(crate) mod future;
 pub(crate) mod permit;
 pub(crate) mod reconfigure;
+#[cfg(feature = "tower")]
+pub(crate) mod service;
 pub(crate) mod task_builder;
 pub(crate) mod thread_pool;

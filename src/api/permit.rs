@@ -81,7 +81,7 @@ impl Permit {
         self.send(task, SubmitOptions::DEFAULT.with_handle(), submit::joinable_job)
     }
 
-    fn send<F, R>(
+    pub(super) fn send<F, R>(
         mut self,
         task: F,
         options: SubmitOptions<'_>,

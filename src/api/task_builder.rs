@@ -11,7 +11,7 @@ use crate::pool::Executor;
 use crate::pool::submit::{self, SubmitOptions};
 use crate::state::mailbox::KeyRef;
 use crate::state::waiters::Patience;
-use crate::task::JoinHandle;
+use crate::task::{JoinHandle, Label, Name};
 
 /// Options for one task. See [`Executor::task`] and [`Keyed::task`](crate::Keyed::task).
 #[derive(Clone)]
@@ -28,18 +28,35 @@ pub(super) struct TaskOptions {
     start_by: Option<Instant>,
     forced: bool,
     key: Option<KeyRef>,
+    label: Option<Label>,
 }
 
 impl TaskOptions {
     pub(super) fn under<'a>(&'a self, policy: Option<&'a Policy>) -> SubmitOptions<'a> {
-        let Self { start_by, forced, ref key } = *self;
-        SubmitOptions { policy, start_by, forced, key: key.as_ref(), ..SubmitOptions::DEFAULT }
+        let Self { start_by, forced, ref key, label } = *self;
+        SubmitOptions {
+            policy,
+            start_by,
+            forced,
+            key: key.as_ref(),
+            label,
+            ..SubmitOptions::DEFAULT
+        }
     }
 }
 
 impl<'a> TaskBuilder<'a> {
     pub(crate) fn new(executor: &'a Executor, key: Option<KeyRef>) -> Self {
         Self { executor, policy: None, options: TaskOptions { key, ..TaskOptions::default() } }
+    }
+
+    /// Names the task, for [`Executor::running`] and the task hooks. The default is its closure's
+    /// type name, which shows the function that made it.
+    ///
+    /// A label costs `execute` an allocation, and each distinct one is remembered for good.
+    pub fn label(mut self, label: &'static str) -> Self {
+        self.options.label = Some(Name::given(label));
+        self
     }
 
     /// Uses `policy`, not the pool's, if the pool is full.
@@ -71,12 +88,11 @@ impl<'a> TaskBuilder<'a> {
     where
         F: FnOnce() + Send + 'static,
     {
-        submit::offer(
-            self.executor,
-            task,
-            self.options.under(self.policy.as_ref()),
-            submit::plain_job,
-        )
+        let options = self.options.under(self.policy.as_ref());
+        submit::offer(self.executor, task, options, |executor, task, timing, standing| {
+            let (job, ()) = submit::plain_job(executor, task, timing, standing);
+            (if let Some(label) = options.label { job.labelled(label) } else { job }, ())
+        })
     }
 
     /// See [`Executor::submit`].
@@ -87,7 +103,7 @@ impl<'a> TaskBuilder<'a> {
     {
         let options = self.options.under(self.policy.as_ref()).with_handle();
         submit::offer(self.executor, task, options, |executor, task, timing, standing| {
-            submit::keyed_job(executor, options.key, task, timing, standing)
+            submit::joinable_job_with(executor, options, task, timing, standing)
         })
     }
 
@@ -114,6 +130,7 @@ impl fmt::Debug for TaskBuilder<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TaskBuilder")
             .field("executor", self.executor)
+            .field("label", &self.options.label.map(Name::text))
             .field("policy", &self.policy)
             .field("start_by", &self.options.start_by)
             .field("forced", &self.options.forced)

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use crate::api::builder::Builder;
+use crate::observe::hooks::RunningTask;
 use crate::pool::{Executor, shutdown};
 use crate::sync;
 use crate::task::Task;
@@ -34,6 +35,7 @@ pub struct ThreadPool {
 /// How far [`ThreadPool::shutdown_timeout`] got.
 #[derive(Debug)]
 #[non_exhaustive]
+#[must_use = "dropping the report drops the tasks that did not run"]
 pub struct ShutdownReport {
     /// Whether the pool terminated, and its threads were joined. Even idle threads take a moment.
     pub terminated: bool,
@@ -41,6 +43,8 @@ pub struct ShutdownReport {
     pub unrun: Vec<Task>,
     /// How many tasks had not ended when the call returned.
     pub still_running: usize,
+    /// Which those were. It lacks any that a worker was only about to start.
+    pub running: Vec<RunningTask>,
 }
 
 impl ThreadPool {
@@ -78,16 +82,18 @@ impl ThreadPool {
         let graceful = sync::deadline_after(grace);
         shutdown::shutdown(pool);
         if shutdown::await_termination(pool, graceful).is_ok() {
-            return ShutdownReport { terminated: true, unrun: Vec::new(), still_running: 0 };
+            return ShutdownReport {
+                terminated: true,
+                unrun: Vec::new(),
+                still_running: 0,
+                running: Vec::new(),
+            };
         }
         let unrun = shutdown::shutdown_now(pool);
         let last = graceful.and_then(|graceful| graceful.checked_add(stop_grace));
         let terminated = shutdown::await_termination(pool, last).is_ok();
-        ShutdownReport {
-            terminated,
-            unrun,
-            still_running: self.executor.stats().active + pool.threads.overflow(),
-        }
+        let still_running = self.stats().active + pool.threads.overflow();
+        ShutdownReport { terminated, unrun, still_running, running: self.running() }
     }
 
     /// Shuts down without waiting. The accepted tasks still run, if the process lives that long.

@@ -160,11 +160,10 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         }
     }
 
-    fn enter(
-        &mut self,
-        runner: Result<Runner<'a>, Cause>,
-        task: impl FnOnce() -> Result<T, E> + Send + 'static,
-    ) {
+    fn enter<F>(&mut self, runner: Result<Runner<'a>, Cause>, task: F)
+    where
+        F: FnOnce() -> Result<T, E> + Send + 'static,
+    {
         let helped = self.helped.clone();
         let task = move || {
             let result = task();
@@ -174,7 +173,7 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
             result
         };
         match runner {
-            Ok(runner) => self.running.start(runner, task),
+            Ok(runner) => self.running.start::<F>(runner, task),
             Err(cause) => {
                 self.is_shut_out = true;
                 self.failures.push(Failure::Pool(submit::refuse(self.executor, cause).into()));

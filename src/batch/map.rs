@@ -6,7 +6,8 @@ use std::iter::{Fuse, FusedIterator};
 
 use super::TaskSet;
 use crate::error::Error;
-use crate::pool::{Executor, submit};
+use crate::pool::Executor;
+use crate::pool::submit::{self, SubmitOptions};
 use crate::sync::Arc;
 use crate::task::JoinHandle;
 
@@ -111,7 +112,8 @@ where
             let f = Arc::clone(&self.f);
             let handle = super::find_runner(executor).map(|runner| {
                 runner.start(executor, parent.as_ref(), |timing, standing| {
-                    submit::joinable_job(executor, move || f(item), timing, standing)
+                    let options = SubmitOptions::DEFAULT.named_after::<F>();
+                    submit::joinable_job_with(executor, options, move || f(item), timing, standing)
                 })
             });
             self.pending.push_back(handle.map(JoinHandle::cancel_on_drop).map_err(Error::from));
@@ -169,7 +171,7 @@ where
         for item in map.items.by_ref().take(wanted) {
             let f = Arc::clone(&map.f);
             match super::find_runner(&map.executor) {
-                Ok(runner) => set.start(runner, move || f(item)),
+                Ok(runner) => set.start::<F>(runner, move || f(item)),
                 Err(rejected) => map.pending.push_back(Err(rejected.into())),
             }
         }

@@ -159,7 +159,9 @@ impl<'scope> Scope<'scope, '_> {
             // SAFETY: the task holds the latch open until `work` has been consumed or dropped, and
             // 'scope does not end before `Scope::wait` has seen the latch shut.
             let work = unsafe { mem::transmute::<Work<'scope>, Work<'static>>(work) };
-            let (job, handle) = submit::joinable_job(&self.executor, work, timing, standing);
+            let options = SubmitOptions::DEFAULT.named_after::<F>();
+            let (job, handle) =
+                submit::joinable_job_with(&self.executor, options, work, timing, standing);
             job.task().expect("the job has a handle").hold_open(Arc::clone(&self.latch));
             (job, handle)
         };

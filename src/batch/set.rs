@@ -10,9 +10,10 @@ use super::Runner;
 use super::head_start::HeadStart;
 use super::inbox::{Inbox, Number};
 use crate::error::{JoinError, Rejected, WaitError};
+use crate::pool::Executor;
 use crate::pool::parker::Parker;
 use crate::pool::role::depends_on_caller;
-use crate::pool::{Executor, submit};
+use crate::pool::submit::{self, SubmitOptions};
 use crate::sync;
 use crate::task::{JoinHandle, Owner, Standing};
 
@@ -84,7 +85,7 @@ impl<T: Send + 'static> TaskSet<T> {
     {
         let executor = self.executor.clone();
         match super::find_runner(&executor) {
-            Ok(runner) => self.start(runner, task),
+            Ok(runner) => self.start::<F>(runner, task),
             Err(rejected) => return Err(rejected.with(task)),
         }
         Ok(())
@@ -102,15 +103,22 @@ impl<T: Send + 'static> TaskSet<T> {
     {
         let executor = self.executor.clone();
         match submit::try_acquire(&executor) {
-            Ok(permit) => self.start(Runner::Pool(permit), task),
+            Ok(permit) => self.start::<F>(Runner::Pool(permit), task),
             Err(cause) => return Err(submit::refuse(&executor, cause).with(task)),
         }
         Ok(())
     }
 
-    pub(super) fn start(&mut self, runner: Runner<'_>, task: impl FnOnce() -> T + Send + 'static) {
+    /// The task is labelled with the name of `F`.
+    pub(super) fn start<F>(
+        &mut self,
+        runner: Runner<'_>,
+        task: impl FnOnce() -> T + Send + 'static,
+    ) {
         let handle = runner.start(&self.executor, super::parent().as_ref(), |timing, standing| {
-            let (job, handle) = submit::joinable_job(&self.executor, task, timing, standing);
+            let options = SubmitOptions::DEFAULT.named_after::<F>();
+            let (job, handle) =
+                submit::joinable_job_with(&self.executor, options, task, timing, standing);
             // Before any worker can have it, or a task that ends later could be posted first.
             self.watch_as_next(&handle);
             (job, handle)

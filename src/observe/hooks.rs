@@ -6,7 +6,7 @@ use std::{fmt, io};
 use super::propagate::Propagation;
 use crate::error::Reason;
 use crate::stats::Stats;
-use crate::sync::{JoinHandle, Mutex};
+use crate::sync::{Arc, JoinHandle, Mutex};
 use crate::task::Outcome;
 use crate::util::panic::PanicSink;
 
@@ -20,12 +20,18 @@ pub(crate) struct Hooks {
     pub(crate) on_thread_stop: Hook<ThreadInfo>,
     pub(crate) before_task: Hook<TaskInfo>,
     pub(crate) after_task: Hook<TaskInfo>,
+    pub(crate) on_slow_task: Option<SlowTaskHook>,
     pub(crate) panics: PanicSink,
     pub(crate) on_reject: Option<Box<dyn Fn(Reason) + Send + Sync>>,
     pub(crate) on_terminated: Mutex<Option<Box<dyn FnOnce() + Send>>>,
     pub(crate) propagation: Propagation,
     #[cfg(feature = "advice")]
     pub(crate) sampler: Option<super::sampler::Sampler>,
+}
+
+pub(crate) struct SlowTaskHook {
+    pub(crate) threshold: Duration,
+    pub(crate) hook: Box<dyn Fn(&RunningTask) + Send + Sync>,
 }
 
 impl Hooks {
@@ -75,12 +81,19 @@ impl ThreadInfo {
 /// The task that a hook runs before or after.
 #[derive(Clone, Copy, Debug)]
 pub struct TaskInfo {
+    pub(crate) label: &'static str,
     pub(crate) queue_wait: Duration,
     pub(crate) ended: Option<(Duration, Outcome)>,
 }
 
 impl TaskInfo {
-    /// From when the task was accepted until a worker took it.
+    /// The task's [label](crate::TaskBuilder::label).
+    pub fn label(&self) -> &'static str {
+        self.label
+    }
+
+    /// From when the task was accepted, or began to wait for room as a future, until a worker took
+    /// it.
     pub fn queue_wait(&self) -> Duration {
         self.queue_wait
     }
@@ -93,6 +106,50 @@ impl TaskInfo {
     /// How the task ended. `None` before it has.
     pub fn outcome(&self) -> Option<Outcome> {
         self.ended.map(|(_, outcome)| outcome)
+    }
+}
+
+/// A task that one of the pool's threads was running. See
+/// [`Executor::running`](crate::Executor::running).
+///
+/// It displays as in `"resize" on thread "api-3" in lane "default", for 5.2s`.
+#[derive(Clone, Debug)]
+pub struct RunningTask {
+    pub(crate) label: &'static str,
+    pub(crate) thread: Arc<str>,
+    pub(crate) lane: Arc<str>,
+    pub(crate) elapsed: Option<Duration>,
+}
+
+impl RunningTask {
+    /// The task's [label](crate::TaskBuilder::label).
+    pub fn label(&self) -> &'static str {
+        self.label
+    }
+
+    /// The name of its thread.
+    pub fn thread(&self) -> &str {
+        &self.thread
+    }
+
+    /// The name of its lane.
+    pub fn lane(&self) -> &str {
+        &self.lane
+    }
+
+    /// How long it had run when it was seen, if the pool times its tasks. It does with
+    /// [`on_slow_task`](crate::Builder::on_slow_task), a task hook, a target delay, lanes, keys or the
+    /// feature `metrics`.
+    pub fn elapsed(&self) -> Option<Duration> {
+        self.elapsed
+    }
+}
+
+impl fmt::Display for RunningTask {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Quoted and escaped, so that no name can forge a line in a log.
+        write!(f, "{:?} on thread {:?} in lane {:?}", self.label, self.thread, self.lane)?;
+        self.elapsed.map_or(Ok(()), |elapsed| write!(f, ", for {elapsed:.1?}"))
     }
 }
 

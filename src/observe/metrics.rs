@@ -8,6 +8,7 @@ use crossbeam_utils::CachePadded;
 
 use super::facade::Facade;
 use crate::config::Limits;
+use crate::error::Reason;
 use crate::stats::{Fate, Stats};
 use crate::sync::{Acquire, Relaxed, Release, Tally};
 use crate::util::time::Tick;
@@ -33,6 +34,7 @@ struct Counters {
     /// The highest `accepted` that has been read.
     accepted: Tally,
     rejected: Tally,
+    slow: Tally,
     spawn_failed: Tally,
     largest_threads: Tally,
     /// Indexed by `Fate`.
@@ -118,9 +120,14 @@ impl Metrics {
         self.facade.ended(fate);
     }
 
-    pub(crate) fn task_rejected(&self) {
+    pub(crate) fn task_rejected(&self, reason: Reason) {
         self.counters.rejected.bump();
-        self.facade.rejected();
+        self.facade.rejected(reason);
+    }
+
+    pub(crate) fn task_is_slow(&self) {
+        self.counters.slow.bump();
+        self.facade.slow();
     }
 
     /// A worker has started, which makes this many `threads`.
@@ -183,6 +190,7 @@ impl Metrics {
         Stats {
             accepted: counters.accepted.raise_to(accepted).max(accepted),
             rejected: counters.rejected.get(),
+            slow: counters.slow.get(),
             completed,
             panicked,
             discarded,

@@ -11,6 +11,7 @@ use super::permits::{return_permit, return_to_lane};
 use super::role::act_as_resolver;
 use crate::state::admission::Stripe;
 use crate::state::events::Event;
+use crate::state::running::Display;
 use crate::stats::Fate;
 use crate::sync;
 use crate::task::{Ended, Tombstone};
@@ -47,17 +48,18 @@ pub(super) fn finish<R>(
     resolve()
 }
 
-/// Finishes a task that a worker has taken.
+/// Finishes a task that a worker has taken, and shows on `display`.
 #[inline(always)]
 pub(super) fn finish_on_worker(
     pool: &Pool,
     lane: &Lane,
-    stripe: &Stripe,
+    (stripe, display): (&Stripe, &Display),
     fate: Fate,
     mut ended: Ended,
 ) {
     let panics = &pool.hooks.panics;
     ended.clean_up(panics);
+    display.clear();
     if ended.has_handle() {
         stripe.begin_resolving();
         finish(pool, lane, fate, PermitGoes::BackFrom(stripe), || ended.publish(panics));

@@ -15,12 +15,12 @@ use crate::state::run_queue::RunQueue;
 use crate::state::settings::LiveSettings;
 use crate::state::share::Share;
 use crate::state::waiters::Waiters;
-use crate::sync::{Mutex, Weak};
+use crate::sync::{Arc, Mutex, Weak};
 use crate::task::{Job, Timing, Tombstone};
 
 pub(crate) struct Lane {
     pub(crate) id: u8,
-    pub(crate) name: Box<str>,
+    pub(crate) name: Arc<str>,
     pub(crate) settings: LiveSettings,
     pub(crate) queue: RunQueue,
     pub(crate) waiters: Waiters,

@@ -11,6 +11,7 @@ mod demand;
 pub(crate) mod watch;
 
 pub(crate) mod notify;
+pub(crate) mod running;
 pub(crate) mod stats;
 
 pub(crate) mod parker;
@@ -42,6 +43,7 @@ use crate::state::admission::Admission;
 use crate::state::events::Events;
 use crate::state::monitor::Monitor;
 use crate::state::retry::Retry;
+use crate::state::running::Running;
 use crate::state::settings::LiveSettings;
 use crate::state::share::Clock;
 use crate::state::threads::Threads;
@@ -93,6 +95,7 @@ pub(crate) struct Pool {
     pub(crate) workers: Workers,
     /// Shared with each thread's last destructor, which outlives its hold on the pool.
     pub(crate) threads: Arc<Threads>,
+    running: Running,
     retry: Retry,
     events: Events,
     monitor: Monitor,
@@ -122,6 +125,7 @@ impl Pool {
             clock: CachePadded::default(),
             workers: Workers::new(),
             threads: Arc::default(),
+            running: Running::default(),
             retry: Retry::default(),
             events: Events::default(),
             monitor: Monitor::default(),

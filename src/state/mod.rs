@@ -14,6 +14,7 @@ pub(crate) mod monitor;
 pub(crate) mod reserved;
 pub(crate) mod retry;
 pub(crate) mod run_queue;
+pub(crate) mod running;
 pub(crate) mod settings;
 pub(crate) mod share;
 pub(crate) mod threads;

@@ -154,6 +154,11 @@ impl TaskRef {
 pub(super) struct Claim(TaskRef);
 
 impl Claim {
+    #[inline]
+    pub(super) fn header(&self) -> &Header {
+        &self.0
+    }
+
     pub(super) fn run(self) -> (Unpublished, Outcome) {
         let cell = &self.0.0;
         // SAFETY: rule 1.

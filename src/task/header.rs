@@ -6,9 +6,11 @@ use std::cell::Cell;
 use std::ptr;
 
 use super::cell::TaskRef;
+use super::label::{Label, Name};
 use crate::lockfree::latch::Latch;
 use crate::lockfree::signal::Signal;
 use crate::sync::{self, AcqRel, Acquire, Arc, AtomicUsize, Mutex, OnceBox, Slot, Thread};
+use crate::util::static_ref::StaticRef;
 use crate::util::time::Tick;
 
 /// The bits of the state that hold a [`Standing`]. They are frozen once `CLAIMED` is set.
@@ -87,6 +89,7 @@ pub(crate) struct Header {
     pub(crate) deadline: Tick,
     pub(crate) lane: u8,
     pub(crate) origin: Origin,
+    label: StaticRef<Name>,
     /// The task's thread, while it is in `current::sleep`.
     sleeper: Slot<Thread>,
     /// The latch of the scope that the closure borrows from.
@@ -103,10 +106,21 @@ impl Header {
             deadline,
             lane,
             origin: Origin::Call,
+            label: StaticRef::empty(),
             sleeper: Slot::default(),
             latch: Slot::default(),
             children: OnceBox::default(),
         }
+    }
+
+    #[inline]
+    pub(crate) fn label(&self) -> Label {
+        self.label.get().expect("a task is labelled when it is made")
+    }
+
+    #[inline]
+    pub(crate) fn set_label(&self, label: Label) {
+        self.label.set(Some(label));
     }
 
     pub(crate) fn is_claimed(&self) -> bool {

@@ -6,6 +6,7 @@
 mod cell;
 mod handle;
 mod header;
+mod label;
 mod thunk;
 mod timing;
 
@@ -16,6 +17,7 @@ pub use handle::{CancelHandle, JoinHandle};
 pub(crate) use header::{
     AnyMailbox, Children, Header, Origin, Standing, TimerKey, Tombstone, with_running,
 };
+pub(crate) use label::{Label, Name};
 pub(crate) use timing::Timing;
 
 use crate::error::JoinError;
@@ -90,15 +92,27 @@ enum Body {
 
 enum OnHeap {
     Joinable(TaskRef),
+    Labelled(Box<Thunk>, Label),
     /// Not a task, but a key's turn to run one from its mailbox.
     Token(AnyMailbox),
 }
 
 impl Job {
-    /// A task with no handle.
+    /// A task with no handle, labelled with the name of `N`.
     #[inline]
-    pub(crate) fn plain(closure: impl FnOnce() + Send + 'static, timing: Timing) -> Self {
-        Self { body: Body::Plain(Thunk::new(closure)), timing }
+    pub(crate) fn plain<N>(closure: impl FnOnce() + Send + 'static, timing: Timing) -> Self {
+        Self { body: Body::Plain(Thunk::new::<N, _>(closure)), timing }
+    }
+
+    /// The same task under another label.
+    pub(crate) fn labelled(self, label: Label) -> Self {
+        let body = match self.body {
+            Body::Plain(thunk) => Body::OnHeap(OnHeap::Labelled(Box::new(thunk), label)),
+            body => body,
+        };
+        let job = Self { body, timing: self.timing };
+        job.task().inspect(|task| task.set_label(label));
+        job
     }
 
     /// The job of a task that has a handle.
@@ -149,7 +163,8 @@ impl Job {
     #[inline]
     pub(crate) fn claim(self) -> Result<Claimed, Tombstone> {
         Ok(Claimed(match self.body {
-            Body::Plain(thunk) => ClaimedBody::Plain(thunk),
+            Body::Plain(thunk) => ClaimedBody::Plain(thunk.label(), thunk),
+            Body::OnHeap(OnHeap::Labelled(thunk, label)) => ClaimedBody::Plain(label, *thunk),
             Body::OnHeap(OnHeap::Joinable(task)) => ClaimedBody::Joinable(task.claim()?),
             Body::OnHeap(OnHeap::Token(_)) => unreachable!("a token is not a task"),
         }))
@@ -168,9 +183,11 @@ impl TaskRef {
     #[inline]
     pub(crate) fn new<T: Send + 'static>(
         closure: impl FnOnce() -> T + Send + 'static,
+        label: Label,
         header: Header,
         owner: Arc<dyn Owner>,
     ) -> (Self, JoinHandle<T>) {
+        header.set_label(label);
         let (task, output) = cell::new(closure, header);
         (task, JoinHandle::new(output, owner))
     }
@@ -181,7 +198,7 @@ impl TaskRef {
 pub(crate) struct Claimed(ClaimedBody);
 
 enum ClaimedBody {
-    Plain(Thunk),
+    Plain(Label, Thunk),
     Joinable(cell::Claim),
 }
 
@@ -196,10 +213,18 @@ impl Claimed {
         task.withdraw(standing, tombstone).map(|claim| Self(ClaimedBody::Joinable(claim)))
     }
 
+    #[inline]
+    pub(crate) fn label(&self) -> Label {
+        match &self.0 {
+            ClaimedBody::Plain(label, _) => label,
+            ClaimedBody::Joinable(claim) => claim.header().label(),
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn run(self) -> (Ended, Outcome) {
         match self.0 {
-            ClaimedBody::Plain(thunk) => {
+            ClaimedBody::Plain(_, thunk) => {
                 let ran = header::running_as(None, || catch(|| thunk.call()));
                 let outcome = Outcome::of(&ran);
                 (Ended { result: None, unseen: ran.err() }, outcome)
@@ -213,7 +238,7 @@ impl Claimed {
 
     pub(crate) fn abandon(self, why: impl Into<NoValue>, panics: &PanicSink) -> Ended {
         match self.0 {
-            ClaimedBody::Plain(thunk) => {
+            ClaimedBody::Plain(_, thunk) => {
                 Ended { result: None, unseen: catch(|| drop(thunk)).err() }
             }
             ClaimedBody::Joinable(claim) => {
@@ -288,6 +313,15 @@ impl Task {
         if let Some(Ok(task)) = self.job.take().map(Job::claim) {
             task.run().0.publish(self.owner.panics());
         }
+    }
+
+    pub(crate) fn label(&self) -> Option<Label> {
+        Some(match &self.job.as_ref()?.body {
+            Body::Plain(thunk) => thunk.label(),
+            Body::OnHeap(OnHeap::Labelled(_, label)) => label,
+            Body::OnHeap(OnHeap::Joinable(task)) => task.label(),
+            Body::OnHeap(OnHeap::Token(_)) => return None,
+        })
     }
 
     /// Like `run`, but a task that is past its `start_by` expires.

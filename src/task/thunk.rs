@@ -2,6 +2,8 @@
 
 use std::mem::{ManuallyDrop, MaybeUninit};
 
+use super::label::{Label, Name};
+
 type Storage = MaybeUninit<[u64; 5]>;
 
 #[derive(Clone, Copy)]
@@ -16,41 +18,55 @@ enum Action {
 #[repr(C)]
 pub(super) struct Thunk {
     storage: Storage,
-    /// [`consume`] for the type that `storage` holds.
+    vtable: &'static VTable,
+}
+
+struct VTable {
+    /// [`consume`] for the type that the storage holds.
     consume: unsafe fn(&mut Storage, Action),
+    label: Label,
 }
 
 impl Thunk {
+    /// It is labelled with the name of `N`.
     #[inline]
-    pub(super) fn new<F: FnOnce() + Send + 'static>(closure: F) -> Self {
+    pub(super) fn new<N, F: FnOnce() + Send + 'static>(closure: F) -> Self {
         if size_of::<F>() <= size_of::<Storage>() {
-            Self::inline(closure)
+            Self::inline::<N, _>(closure)
         } else {
-            Self::inline(Box::new(closure))
+            Self::inline::<N, _>(Box::new(closure))
         }
     }
 
     #[inline]
-    fn inline<F: FnOnce() + Send + 'static>(closure: F) -> Self {
+    pub(super) fn label(&self) -> Label {
+        self.vtable.label
+    }
+
+    #[inline]
+    fn inline<N, F: FnOnce() + Send + 'static>(closure: F) -> Self {
         assert!(size_of::<F>() <= size_of::<Storage>());
         let mut storage = Storage::uninit();
         // SAFETY: it fits. It is only ever moved out whole, so its alignment does not matter.
         unsafe { storage.as_mut_ptr().cast::<F>().write_unaligned(closure) };
-        Self { consume: consume::<F>, storage }
+        Self {
+            storage,
+            vtable: const { &VTable { consume: consume::<F>, label: Name::of::<N>() } },
+        }
     }
 
     #[inline]
     pub(super) fn call(self) {
         let this = &mut *ManuallyDrop::new(self);
         // SAFETY: the function matches the storage, and `drop` will not use it again.
-        unsafe { (this.consume)(&mut this.storage, Action::Call) }
+        unsafe { (this.vtable.consume)(&mut this.storage, Action::Call) }
     }
 }
 
 impl Drop for Thunk {
     fn drop(&mut self) {
         // SAFETY: the function matches the storage, which `call` has not used.
-        unsafe { (self.consume)(&mut self.storage, Action::Drop) }
+        unsafe { (self.vtable.consume)(&mut self.storage, Action::Drop) }
     }
 }
 

@@ -123,6 +123,7 @@ impl Tape {
             accepted: counter("accepted"),
             rejected: counter("rejected"),
             spawn_failed: counter("spawn_failed"),
+            slow: counter("slow"),
             completed: counter("completed"),
             panicked: counter("panicked"),
             discarded: counter("discarded"),
@@ -221,6 +222,7 @@ const AFTER_EVERY_FATE: Stats = Stats {
     accepted: 15,
     rejected: 2,
     spawn_failed: 1,
+    slow: 0,
     completed: 5,
     panicked: 1,
     discarded: 2,
@@ -330,7 +332,7 @@ fn every_metric_is_described_and_in_the_manual() {
     let tape = Tape::default();
     tape.build(Builder::single());
     let (series, descriptions) = (tape.series.lock().unwrap(), tape.descriptions.lock().unwrap());
-    assert_eq!(series.len(), 21);
+    assert_eq!(series.len(), 26);
     for name in series.keys().map(Key::name) {
         let (unit, help) = &descriptions[name];
         let expected = if name.ends_with("_seconds") { Unit::Seconds } else { Unit::Count };
@@ -338,4 +340,21 @@ fn every_metric_is_described_and_in_the_manual() {
         let manual = include_str!("../../docs/integrations.md");
         assert!(manual.contains(&format!("`{name}`")), "{name} is not in the manual");
     }
+}
+
+#[test]
+fn each_refusal_is_counted_under_its_reason() {
+    let tape = Tape::default();
+    let pool = tape.build(sized(1, 1, 0).name("why"));
+    let gate = Gate::occupying(&pool, 1);
+    (0..2).for_each(|_| drop(pool.execute(|| ())));
+    pool.shutdown();
+    drop(pool.execute(|| ()));
+    gate.open();
+    let count = |reason: &str| {
+        let labels = [("pool", "why".to_owned()), ("reason", reason.to_owned())];
+        let key = Key::from_parts("ringpool_rejected_by_reason_total", &labels);
+        tape.series.lock().unwrap()[&key].values.lock().unwrap().iter().sum::<f64>()
+    };
+    assert_eq!(["full", "key_full", "shut_down", "spawn_failed"].map(count), [2., 0., 1., 0.]);
 }

@@ -18,6 +18,7 @@ mod nested;
 mod permits;
 mod policies;
 mod room;
+mod running;
 mod settings;
 mod shedding;
 mod starts_and_stops;

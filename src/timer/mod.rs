@@ -23,7 +23,7 @@ use crate::pool::watch::spawn_helper;
 use crate::pool::{Executor, submit};
 use crate::state::events::Event;
 use crate::sync::Arc;
-use crate::task::JoinHandle;
+use crate::task::{JoinHandle, Name};
 use crate::util::time::Tick;
 use cadence::Cadence;
 use queue::TimerQueue;
@@ -105,7 +105,13 @@ impl Scheduler {
     {
         let due = Tick::now().after(delay);
         let context = self.queue.executor.pool.hooks.propagation.capture();
-        let added = self.queue.add((due, self.max_pending), context, task, |task| task(), identity);
+        let added = self.queue.add(
+            (due, self.max_pending),
+            context,
+            (task, Name::of::<F>()),
+            |task| task(),
+            identity,
+        );
         added.map_err(|(cause, task)| self.refuse(cause, task))
     }
 

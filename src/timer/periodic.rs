@@ -12,7 +12,7 @@ use crate::error::JoinError;
 use crate::lockfree::signal::Signal;
 use crate::observe::propagate::SeriesContext;
 use crate::sync::{self, Arc, Deadline, Mutex};
-use crate::task::{JoinHandle, Owner};
+use crate::task::{JoinHandle, Name, Owner};
 use crate::util::panic::{Panic, Shown, catch};
 use crate::util::time::Tick;
 
@@ -90,7 +90,8 @@ impl<F: FnMut() + Send + 'static> NextRun<F> {
     /// Adds the timer of the next run.
     fn pass(self, limit: usize) -> Result<(), (Cause, Self)> {
         let (queue, series) = (Arc::clone(&self.queue), Arc::clone(&self.series.0));
-        let (_previous, too_late) = queue.add((self.due, limit), None, self, Self::run, |run| {
+        let (due, payload) = (self.due, (self, Name::of::<F>()));
+        let (_previous, too_late) = queue.add((due, limit), None, payload, Self::run, |run| {
             let mut progress = series.progress.lock();
             let too_late = progress.is_cancelled.then(|| run.cancel_handle());
             (progress.latest.replace(run), too_late)

@@ -17,7 +17,7 @@ use crate::pool::handle::cancel_if;
 use crate::stats::RunState;
 use crate::sync::{self, Arc, Mutex, Thread};
 use crate::task::{
-    Claimed, Header, JoinHandle, Origin, Owner, Standing, TaskRef, TimerKey, Tombstone,
+    Claimed, Header, JoinHandle, Label, Origin, Owner, Standing, TaskRef, TimerKey, Tombstone,
 };
 use crate::util::panic::PanicSink;
 use crate::util::time::Tick;
@@ -94,7 +94,7 @@ impl TimerQueue {
         self: &Arc<Self>,
         (due, limit): (Tick, usize),
         context: Option<Context>,
-        payload: P,
+        (payload, label): (P, Label),
         run: impl FnOnce(P) -> T + Send + 'static,
         then: impl FnOnce(JoinHandle<T>) -> R,
     ) -> Result<R, (Cause, P)>
@@ -114,8 +114,8 @@ impl TimerQueue {
         header.origin = Origin::Timer(key);
         let (closure, owner) = (move || run(payload), Arc::clone(self));
         let (task, handle) = match context {
-            None => TaskRef::new(closure, header, owner),
-            Some(context) => TaskRef::new(|| context.around(closure), header, owner),
+            None => TaskRef::new(closure, label, header, owner),
+            Some(context) => TaskRef::new(|| context.around(closure), label, header, owner),
         };
         state.early.insert(key, task);
         let receipt = then(handle);

@@ -130,7 +130,7 @@ fn stats_and_state_are_written() {
     let expected = json!(["running", {
         "threads": 1, "active": 0, "queued": 0, "waiting": 0, "largest_threads": 1,
         "core_threads": 1, "max_threads": 2, "queue_capacity": 3, "queue_limit": 3,
-        "accepted": 1, "rejected": 0, "spawn_failed": 0,
+        "accepted": 1, "rejected": 0, "spawn_failed": 0, "slow": 0,
         "completed": 1, "panicked": 0, "discarded": 0, "cancelled": 0,
         "expired": 0, "returned": 0, "ran_outside": 0,
     }]);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::config::Limits;
+use crate::error::Reason;
 use crate::stats::Fate;
 
 pub(crate) struct Facade;
@@ -19,7 +20,8 @@ impl Facade {
     pub(crate) fn thread_started(&self, _largest_rose_by: usize) {}
     pub(crate) fn thread_retired(&self) {}
     pub(crate) fn spawn_failed(&self) {}
-    pub(crate) fn rejected(&self) {}
+    pub(crate) fn rejected(&self, _reason: Reason) {}
+    pub(crate) fn slow(&self) {}
     pub(crate) fn accepted(&self) {}
     pub(crate) fn waiting_changed(&self, _by: isize) {}
     pub(crate) fn queue_limit_is(&self, _limit: usize) {}

@@ -7,6 +7,7 @@ use metrics::{Counter, Histogram, Label, Unit};
 use super::handle::Handle;
 use super::level::Level;
 use crate::config::Limits;
+use crate::error::Reason;
 use crate::stats::Fate;
 
 /// Declares [`Gauges`], from a line for each: its name after `ringpool_`, and its help text.
@@ -38,11 +39,21 @@ gauges! {
     queue_limit: "Tasks allowed to wait for a worker at present, under a target delay.",
 }
 
+/// Each reason for which a pool refuses, and its label.
+const REASONS: [(Reason, &str); 4] = [
+    (Reason::Full, "full"),
+    (Reason::KeyFull, "key_full"),
+    (Reason::ShutDown, "shut_down"),
+    (Reason::SpawnFailed, "spawn_failed"),
+];
+
 pub(crate) struct Facade {
     gauges: Gauges,
 
     accepted: Handle<Counter>,
     rejected: Handle<Counter>,
+    by_reason: [(Reason, Handle<Counter>); REASONS.len()],
+    slow: Handle<Counter>,
     spawn_failed: Handle<Counter>,
     completed: Handle<Counter>,
     panicked: Handle<Counter>,
@@ -65,13 +76,18 @@ impl Facade {
         let lane = lane.map(|lane| Label::new("lane", lane.to_owned()));
         let labels: Vec<_> =
             [Label::new("pool", pool.to_owned())].into_iter().chain(lane).collect();
-        let counter = |field: &str, help: &'static str| {
+        let counter_with = |field: &str, help: &'static str, labels: &[Label]| {
             Handle::register(|| {
                 let name = format!("ringpool_{field}_total");
                 metrics::describe_counter!(name.clone(), Unit::Count, help);
                 metrics::counter!(target: "ringpool", name, labels.iter())
             })
         };
+        let counter = |field, help| counter_with(field, help, &labels);
+        let by_reason = REASONS.map(|(reason, label)| {
+            let labels = [&labels[..], &[Label::new("reason", label)]].concat();
+            (reason, counter_with("rejected_by_reason", "Tasks refused, by reason.", &labels))
+        });
         let histogram = |span: &str, help: &'static str| {
             Handle::register(|| {
                 let name = format!("ringpool_{span}_seconds");
@@ -85,6 +101,8 @@ impl Facade {
 
             accepted: counter("accepted", "Tasks accepted."),
             rejected: counter("rejected", "Tasks refused."),
+            by_reason,
+            slow: counter("slow", "Tasks reported to on_slow_task."),
             spawn_failed: counter("spawn_failed", "Threads that did not start."),
             completed: counter("completed", "Tasks that returned on a worker."),
             panicked: counter("panicked", "Tasks that panicked on a worker."),
@@ -121,8 +139,15 @@ impl Facade {
         self.spawn_failed.bump();
     }
 
-    pub(crate) fn rejected(&self) {
+    pub(crate) fn rejected(&self, reason: Reason) {
         self.rejected.bump();
+        if let Some((_, counter)) = self.by_reason.iter().find(|(its, _)| *its == reason) {
+            counter.bump();
+        }
+    }
+
+    pub(crate) fn slow(&self) {
+        self.slow.bump();
     }
 
     pub(crate) fn accepted(&self) {

@@ -14,21 +14,23 @@ use super::notify::notify;
 use super::role::{Role, act_as};
 use super::shutdown::try_terminate;
 use super::watch::{wake_monitor, wake_monitor_soon};
-use super::{Pool, worker};
+use super::{Executor, Pool, worker};
 use crate::error::{Cause, SpawnError};
 use crate::state::events::Event;
+use crate::state::running::Display;
 use crate::sync::{Arc, SeqCst, fence};
 use crate::task::{Claimed, Job};
+use crate::util::time::Tick;
 use thread::{Assignment, Presence, spawn, spawn_and_wait};
 
 impl NewThread {
     /// Makes it a worker, beginning with this task.
     pub(super) fn work(self, first: Option<Job>) {
-        let work = Box::new(|pool: &Arc<Pool>, index| {
+        let work = Box::new(|pool: &Arc<Pool>, index, display: &Display| {
             if pool.retry.is_behind() {
                 grow(pool);
             }
-            act_as(pool, Role::Worker, || worker::work(pool, index, first));
+            act_as(pool, Role::Worker, || worker::work(pool, index, display, first));
         });
         self.assign(Assignment { work, last: thread_is_gone });
     }
@@ -175,10 +177,11 @@ fn thread_is_gone(pool: &Arc<Pool>) {
 
 /// Runs the task that `accept` gives, if any, on a temporary thread outside the pool's limits.
 pub(super) fn overflow(
-    pool: &Arc<Pool>,
+    executor: &Executor,
     limit: usize,
     accept: impl FnOnce() -> Option<Claimed>,
 ) -> Result<(), Cause> {
+    let (pool, lane) = (&executor.pool, executor.target().id);
     if !pool.threads.add_overflow(limit) {
         return Err(Cause::Limit("overflow threads", limit));
     }
@@ -195,9 +198,12 @@ pub(super) fn overflow(
         end_overflow(pool, || ());
         return Ok(());
     };
-    let work = Box::new(|pool: &Arc<Pool>, _| {
+    let work = Box::new(move |pool: &Arc<Pool>, _, display: &Display| {
+        display.prepare(lane, Tick::now());
+        display.show(task.label());
         let (mut ended, _) = act_as(pool, Role::Outside, || task.run());
         ended.clean_up(&pool.hooks.panics);
+        display.clear();
         end_overflow(pool, || ended.publish(&pool.hooks.panics));
     });
     thread.assign(Assignment { work, last: |_| () });

@@ -11,16 +11,17 @@ use crate::observe::hooks::{ThreadInfo, WorkerThread};
 use crate::pool::Pool;
 use crate::pool::role::{Role, act_as, caller_is, claim_calling_thread};
 use crate::pool::shutdown::try_terminate;
+use crate::state::running::Display;
 use crate::sync::{self, Arc, JoinHandle, handoff};
 use crate::util::affinity::Affinity;
 use crate::util::panic::catch;
 
-type Work = dyn FnOnce(&Arc<Pool>, usize) + Send;
+type Work = dyn FnOnce(&Arc<Pool>, usize, &Display) + Send;
 type OnStarted = dyn FnOnce(Started) + Send;
 
 /// What a new thread is to do.
 pub(super) struct Assignment {
-    /// Is given the thread's index.
+    /// Is given the thread's index, and the place to show its tasks.
     pub(super) work: Box<Work>,
     /// Runs after the stop hook, once the index is free again.
     pub(super) last: fn(&Arc<Pool>),
@@ -172,7 +173,11 @@ fn live(
         }
     }
     let last = assignment.receive().map(|assignment| {
-        (assignment.work)(pool, info.index);
+        // A factory may have given the thread another name.
+        let renamed = pool.hooks.thread_factory.as_ref().map(|_| std::thread::current());
+        let name = renamed.as_ref().and_then(|thread| thread.name()).unwrap_or(&info.name);
+        let work = |display: &Display| (assignment.work)(pool, info.index, display);
+        pool.running.with_display(info.index, name, work);
         assignment.last
     });
     if let Some(hook) = &pool.hooks.on_thread_stop {

@@ -1,7 +1,7 @@
 //! Submitting for a future, which must not block: it waits for no room, hook or factory's thread.
 
 use super::acquire::{Decision, acquire_quickly, acquire_quickly_within, decide, lacks_room};
-use super::job::{joinable_task, keyed_job};
+use super::job::{joinable_job_with, joinable_task};
 use super::keyed::{enter_key, send_to_line};
 use super::permit::{Permit, SubmitOptions};
 use super::wait::Turn;
@@ -35,13 +35,13 @@ pub(crate) fn submit_or_wait<T: Send + 'static>(
     };
     Ok(match (or_force(executor, acquired, options, patience)?, options.key) {
         (Some(permit), _) => permit.send(options, |timing| {
-            keyed_job(executor, options.key, closure, timing, Standing::Placed)
+            joinable_job_with(executor, options, closure, timing, Standing::Placed)
         }),
         (None, None) => Turn::take(executor, patience)?.send(options, |timing| {
-            joinable_task(executor, options.key, closure, timing, Standing::Waiting)
+            joinable_task(executor, options, closure, timing, Standing::Waiting)
         }),
         (None, Some(key)) => send_to_line(executor, key, options, patience, |timing| {
-            joinable_task(executor, options.key, closure, timing, Standing::WaitingForKey)
+            joinable_task(executor, options, closure, timing, Standing::WaitingForKey)
         }),
     })
 }

@@ -1,23 +1,23 @@
 //! Erasing a closure, once it has been accepted or is to wait for room.
 
+use super::permit::SubmitOptions;
 use crate::pool::Executor;
 use crate::pool::watch::watch;
-use crate::state::mailbox::KeyRef;
 use crate::sync::Arc;
-use crate::task::{Header, Job, JoinHandle, Origin, Owner, Standing, TaskRef, Timing};
+use crate::task::{Header, Job, JoinHandle, Name, Origin, Standing, TaskRef, Timing};
 use crate::util::time::Tick;
 
 /// Erases a closure whose result nobody wants.
 #[inline]
-pub(crate) fn plain_job(
+pub(crate) fn plain_job<F: FnOnce() + Send + 'static>(
     executor: &Executor,
-    closure: impl FnOnce() + Send + 'static,
+    closure: F,
     timing: Timing,
     _: Standing,
 ) -> (Job, ()) {
     match executor.pool.hooks.propagation.capture() {
-        None => (Job::plain(closure, timing), ()),
-        Some(context) => (Job::plain(move || context.around(closure), timing), ()),
+        None => (Job::plain::<F>(closure, timing), ()),
+        Some(context) => (Job::plain::<F>(move || context.around(closure), timing), ()),
     }
 }
 
@@ -29,19 +29,19 @@ pub(crate) fn joinable_job<T: Send + 'static>(
     timing: Timing,
     standing: Standing,
 ) -> (Job, JoinHandle<T>) {
-    keyed_job(executor, None, closure, timing, standing)
+    joinable_job_with(executor, SubmitOptions::DEFAULT, closure, timing, standing)
 }
 
-/// The same, for a task that may have a key.
+/// The same, with the key and the label in `options`.
 #[inline]
-pub(crate) fn keyed_job<T: Send + 'static>(
+pub(crate) fn joinable_job_with<T: Send + 'static>(
     executor: &Executor,
-    key: Option<&KeyRef>,
+    options: SubmitOptions<'_>,
     closure: impl FnOnce() -> T + Send + 'static,
     timing: Timing,
     standing: Standing,
 ) -> (Job, JoinHandle<T>) {
-    let (task, handle) = joinable_task(executor, key, closure, timing, standing);
+    let (task, handle) = joinable_task(executor, options, closure, timing, standing);
     if timing.expires != Tick::NEVER && standing == Standing::Placed {
         watch(&executor.pool, task.clone());
     }
@@ -50,17 +50,17 @@ pub(crate) fn keyed_job<T: Send + 'static>(
 
 /// The same, for a task that is not going straight to a queue.
 #[inline]
-pub(super) fn joinable_task<T: Send + 'static>(
+pub(super) fn joinable_task<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
     executor: &Executor,
-    key: Option<&KeyRef>,
-    closure: impl FnOnce() -> T + Send + 'static,
+    options: SubmitOptions<'_>,
+    closure: F,
     timing: Timing,
     standing: Standing,
 ) -> (TaskRef, JoinHandle<T>) {
     let mut header = Header::new(standing, executor.target().id, timing.expires);
-    if let Some(key) = key.filter(|_| standing != Standing::Unplaced) {
+    if let Some(key) = options.key.filter(|_| standing != Standing::Unplaced) {
         header.origin = Origin::Key(Arc::clone(key) as _);
     }
-    let owner = Arc::clone(&executor.pool) as Arc<dyn Owner>;
-    TaskRef::new(executor.pool.hooks.propagation.wrap(closure), header, owner)
+    let (label, owner) = (options.label.unwrap_or(Name::of::<F>()), Arc::clone(&executor.pool));
+    TaskRef::new(executor.pool.hooks.propagation.wrap(closure), label, header, owner)
 }

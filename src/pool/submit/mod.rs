@@ -3,10 +3,10 @@
 //! A closure is erased into a [`Job`] only once it is accepted, so a refused one goes back to the
 //! caller untouched.
 
-mod job;
 mod permit;
 
 mod acquire;
+mod job;
 
 mod wait;
 
@@ -17,7 +17,7 @@ mod overload;
 
 pub(crate) use acquire::try_acquire;
 pub(crate) use future::submit_or_wait;
-pub(crate) use job::{joinable_job, keyed_job, plain_job};
+pub(crate) use job::{joinable_job, joinable_job_with, plain_job};
 pub use overload::Offer;
 pub(crate) use overload::{refuse, run_on_caller};
 pub(crate) use permit::{Permit, SubmitOptions};

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::acquire::{acquire_in_queue, lacks_room, try_acquire};
+use super::job::plain_job;
 use super::keyed::{acquire_under, wait_under};
 use super::permit::{Permit, SubmitOptions};
 use super::wait::wait_for_permit;
@@ -113,7 +114,7 @@ fn admit_under(
             Ok(())
         }
         Policy::DiscardOldest => discard_oldest(executor, &full, options, accept),
-        Policy::NewThread { limit } => overflow(&executor.pool, (*limit).min(MAX_THREADS), || {
+        Policy::NewThread { limit } => overflow(executor, (*limit).min(MAX_THREADS), || {
             accept_outside(executor, unplaced(executor, options, accept))
         }),
     }
@@ -238,7 +239,7 @@ fn retry_after(executor: &Executor) -> Option<Duration> {
 
 /// Counts a refusal, calls `on_reject`, and builds the error.
 pub(crate) fn refuse(executor: &Executor, mut cause: Cause) -> Rejected<()> {
-    executor.target().metrics.task_rejected();
+    executor.target().metrics.task_rejected(cause.reason());
     if let Cause::Report(report) = &mut cause {
         // The report was drawn up a moment ago. It should include its own refusal.
         report.stats.rejected += 1;
@@ -290,7 +291,9 @@ impl Offer<'_> {
     pub fn spill_to(self, other: &Executor) -> Result<(), Self> {
         let spill = |other: &Executor, offer: Self, timing, _| {
             let task = offer.take();
-            super::job::plain_job(other, move || task.run_unless_late(), timing, Standing::Placed)
+            let label = task.label();
+            let (job, ()) = plain_job(other, || task.run_unless_late(), timing, Standing::Placed);
+            (if let Some(label) = label { job.labelled(label) } else { job }, ())
         };
         super::offer(other, self, SubmitOptions::TRY, spill).map_err(Rejected::into_inner)
     }

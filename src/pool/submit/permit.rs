@@ -10,7 +10,7 @@ use crate::pool::permits::{set_aside, wake_worker};
 use crate::pool::spawn::NewThread;
 use crate::pool::spawn::grow_if_needed;
 use crate::state::mailbox::KeyRef;
-use crate::task::{Job, Timing};
+use crate::task::{Job, Label, Name, Timing};
 use crate::util::time::Tick;
 
 /// What is particular about one task.
@@ -25,6 +25,8 @@ pub(crate) struct SubmitOptions<'a> {
     /// Whether anybody would be told if it expired.
     pub(crate) has_handle: bool,
     pub(crate) key: Option<&'a KeyRef>,
+    /// Instead of the closure's type name.
+    pub(crate) label: Option<Label>,
 }
 
 impl SubmitOptions<'static> {
@@ -35,6 +37,7 @@ impl SubmitOptions<'static> {
         no_shed: false,
         has_handle: false,
         key: None,
+        label: None,
     };
     pub(crate) const TRY: Self = Self { policy: Some(&Policy::Abort), ..Self::DEFAULT };
     pub(crate) const NO_SHED: Self = Self { no_shed: true, ..Self::DEFAULT };
@@ -43,6 +46,11 @@ impl SubmitOptions<'static> {
 impl SubmitOptions<'_> {
     pub(crate) const fn with_handle(self) -> Self {
         Self { has_handle: true, ..self }
+    }
+
+    /// For a closure that only wraps the user's `F`.
+    pub(crate) const fn named_after<F>(self) -> Self {
+        Self { label: Some(Name::of::<F>()), ..self }
     }
 
     /// Whether its key runs tasks strictly in order, so that none may overtake or be left out.

@@ -25,6 +25,7 @@ use crate::state::admission::Stripe;
 use crate::state::ctl::{Leave, Stay};
 use crate::state::events::Event;
 use crate::state::mailbox::Mailbox;
+use crate::state::running::Display;
 use crate::state::workers::Version;
 use crate::stats::{Fate, RunState};
 use crate::sync::{self, Arc, Deadline, SeqCst, fence};
@@ -44,6 +45,7 @@ struct Worker<'a> {
     pool: &'a Arc<Pool>,
     idle: IdleWait<'a>,
     stripe: &'a Stripe,
+    display: &'a Display,
     /// The version at which `settings` and `is_running` were read.
     version: Version,
     settings: Settings<()>,
@@ -68,12 +70,13 @@ enum KeepAlive {
 }
 
 /// Runs tasks until this thread has retired.
-pub(super) fn work(pool: &Arc<Pool>, index: usize, first: Option<Job>) {
+pub(super) fn work(pool: &Arc<Pool>, index: usize, display: &Display, first: Option<Job>) {
     let version = pool.workers.version();
     let mut worker = Worker {
         pool,
         idle: IdleWait::new(pool, index),
         stripe: pool.admission.stripe(index),
+        display,
         version,
         settings: pool.settings.without_policy(),
         is_running: pool.admission.ctl().is_running(),
@@ -95,6 +98,7 @@ pub(super) fn work(pool: &Arc<Pool>, index: usize, first: Option<Job>) {
 
 fn is_observed(pool: &Pool) -> bool {
     pool.times_tasks()
+        || pool.hooks.on_slow_task.is_some()
         || pool.hooks.samples_tasks()
         || pool.lane(0).settings.plain_limits().is_none()
 }
@@ -216,6 +220,7 @@ impl Worker<'_> {
         self.is_running = self.pool.admission.ctl().is_running();
         self.settings = self.pool.settings.without_policy();
         self.is_observed = is_observed(self.pool);
+        self.display.prepare(0, Tick::NEVER);
         // The new settings may no longer want this thread.
         self.keep_alive.reconsider();
         self.do_chores();
@@ -258,8 +263,9 @@ impl Worker<'_> {
         if self.is_observed || timing.expires != Tick::NEVER {
             return self.run_observed(lane, task, timing);
         }
+        self.display.show(task.label());
         let (ended, outcome) = task.run();
-        finish_on_worker(pool, lane, self.stripe, outcome.into(), ended);
+        finish_on_worker(pool, lane, (self.stripe, self.display), outcome.into(), ended);
         Duration::ZERO
     }
 
@@ -268,30 +274,41 @@ impl Worker<'_> {
         let pool = self.pool;
         if timing.expires.has_passed() {
             let ended = task.abandon(JoinError::Expired, &pool.hooks.panics);
-            finish_on_worker(pool, lane, self.stripe, Fate::Expired, ended);
+            finish_on_worker(pool, lane, (self.stripe, self.display), Fate::Expired, ended);
             return Duration::ZERO;
         }
+        let is_measured = lane.settings.plain_limits().is_none();
+        let began = if pool.times_tasks() || pool.hooks.on_slow_task.is_some() {
+            Tick::now()
+        } else if is_measured {
+            self.stopwatch.start()
+        } else {
+            Tick::NEVER
+        };
+        self.display.prepare(lane.id, began);
+        self.display.show(task.label());
         let run = || {
             if pool.times_tasks() {
-                Self::run_timed(pool, lane, task, timing.accepted())
+                Self::run_timed(pool, lane, task, timing.accepted(), began)
             } else {
                 task.run()
             }
         };
-        let run = || pool.hooks.sampled(run, || total_stats(pool));
-        let is_measured = lane.settings.plain_limits().is_none();
-        let ((ended, outcome), ran) =
-            if is_measured { self.stopwatch.time(run) } else { (run(), Duration::ZERO) };
-        if is_measured {
-            self.stopwatch.count(pool, lane, ran);
-        }
-        finish_on_worker(pool, lane, self.stripe, outcome.into(), ended);
+        let (ended, outcome) = pool.hooks.sampled(run, || total_stats(pool));
+        let ran = if is_measured { self.stopwatch.stop(pool, lane, began) } else { Duration::ZERO };
+        finish_on_worker(pool, lane, (self.stripe, self.display), outcome.into(), ended);
         ran
     }
 
-    fn run_timed(pool: &Pool, lane: &Lane, task: Claimed, accepted: Tick) -> (Ended, Outcome) {
-        let mut start = Tick::now();
-        let mut info = TaskInfo { queue_wait: start.since(accepted), ended: None };
+    fn run_timed(
+        pool: &Pool,
+        lane: &Lane,
+        task: Claimed,
+        accepted: Tick,
+        mut start: Tick,
+    ) -> (Ended, Outcome) {
+        let label = task.label().text();
+        let mut info = TaskInfo { label, queue_wait: start.since(accepted), ended: None };
         lane.metrics.task_began(info.queue_wait);
         if let Some(hook) = &pool.hooks.before_task {
             pool.guard(|| hook(&info));

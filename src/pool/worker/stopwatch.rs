@@ -28,18 +28,23 @@ pub(super) struct Stopwatch {
 
 impl Stopwatch {
     #[inline]
-    pub(super) fn time<R>(&mut self, run: impl FnOnce() -> R) -> (R, Duration) {
-        let start = self.tiny_task_ended.unwrap_or_else(Tick::now);
-        let result = run();
+    pub(super) fn start(&self) -> Tick {
+        self.tiny_task_ended.unwrap_or_else(Tick::now)
+    }
+
+    /// Returns how long the task ran.
+    #[inline]
+    pub(super) fn stop(&mut self, pool: &Pool, lane: &Lane, start: Tick) -> Duration {
         let end = Tick::now();
         let ran = end.since(start);
         self.tiny_task_ended = (ran < TINY).then_some(end);
-        (result, ran)
+        self.count(pool, lane, ran);
+        ran
     }
 
     /// Counts a task towards its lane's queue limit, if that has a target delay.
     #[inline]
-    pub(super) fn count(&mut self, pool: &Pool, lane: &Lane, ran: Duration) {
+    fn count(&mut self, pool: &Pool, lane: &Lane, ran: Duration) {
         let Some(target) = lane.settings.target_delay() else { return };
         self.unreported.resize(pool.lanes.len(), (0, Duration::ZERO));
         let (tasks, time) = &mut self.unreported[usize::from(lane.id)];
