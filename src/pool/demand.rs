@@ -27,7 +27,9 @@ pub(super) fn runnable(pool: &Pool, in_flight: usize) -> usize {
 /// How many threads may not retire. The last stays while there is any permit, runnable or not.
 pub(super) fn threads_needed(pool: &Pool, in_flight: usize) -> usize {
     if pool.lanes[0].settings.is_indirect() {
-        runnable(pool, in_flight).max(in_flight.min(1))
+        // A lane also counts a submitter that the pool is about to refuse. That one wakes nobody as
+        // it leaves, so no thread may stay for it alone.
+        runnable(pool, in_flight).max(1).min(in_flight)
     } else {
         in_flight
     }
@@ -85,4 +87,20 @@ pub(super) fn deadlock_at(pool: &Pool) -> usize {
     let placed = |lane: &Lane| lane.in_flight(|| load.in_flight).saturating_sub(lane.waiters.len());
     let runnable: usize = pool.lanes.iter().map(|lane| runnable_in(lane, placed(lane))).sum();
     load.ctl.threads().min(runnable)
+}
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests {
+    use crate::Lane;
+    use crate::tests::support::{PATIENCE, sized};
+
+    #[test]
+    fn submitter_that_only_its_lane_has_counted_does_not_hold_up_termination() {
+        let pool = sized(1, 1, 1).lane("other", Lane::new()).prestart(true).build().unwrap();
+        assert!(pool.target().shared.as_ref().unwrap().places.take(2));
+        pool.shutdown();
+        let ended = pool.await_termination(PATIENCE);
+        pool.shutdown_background();
+        assert_eq!(ended, Ok(()));
+    }
 }
