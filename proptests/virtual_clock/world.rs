@@ -236,7 +236,8 @@ impl World {
         });
         tasks.push_back(task);
         let _ = mailbox.add_task();
-        let effect = mailbox.push(Job::plain(|| (), Timing::new(Tick::START, Tick::NEVER, false)));
+        let effect =
+            mailbox.push(Job::plain::<()>(|| (), Timing::new(Tick::START, Tick::NEVER, false)));
         lane.apply(key, effect);
     }
 
