@@ -16,7 +16,12 @@ pub(super) fn runnable_in(lane: &Lane, in_flight: usize) -> usize {
         return live;
     }
     let free = live.saturating_sub(lane.keys.dormant());
-    if lane.shared.is_some() { free.min(lane.settings.limits().max) } else { free }
+    let cap = lane.settings.limits().max;
+    match &lane.shared {
+        // More than the cap may be running, if it has been lowered.
+        Some(shared) if free > cap => free.min(cap.max(shared.share.running())),
+        _ => free,
+    }
 }
 
 /// The same for all lanes, given the pool's permits in flight.

@@ -119,3 +119,17 @@ fn bad_lanes_are_named() {
         assert!(problem.contains(named), "{problem}");
     }
 }
+
+#[test]
+fn tasks_beyond_a_lowered_cap_still_count_as_running() {
+    let builder = sized(0, 3, 8).growth(crate::Growth::ThreadsFirst).lane("batch", Lane::new());
+    let pool = builder.build().unwrap();
+    let batch = pool.lane("batch").unwrap();
+    let gate = Gate::occupying(&batch, 2);
+    batch.reconfigure().max_running(1).apply().unwrap();
+    let stats = batch.stats();
+    let other = pool.submit(|| ()).unwrap().join_timeout(PATIENCE / 2);
+    gate.open();
+    assert_eq!((stats.active, stats.queued), (2, 0));
+    assert!(other.is_ok(), "no thread was started for the other lane");
+}
