@@ -14,13 +14,14 @@ pub struct Metric {
     pub summary: Summary,
 }
 
-/// More is better of `PerSecond`, and less of the others.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
     PerSecond,
     Nanos,
     Bytes,
     Percent,
+    /// A percentage of the threads' time.
+    Utilization,
     Count,
 }
 
@@ -30,6 +31,8 @@ pub enum Summary {
     Median,
     /// For rare events, which a median would hide.
     Mean,
+    /// The size of the mean, for errors of either sign: noise cancels out, and a bias does not.
+    Bias,
     /// Of all rounds' readings together, for a tail that one round has too few readings to show.
     Quantile(f64),
 }
@@ -47,23 +50,27 @@ impl Metric {
     }
 
     pub fn best_first(&self, a: f64, b: f64) -> Ordering {
-        if self.unit == Unit::PerSecond { b.total_cmp(&a) } else { a.total_cmp(&b) }
+        if self.unit.more_is_better() { b.total_cmp(&a) } else { a.total_cmp(&b) }
     }
 
     /// How many times better `ours` is than `theirs`.
     pub fn advantage(&self, ours: f64, theirs: f64) -> f64 {
-        if self.unit == Unit::PerSecond { ours / theirs } else { theirs / ours }
+        if self.unit.more_is_better() { ours / theirs } else { theirs / ours }
     }
 }
 
 impl Unit {
+    pub fn more_is_better(self) -> bool {
+        matches!(self, Self::PerSecond | Self::Utilization)
+    }
+
     /// About three digits, in the largest multiple that fits.
     pub fn show(self, value: f64) -> String {
         let multiples: &[(f64, &str)] = match self {
             Self::PerSecond => &[(1.0, "/s"), (1e3, " k/s"), (1e6, " M/s")],
             Self::Nanos => &[(1.0, " ns"), (1e3, " µs"), (1e6, " ms")],
             Self::Bytes => &[(1.0, " B"), (1024.0, " KiB"), (1_048_576.0, " MiB")],
-            Self::Percent => &[(1.0, "%")],
+            Self::Percent | Self::Utilization => &[(1.0, "%")],
             Self::Count => &[(1.0, "")],
         };
         let (size, suffix) = multiples.iter().rfind(|m| value >= m.0).unwrap_or(&multiples[0]);
@@ -108,13 +115,15 @@ impl Readings {
 
     pub fn figure(&self, metric: &Metric) -> Option<Figure> {
         let values = self.0.get(metric.name)?;
+        let mean = || values.iter().sum::<f64>() / values.len() as f64;
         let (value, spread) = match metric.summary {
             Summary::Median => {
                 let [low, median, high] = quartiles(values);
                 let has_spread = values.len() > 1 && median > 0.0;
                 (median, has_spread.then(|| (high - low) / 2.0 / median))
             }
-            Summary::Mean => (values.iter().sum::<f64>() / values.len() as f64, None),
+            Summary::Mean => (mean(), None),
+            Summary::Bias => (mean().abs(), None),
             Summary::Quantile(q) => (quantiles(values.iter().map(|&v| v as u64), [q])[0], None),
         };
         Some(Figure { value, spread })

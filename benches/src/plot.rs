@@ -14,6 +14,9 @@ use crate::metric::{Figure, Metric, Unit};
 use crate::workloads::delay::{P50, P90, P99, P999};
 use crate::workloads::flood::RATE;
 use crate::workloads::round_trip::TIME;
+use crate::workloads::service::lanes::BUSY_ALONE;
+use crate::workloads::service::log::WAIT_P99;
+use crate::workloads::service::shed::GOODPUT;
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
@@ -37,12 +40,24 @@ const PEER_LINES: [RGBColor; 7] = [
     RGBColor(0x44, 0x4C, 0x56),
 ];
 
-/// The README's plot: the plainest flood and the hardest, a start and a round trip.
+/// The cost of a hand-off: the plainest flood and the hardest, a start and a round trip.
 const HEADLINE: [(&str, Metric, &str); 4] = [
     ("flood/1x1", RATE, "Throughput: 1 submitter, 1 worker"),
     ("flood/1x8", RATE, "Throughput: 1 submitter, 8 workers"),
     ("delay/25us", P50, "Median start delay: one task per 25 µs"),
     ("join/free", TIME, "Submit and join"),
+];
+
+/// What a service feels: overload, lanes and keys.
+const SERVICE: [(&str, Metric, &str); 8] = [
+    ("shed/10x", GOODPUT, "Ten times the load: useful work"),
+    ("shed/10x", WAIT_P99, "Ten times the load: waiting"),
+    ("shed/slowdown", GOODPUT, "Tasks slow tenfold: useful work"),
+    ("shed/slowdown", WAIT_P99, "Tasks slow tenfold: waiting"),
+    ("lanes/capped", WAIT_P99, "Short tasks beside a batch"),
+    ("lanes/weighted", BUSY_ALONE, "Short tasks while the batch is idle"),
+    ("keys/20-noisy", WAIT_P99, "Quiet tenants beside 20 noisy ones"),
+    ("keys/ordered", WAIT_P99, "Ordered keys beside 8 hot ones"),
 ];
 
 pub fn draw_all(sections: &[Section], folder: &Path) -> Result<()> {
@@ -61,12 +76,18 @@ pub fn draw_all(sections: &[Section], folder: &Path) -> Result<()> {
         }
     }
 
-    let headline = HEADLINE.iter().map(|(name, metric, title)| {
+    summary(&file("headline"), &HEADLINE, sections)?;
+    summary(&file("service"), &SERVICE, sections)
+}
+
+/// A panel for each case, metric and title; or no plot, unless all of those cases ran.
+fn summary(file: &Path, panels: &[(&str, Metric, &str)], sections: &[Section]) -> Result<()> {
+    let panels = panels.iter().map(|(name, metric, title)| {
         let case = case::all(sections).find(|case| case.name == *name)?;
         Some((title.to_string(), Column { case, metric }))
     });
-    match headline.collect::<Option<Vec<_>>>() {
-        Some(panels) => bar_panels(&file("headline"), &panels),
+    match panels.collect::<Option<Vec<_>>>() {
+        Some(panels) => bar_panels(file, &panels),
         None => Ok(()),
     }
 }
@@ -89,7 +110,7 @@ fn bar_panels(file: &Path, panels: &[(String, Column)]) -> Result<()> {
 /// A bar for each contender, from zero and best first.
 fn bars(area: &Area, title: &str, column: Column) -> Result<()> {
     let unit = column.metric.unit;
-    let better = if unit == Unit::PerSecond { "more is better" } else { "less is better" };
+    let better = if unit.more_is_better() { "more is better" } else { "less is better" };
     area.draw_text(title, &text(17, INK, HPos::Left, true), (16, 22))?;
     let subtitle = format!("{}; {better}", column.metric.name);
     area.draw_text(&subtitle, &text(14, FAINT, HPos::Left, false), (16, 41))?;

@@ -18,6 +18,7 @@ pub enum Goal {
     /// Behind the rival by no more than their two spreads together.
     Level(Rival),
     AtMost(f64),
+    AtLeast(f64),
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +63,10 @@ impl Target {
                 let comparison = compare(rival)?;
                 let noise: f64 = [ours.spread, comparison.theirs.spread].iter().flatten().sum();
                 (comparison, 1.0 - noise, " (level, within the spread)".into())
+            }
+            Goal::AtLeast(limit) => {
+                let goal = format!("≥ {}", self.metric.unit.show(limit));
+                return Some(Verdict { ours, comparison: None, goal, met: ours.value >= limit });
             }
             Goal::AtMost(limit) => {
                 let goal = format!("≤ {}", self.metric.unit.show(limit));

@@ -8,6 +8,7 @@ pub mod handles;
 pub mod handover;
 pub mod ring;
 pub mod round_trip;
+pub mod service;
 pub mod timers;
 
 use std::sync::atomic::AtomicU64;

@@ -1,5 +1,7 @@
 //! The cases, with their targets.
 
+mod service;
+
 use std::time::Duration;
 
 use crate::baseline;
@@ -31,6 +33,7 @@ pub fn sections() -> Vec<Section> {
         rings(),
         scheduling(),
     ];
+    sections.extend(service::sections());
     for section in &mut sections {
         for case in &mut section.cases {
             case.name = format!("{}/{}", section.name, case.name);
@@ -323,8 +326,12 @@ impl Case {
         self.aim_for::<Adaptive>(metric, goal)
     }
 
-    fn aim_for<M: Mode>(mut self, metric: Metric, goal: Goal) -> Self {
-        self.targets.push(Target { contender: M::NAME, metric, goal });
+    fn aim_for<M: Mode>(self, metric: Metric, goal: Goal) -> Self {
+        self.aim_of(M::NAME, metric, goal)
+    }
+
+    fn aim_of(mut self, contender: &'static str, metric: Metric, goal: Goal) -> Self {
+        self.targets.push(Target { contender, metric, goal });
         self
     }
 }

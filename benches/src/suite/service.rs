@@ -1,0 +1,143 @@
+//! The cases for a target delay, lanes and keys, with their targets.
+
+use super::shape;
+use crate::case::{Case, Entry, Role, Section};
+use crate::pools::{Adaptive, Mode, Pool, Ringpool};
+use crate::target::Goal::{AtLeast, AtMost, Within};
+use crate::target::Rival::Named;
+use crate::workloads::Workload;
+use crate::workloads::flood::{Flood, RATE};
+use crate::workloads::full::HEAP;
+use crate::workloads::service::cost::{self, WithKeys, WithLanes, WithTargetDelay};
+use crate::workloads::service::log::{REFUSED, WAIT_P99};
+use crate::workloads::service::shed::{self, DROPPED, GOODPUT, LOST, RECOVERY};
+use crate::workloads::service::{keys, lanes};
+
+/// A millisecond, in the nanoseconds that targets use.
+const MS: f64 = 1e6;
+const KIB: f64 = 1024.0;
+
+pub fn sections() -> Vec<Section> {
+    vec![shedding(), sharing_by_lane(), sharing_by_key(), time_cost(), memory_cost()]
+}
+
+fn shedding() -> Section {
+    let case = |load: f64, metrics| {
+        let title = format!("{load}× the capacity");
+        Case::new(format!("{load}x"), title, 300, metrics, shed::steady(load))
+    };
+    let light = |load, lost| case(load, &[WAIT_P99, LOST]).aim(LOST, AtMost(lost));
+    let heavy = |load| {
+        case(load, &[GOODPUT, WAIT_P99, DROPPED])
+            .aim(GOODPUT, AtLeast(97.0))
+            .aim(WAIT_P99, AtMost(16.0 * MS))
+            .aim(DROPPED, AtMost(1.0))
+    };
+    let metrics = &[GOODPUT, WAIT_P99, RECOVERY];
+    Section {
+        name: "shed",
+        title: "Overload",
+        method: "Async requests arrive at random for four threads, and their callers leave after \
+            100 ms. Tasks sleep for an exponential time with a mean of 1 ms, and each trial \
+            measures the capacity first. Goodput is the share of the threads' time that went to \
+            answers that came in time. A wait is from the call to the task's start. ringpool has \
+            a `target_delay` of 20 ms, and `default-queue` is ringpool without it. `tower-limit` \
+            is `load_shed` and a `concurrency_limit` of 44 around `spawn_blocking`; \
+            `little-loadshedder` aims for a mean of 20 ms around the same. In the slowdown, at \
+            0.7 of the capacity, tasks take ten times as long for half a second.",
+        cases: vec![
+            light(0.7, 0.1),
+            light(0.95, 1.0),
+            heavy(2.0),
+            heavy(10.0),
+            Case::new("slowdown", "tasks slow down", 500, metrics, shed::slowdown())
+                .aim(GOODPUT, AtLeast(95.0))
+                .aim(RECOVERY, AtMost(40.0 * MS)),
+        ],
+    }
+}
+
+fn sharing_by_lane() -> Section {
+    let shares = &[lanes::BUSY_ALONE, lanes::SHARE_ERROR];
+    Section {
+        name: "lanes",
+        title: "Lanes",
+        method: "Tasks of 1 ms share four threads with a flood of 100 ms tasks. With weights of \
+            3:1 the short ones have a backlog, first alone and then beside the flood. With the \
+            flood under `max_running(1)` they are at 40% load, and the figures are theirs. \
+            `two-pools` gives them three threads and the flood one. A task that is still queued \
+            at the end counts with its wait so far, which flatters long waits.",
+        cases: vec![
+            Case::new("weighted", "weights of 3:1", 1500, shares, lanes::weighted())
+                .aim(lanes::BUSY_ALONE, AtLeast(98.0))
+                .aim(lanes::SHARE_ERROR, AtMost(3.0)),
+            Case::new("capped", "a capped flood", 400, &[WAIT_P99, REFUSED], lanes::capped())
+                .aim(WAIT_P99, AtMost(5.0 * MS))
+                .aim(REFUSED, AtMost(0.0)),
+        ],
+    }
+}
+
+fn sharing_by_key() -> Section {
+    let case = |name, title, millis, entries, p99: f64| {
+        Case::new(name, title, millis, &[WAIT_P99, REFUSED], entries)
+            .aim(WAIT_P99, AtMost(p99 * MS))
+            .aim(REFUSED, AtMost(0.1))
+    };
+    Section {
+        name: "keys",
+        title: "Keys",
+        method: "The figures are those of 5,000 quiet keys with 1 ms tasks, on four threads. As \
+            tenants they are at 50% load, beside noisy ones that offer five times the capacity. \
+            As ordered keys they are at 40%, beside hot keys with a backlog of 20 ms tasks. \
+            `hashed-pools` sends each key to one of four single threads, and `default-queue` \
+            keeps no order. A task that is still queued at the end counts with its wait so far.",
+        cases: vec![
+            case("1-noisy", "1 noisy tenant", 300, keys::tenants(1), 5.0),
+            case("20-noisy", "20 noisy tenants", 300, keys::tenants(20), 20.0),
+            case("ordered", "8 hot ordered keys", 450, keys::ordered(), 50.0),
+        ],
+    }
+}
+
+fn time_cost() -> Section {
+    let case = |workers| {
+        let flood = Flood { submitters: 1, workers, micros: 0 };
+        let entries = vec![
+            flood.on::<Ringpool>(),
+            flood.on::<WithTargetDelay>(),
+            flood.on::<WithLanes>(),
+            flood.on::<WithKeys>(),
+        ];
+        let (name, title) = shape(1, workers);
+        let within = |times| Within(Named(Adaptive::NAME), times);
+        Case::new(name, title, 80, &[RATE], entries)
+            .aim_of(WithTargetDelay::NAME, RATE, within(2.5))
+            .aim_of(WithLanes::NAME, RATE, within(2.5))
+            .aim_of(WithKeys::NAME, RATE, within(5.0))
+    };
+    Section {
+        name: "cost",
+        title: "Cost of the features",
+        method: "Submitters × workers. A flood of empty tasks through a plain `execute`, with a \
+            target delay, over two lanes, and over a thousand ordered keys.",
+        cases: vec![case(1), case(4)],
+    }
+}
+
+fn memory_cost() -> Section {
+    let keys = vec![Entry::rust(Adaptive::NAME, Role::Subject, cost::key_memory)];
+    let lanes = vec![Entry::rust(Adaptive::NAME, Role::Subject, cost::lane_memory)];
+    Section {
+        name: "heap",
+        title: "Memory for keys and lanes",
+        method: "The heap of an idle pool after one task for each of a million keys, and its \
+            growth since the first 10,000; and what each empty lane adds to a pool that has 64.",
+        cases: vec![
+            Case::new("keys", "a million keys", 0, &[HEAP, cost::GROWTH], keys)
+                .aim(cost::GROWTH, AtMost(64.0 * KIB)),
+            Case::new("lane", "an empty lane", 0, &[cost::NEW_LANE, cost::USED_LANE], lanes)
+                .aim(cost::NEW_LANE, AtMost(16.0 * KIB)),
+        ],
+    }
+}

@@ -1,0 +1,76 @@
+//! Overload, from too many requests or from tasks that slow down, with callers that give up.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::TASK;
+use super::log::{Class, Log, Outcome, Record, WAIT_P99, percent};
+use super::servers::{self, Contender, DEFAULT_QUEUE, LOADSHEDDER, TARGET_DELAY, TOWER};
+use super::traffic::{Stream, Traffic};
+use crate::case::Entry;
+use crate::metric::{Metric, Readings, Unit};
+use crate::workloads::nanos;
+
+pub const GOODPUT: Metric = Metric::median("goodput", Unit::Utilization);
+pub const LOST: Metric = Metric::median("lost", Unit::Percent);
+pub const DROPPED: Metric = Metric::median("accepted, then lost", Unit::Percent);
+pub const RECOVERY: Metric = Metric::median("back to normal", Unit::Nanos);
+
+const PATIENCE: Duration = Duration::from_millis(100);
+
+const CONTENDERS: &[Contender] =
+    &[Contender::ringpool(servers::target_delay), TOWER, LOADSHEDDER, DEFAULT_QUEUE];
+
+/// A constant load, as a multiple of the capacity.
+pub fn steady(load: f64) -> Vec<Entry> {
+    servers::entries(CONTENDERS, move |server, trial| {
+        // Under overload, the queues and the limits need time to settle.
+        let warm_up = if load > 1.0 { trial.span * 2 / 3 } else { trial.span / 6 };
+        let period = warm_up..warm_up + trial.span;
+        let log = traffic(load, period.end).send(server, trial);
+
+        let lost = |record: &Record| !record.is(Outcome::Answered);
+        let accepted = log.watched(&period).filter(|record| !record.is(Outcome::Refused));
+        Readings::of([
+            (GOODPUT, goodput(&log, &period)),
+            (WAIT_P99, log.wait_p99(&period)),
+            (LOST, percent(log.watched(&period), lost)),
+            (DROPPED, percent(accepted, lost)),
+        ])
+    })
+}
+
+/// At 0.7 of the capacity, tasks take ten times as long for a while, and then recover.
+pub fn slowdown() -> Vec<Entry> {
+    servers::entries(CONTENDERS, |server, trial| {
+        let slow = trial.span / 5..trial.span * 6 / 5;
+        let after = slow.end..slow.end + trial.span / 3;
+        let log = Traffic { slow: slow.clone(), ..traffic(0.7, after.end) }.send(server, trial);
+        Readings::of([
+            (GOODPUT, goodput(&log, &slow)),
+            (WAIT_P99, log.wait_p99(&slow)),
+            (RECOVERY, nanos(recovery(&log, &after)) as f64),
+        ])
+    })
+}
+
+fn traffic(load: f64, length: Duration) -> Traffic {
+    let streams = vec![Stream::new(Class::Watched, load, TASK)];
+    Traffic { streams, length, patience: Some(PATIENCE), grace: 2 * PATIENCE, ..Traffic::default() }
+}
+
+/// Counted in the threads' time, not in answers, so that it does not vary with the tasks drawn.
+fn goodput(log: &Log, period: &Range<Duration>) -> f64 {
+    log.thread_time(period, |record| record.is(Outcome::Answered))
+}
+
+/// The time until a hundred requests in a row are answered, each having started within the target
+/// delay; or all of `period`, if that never happens.
+fn recovery(log: &Log, period: &Range<Duration>) -> Duration {
+    let normal = |record: &&Record| {
+        record.is(Outcome::Answered) && log.wait(record).is_some_and(|wait| wait <= TARGET_DELAY)
+    };
+    let records: Vec<_> = log.watched(period).collect();
+    let first_run = records.windows(100).find(|run| run.iter().all(normal));
+    first_run.map_or(period.end, |run| run[0].arrival) - period.start
+}
