@@ -19,6 +19,8 @@ pub struct Case {
     pub title: String,
     /// About how long one trial measures.
     pub span: Duration,
+    /// A slow case whose figures vary little sits out the rounds after so many.
+    pub most_rounds: usize,
     pub metrics: &'static [Metric],
     pub entries: Vec<Entry>,
     pub targets: Vec<Target>,

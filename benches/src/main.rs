@@ -3,6 +3,7 @@
 //! [`suite`] lists the cases and their targets. A *trial* is one contender's turn at one case, in
 //! a fresh process, so that no pool inherits another's heap or threads. A *round* gives every
 //! contender one trial at every case, and the next round starts with the next contender.
+//! Slow cases take part in the first rounds only.
 
 mod baseline;
 mod case;

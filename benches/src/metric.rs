@@ -49,6 +49,10 @@ impl Metric {
         Self { name, unit, summary: Summary::Median }
     }
 
+    pub const fn mean(name: &'static str, unit: Unit) -> Self {
+        Self { name, unit, summary: Summary::Mean }
+    }
+
     pub fn best_first(&self, a: f64, b: f64) -> Ordering {
         if self.unit.more_is_better() { b.total_cmp(&a) } else { a.total_cmp(&b) }
     }

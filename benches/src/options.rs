@@ -16,7 +16,7 @@ Usage: cargo bench -p ringpool-benches [-- OPTIONS]
   --only A,B      only the contenders named A or B
   --baseline FILE another build of this program, from the repository's root: its ringpool runs
                   beside this one as `baseline`, in the cases that both have
-  --rounds N      trials of each contender at each case (default 11)
+  --rounds N      trials of each contender at each case (default 11); slow cases stop at 1 or 3
   --scale X       multiplies the length of each trial (default 1)
   --smoke         one very short round: shows that everything runs, and measures nothing
   --out FOLDER    for the plots and report.md, from the repository's root (default target/bench)

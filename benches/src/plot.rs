@@ -16,7 +16,7 @@ use crate::workloads::flood::RATE;
 use crate::workloads::round_trip::TIME;
 use crate::workloads::service::lanes::BUSY_ALONE;
 use crate::workloads::service::log::WAIT_P99;
-use crate::workloads::service::shed::GOODPUT;
+use crate::workloads::service::shed::{DROPPED, GOODPUT, RECOVERY};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
@@ -49,11 +49,13 @@ const HEADLINE: [(&str, Metric, &str); 4] = [
 ];
 
 /// What a service feels: overload, lanes and keys.
-const SERVICE: [(&str, Metric, &str); 8] = [
+const SERVICE: [(&str, Metric, &str); 10] = [
     ("shed/10x", GOODPUT, "Ten times the load: useful work"),
     ("shed/10x", WAIT_P99, "Ten times the load: waiting"),
     ("shed/slowdown", GOODPUT, "Tasks slow tenfold: useful work"),
     ("shed/slowdown", WAIT_P99, "Tasks slow tenfold: waiting"),
+    ("shed/slowdown", DROPPED, "Tasks slow tenfold: late failures"),
+    ("shed/slowdown", RECOVERY, "Tasks speed up again: recovery"),
     ("lanes/capped", WAIT_P99, "Short tasks beside a batch"),
     ("lanes/weighted", BUSY_ALONE, "Short tasks while the batch is idle"),
     ("keys/20-noisy", WAIT_P99, "Quiet tenants beside 20 noisy ones"),
@@ -95,6 +97,8 @@ fn summary(file: &Path, panels: &[(&str, Metric, &str)], sections: &[Section]) -
 fn bar_panels(file: &Path, panels: &[(String, Column)]) -> Result<()> {
     let bars_in_tallest =
         panels.iter().map(|(_, column)| plotted(*column).len()).fold(0, usize::max);
+    let names = panels.iter().flat_map(|(_, column)| plotted(*column)).map(|(entry, _)| entry.name);
+    let left = 24 + 7 * names.map(str::len).fold(13, usize::max) as i32;
     let rows = panels.len().div_ceil(2);
     let height = rows * (bars_in_tallest + 3) * ROW as usize + 10;
     let page = SVGBackend::new(file, (WIDTH, height as u32)).into_drawing_area();
@@ -102,13 +106,13 @@ fn bar_panels(file: &Path, panels: &[(String, Column)]) -> Result<()> {
     for (area, (title, column)) in
         page.margin(0, 10, 0, 0).split_evenly((rows, 2)).iter().zip(panels)
     {
-        bars(area, title, *column)?;
+        bars(area, title, *column, left)?;
     }
     Ok(page.present()?)
 }
 
-/// A bar for each contender, from zero and best first.
-fn bars(area: &Area, title: &str, column: Column) -> Result<()> {
+/// A bar for each contender, from zero and best first. Bars start at `left`.
+fn bars(area: &Area, title: &str, column: Column, left: i32) -> Result<()> {
     let unit = column.metric.unit;
     let better = if unit.more_is_better() { "more is better" } else { "less is better" };
     area.draw_text(title, &text(17, INK, HPos::Left, true), (16, 22))?;
@@ -117,8 +121,6 @@ fn bars(area: &Area, title: &str, column: Column) -> Result<()> {
 
     let ranking = plotted(column);
     let largest = ranking.iter().map(|(_, figure)| figure.value).fold(f64::MIN_POSITIVE, f64::max);
-    let left =
-        24 + 7 * ranking.iter().map(|(entry, _)| entry.name.len()).fold(13, usize::max) as i32;
     let room = f64::from(WIDTH as i32 / 2 - left - 84);
     for ((entry, figure), row) in ranking.into_iter().zip(3..) {
         let (y, right) = (row * ROW, left + 1 + (room * figure.value / largest) as i32);

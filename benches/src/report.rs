@@ -18,11 +18,21 @@ pub fn markdown(sections: &[Section], rounds: usize) -> String {
     )];
     for section in sections {
         blocks.extend([format!("## {}", section.title), section.method.into()]);
+        blocks.extend(fewer_rounds(section, rounds));
         blocks.extend(section.tables().iter().map(|columns| results(columns)));
     }
     blocks.extend(targets(sections));
     blocks.extend(failures(sections));
     blocks.join("\n\n") + "\n"
+}
+
+/// Names the cases that sat out some of the rounds.
+fn fewer_rounds(section: &Section, rounds: usize) -> Option<String> {
+    let counts: Vec<_> = (section.cases.iter())
+        .filter(|case| case.most_rounds < rounds)
+        .map(|case| format!("{} of `{}`", case.most_rounds, case.name))
+        .collect();
+    (!counts.is_empty()).then(|| format!("Rounds: {}.", counts.join(", ")))
 }
 
 /// A row for each contender, and then the ratios.

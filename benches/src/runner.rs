@@ -26,6 +26,9 @@ pub fn run(sections: &mut [Section], options: &Options) -> Result<()> {
 
     for round in 0..options.rounds {
         for case in sections.iter_mut().flat_map(|section| &mut section.cases) {
+            if round >= case.most_rounds {
+                continue;
+            }
             let seconds = started.elapsed().as_secs_f64();
             eprintln!("{seconds:6.1} s  round {} of {}  {}", round + 1, options.rounds, case.name);
 

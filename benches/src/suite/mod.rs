@@ -314,7 +314,11 @@ impl Case {
         entries: Vec<Entry>,
     ) -> Self {
         let (name, title, span) = (name.into(), title.into(), Duration::from_millis(millis));
-        Self { name, title, span, metrics, entries, targets: Vec::new() }
+        Self { name, title, span, most_rounds: usize::MAX, metrics, entries, targets: Vec::new() }
+    }
+
+    fn most_rounds(self, most_rounds: usize) -> Self {
+        Self { most_rounds, ..self }
     }
 
     fn with(mut self, entry: Entry) -> Self {

@@ -8,8 +8,10 @@ use crate::target::Rival::Named;
 use crate::workloads::Workload;
 use crate::workloads::flood::{Flood, RATE};
 use crate::workloads::full::HEAP;
-use crate::workloads::service::cost::{self, WithKeys, WithLanes, WithTargetDelay};
-use crate::workloads::service::log::{REFUSED, WAIT_P99};
+use crate::workloads::service::cost::{
+    self, WithFewKeys, WithLanes, WithManyKeys, WithTargetDelay,
+};
+use crate::workloads::service::log::{REFUSED, SENT_LATE, WAIT_P99};
 use crate::workloads::service::shed::{self, DROPPED, GOODPUT, LOST, RECOVERY};
 use crate::workloads::service::{keys, lanes};
 
@@ -17,23 +19,27 @@ use crate::workloads::service::{keys, lanes};
 const MS: f64 = 1e6;
 const KIB: f64 = 1024.0;
 
+/// The trials with traffic are long, and their figures vary little.
+const TRAFFIC_ROUNDS: usize = 3;
+
 pub fn sections() -> Vec<Section> {
     vec![shedding(), sharing_by_lane(), sharing_by_key(), time_cost(), memory_cost()]
 }
 
 fn shedding() -> Section {
-    let case = |load: f64, metrics| {
+    let case = |load: f64, millis, metrics| {
         let title = format!("{load}× the capacity");
-        Case::new(format!("{load}x"), title, 300, metrics, shed::steady(load))
+        Case::new(format!("{load}x"), title, millis, metrics, shed::steady(load))
+            .most_rounds(TRAFFIC_ROUNDS)
     };
-    let light = |load, lost| case(load, &[WAIT_P99, LOST]).aim(LOST, AtMost(lost));
+    let light = |load, millis, lost| case(load, millis, &[WAIT_P99, LOST]).aim(LOST, AtMost(lost));
     let heavy = |load| {
-        case(load, &[GOODPUT, WAIT_P99, DROPPED])
+        case(load, 300, &[GOODPUT, WAIT_P99, DROPPED, SENT_LATE])
             .aim(GOODPUT, AtLeast(97.0))
             .aim(WAIT_P99, AtMost(16.0 * MS))
             .aim(DROPPED, AtMost(1.0))
     };
-    let metrics = &[GOODPUT, WAIT_P99, RECOVERY];
+    let metrics = &[GOODPUT, WAIT_P99, DROPPED, RECOVERY];
     Section {
         name: "shed",
         title: "Overload",
@@ -44,13 +50,16 @@ fn shedding() -> Section {
             a `target_delay` of 20 ms, and `default-queue` is ringpool without it. `tower-limit` \
             is `load_shed` and a `concurrency_limit` of 44 around `spawn_blocking`; \
             `little-loadshedder` aims for a mean of 20 ms around the same. In the slowdown, at \
-            0.7 of the capacity, tasks take ten times as long for half a second.",
+            0.7 of the capacity, tasks take ten times as long for a second. The shares \
+            that are lost are means of the rounds.",
         cases: vec![
-            light(0.7, 0.1),
-            light(0.95, 1.0),
+            light(0.7, 300, 0.1),
+            // So near the capacity, a queue takes long to build up.
+            light(0.95, 900, 1.0),
             heavy(2.0),
             heavy(10.0),
-            Case::new("slowdown", "tasks slow down", 500, metrics, shed::slowdown())
+            Case::new("slowdown", "tasks slow down", 1000, metrics, shed::slowdown())
+                .most_rounds(TRAFFIC_ROUNDS)
                 .aim(GOODPUT, AtLeast(95.0))
                 .aim(RECOVERY, AtMost(40.0 * MS)),
         ],
@@ -59,19 +68,26 @@ fn shedding() -> Section {
 
 fn sharing_by_lane() -> Section {
     let shares = &[lanes::BUSY_ALONE, lanes::SHARE_ERROR];
+    let kept = &[lanes::SHARE_KEPT];
     Section {
         name: "lanes",
         title: "Lanes",
         method: "Tasks of 1 ms share four threads with a flood of 100 ms tasks. With weights of \
-            3:1 the short ones have a backlog, first alone and then beside the flood. With the \
-            flood under `max_running(1)` they are at 40% load, and the figures are theirs. \
-            `two-pools` gives them three threads and the flood one. A task that is still queued \
-            at the end counts with its wait so far, which flatters long waits.",
+            3:1 the short ones have a backlog, first alone and then beside the flood. When the \
+            flood returns after 10 s, their share is that of the next second; 75% is due. \
+            With the flood under `max_running(1)` they are at 40% load, and the figures are \
+            theirs. `two-pools` gives them three threads and the flood one. A task that is still \
+            queued at the end counts with its wait so far, which flatters long waits.",
         cases: vec![
             Case::new("weighted", "weights of 3:1", 1500, shares, lanes::weighted())
+                .most_rounds(TRAFFIC_ROUNDS)
                 .aim(lanes::BUSY_ALONE, AtLeast(98.0))
                 .aim(lanes::SHARE_ERROR, AtMost(3.0)),
+            Case::new("returning", "a flood returns", 10_000, kept, lanes::returning())
+                .most_rounds(1)
+                .aim(lanes::SHARE_KEPT, AtLeast(50.0)),
             Case::new("capped", "a capped flood", 400, &[WAIT_P99, REFUSED], lanes::capped())
+                .most_rounds(TRAFFIC_ROUNDS)
                 .aim(WAIT_P99, AtMost(5.0 * MS))
                 .aim(REFUSED, AtMost(0.0)),
         ],
@@ -81,6 +97,7 @@ fn sharing_by_lane() -> Section {
 fn sharing_by_key() -> Section {
     let case = |name, title, millis, entries, p99: f64| {
         Case::new(name, title, millis, &[WAIT_P99, REFUSED], entries)
+            .most_rounds(TRAFFIC_ROUNDS)
             .aim(WAIT_P99, AtMost(p99 * MS))
             .aim(REFUSED, AtMost(0.1))
     };
@@ -107,20 +124,22 @@ fn time_cost() -> Section {
             flood.on::<Ringpool>(),
             flood.on::<WithTargetDelay>(),
             flood.on::<WithLanes>(),
-            flood.on::<WithKeys>(),
+            flood.on::<WithFewKeys>(),
+            flood.on::<WithManyKeys>(),
         ];
         let (name, title) = shape(1, workers);
         let within = |times| Within(Named(Adaptive::NAME), times);
         Case::new(name, title, 80, &[RATE], entries)
             .aim_of(WithTargetDelay::NAME, RATE, within(2.5))
             .aim_of(WithLanes::NAME, RATE, within(2.5))
-            .aim_of(WithKeys::NAME, RATE, within(5.0))
+            .aim_of(WithFewKeys::NAME, RATE, within(5.0))
+            .aim_of(WithManyKeys::NAME, RATE, within(5.0))
     };
     Section {
         name: "cost",
         title: "Cost of the features",
         method: "Submitters × workers. A flood of empty tasks through a plain `execute`, with a \
-            target delay, over two lanes, and over a thousand ordered keys.",
+            target delay, over two lanes, and over 8 and 1,000 ordered keys.",
         cases: vec![case(1), case(4)],
     }
 }
@@ -135,9 +154,11 @@ fn memory_cost() -> Section {
             growth since the first 10,000; and what each empty lane adds to a pool that has 64.",
         cases: vec![
             Case::new("keys", "a million keys", 0, &[HEAP, cost::GROWTH], keys)
+                .most_rounds(1)
                 .aim(cost::GROWTH, AtMost(64.0 * KIB)),
             Case::new("lane", "an empty lane", 0, &[cost::NEW_LANE, cost::USED_LANE], lanes)
-                .aim(cost::NEW_LANE, AtMost(16.0 * KIB)),
+                .aim(cost::NEW_LANE, AtMost(16.0 * KIB))
+                .aim(cost::USED_LANE, AtMost(16.0 * KIB)),
         ],
     }
 }

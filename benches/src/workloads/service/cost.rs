@@ -50,11 +50,20 @@ impl Pool for WithLanes {
     }
 }
 
-/// Tasks go to a thousand ordered keys in turn.
-pub struct WithKeys(Keyed<usize>);
+/// Tasks go to so many ordered keys in turn.
+pub struct WithKeys<const KEYS: usize>(Keyed<usize>);
 
-impl Pool for WithKeys {
-    const NAME: &str = "ringpool-keys";
+/// Each key tends to have a backlog.
+pub type WithFewKeys = WithKeys<8>;
+/// A key seldom has a second task, so most tasks find theirs idle.
+pub type WithManyKeys = WithKeys<1000>;
+
+impl<const KEYS: usize> Pool for WithKeys<KEYS> {
+    const NAME: &str = match KEYS {
+        8 => "ringpool-8-keys",
+        1000 => "ringpool-1000-keys",
+        _ => panic!("it needs a name"),
+    };
     const ROLE: Role = Role::Variant;
 
     fn new(threads: usize, capacity: usize) -> Self {
@@ -62,7 +71,7 @@ impl Pool for WithKeys {
     }
 
     fn execute(&self, task: impl Task) {
-        self.0.task(next_turn() % 1000).execute(task).expect("refused");
+        self.0.task(next_turn() % KEYS).execute(task).expect("refused");
     }
 }
 

@@ -14,19 +14,21 @@ use crate::metric::{Metric, Readings, Summary, Unit};
 pub const BUSY_ALONE: Metric = Metric::median("threads busy for one lane", Unit::Utilization);
 pub const SHARE_ERROR: Metric =
     Metric { name: "points off the share", unit: Unit::Count, summary: Summary::Bias };
+pub const SHARE_KEPT: Metric = Metric::median("short tasks' share", Unit::Utilization);
 
 const LONG_TASK: Duration = Duration::from_millis(100);
 
-/// Lanes weighted 3:1. The short tasks have a backlog throughout, and the long ones come later: a
-/// lane that had earned credit while it was idle would then take more than its share.
+const WEIGHTED: Contender =
+    Contender::ringpool(|| servers::lanes(Lane::new().weight(3), Lane::new()));
+
+/// Lanes weighted 3:1. The short tasks have a backlog throughout, and the long ones come later.
 pub fn weighted() -> Vec<Entry> {
-    let ringpool = Contender::ringpool(|| servers::lanes(Lane::new().weight(3), Lane::new()));
-    servers::entries(&[ringpool, TWO_POOLS], |server, trial| {
+    servers::entries(&[WEIGHTED, TWO_POOLS], |server, trial| {
         let alone = trial.span / 30..trial.span / 5;
         let both = alone.end..alone.end + trial.span;
         let streams = vec![
             Stream::new(Class::Watched, 1.5, TASK),
-            Stream { from: both.start, ..Stream::new(Class::Noisy, 10.0, LONG_TASK) },
+            Stream { period: both.clone(), ..Stream::new(Class::Noisy, 10.0, LONG_TASK) },
         ];
         let log = Traffic { streams, length: both.end, ..Traffic::default() }.send(server, trial);
 
@@ -36,6 +38,22 @@ pub fn weighted() -> Vec<Entry> {
             (BUSY_ALONE, log.thread_time(&alone, |_| true)),
             (SHARE_ERROR, 100.0 * short / all - 75.0),
         ])
+    })
+}
+
+/// The same lanes, but that of the long tasks is idle for the whole span, and then floods. Had it
+/// earned credit meanwhile, it would hold every thread for a third as long.
+pub fn returning() -> Vec<Entry> {
+    servers::entries(&[WEIGHTED], |server, trial| {
+        let before = Duration::ZERO..trial.span / 20;
+        let back = before.end + trial.span..before.end + trial.span * 11 / 10;
+        let streams = vec![
+            Stream::new(Class::Watched, 1.5, TASK),
+            Stream { period: before, ..Stream::new(Class::Noisy, 0.2, LONG_TASK) },
+            Stream { period: back.clone(), ..Stream::new(Class::Noisy, 10.0, LONG_TASK) },
+        ];
+        let log = Traffic { streams, length: back.end, ..Traffic::default() }.send(server, trial);
+        Readings::of([(SHARE_KEPT, log.thread_time(&back, |r| r.class == Class::Watched))])
     })
 }
 

@@ -9,7 +9,8 @@ use crate::metric::{Metric, Unit, quantiles};
 use crate::workloads::nanos;
 
 pub const WAIT_P99: Metric = Metric::median("p99 wait", Unit::Nanos);
-pub const REFUSED: Metric = Metric::median("refused", Unit::Percent);
+pub const SENT_LATE: Metric = Metric::median("p99 lateness of the calls", Unit::Nanos);
+pub const REFUSED: Metric = Metric::mean("refused", Unit::Percent);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Class {
@@ -73,6 +74,12 @@ impl Log {
 
     pub fn wait_p99(&self, period: &Range<Duration>) -> f64 {
         quantiles(self.watched(period).filter_map(|r| self.wait(r)).map(nanos), [0.99])[0]
+    }
+
+    /// From the planned arrival to the call. If this is long, the load was less than planned.
+    pub fn sent_late_p99(&self, period: &Range<Duration>) -> f64 {
+        let late = |r: &Record| r.called.get().unwrap_or(&self.closed).saturating_sub(r.arrival);
+        quantiles(self.watched(period).map(late).map(nanos), [0.99])[0]
     }
 
     pub fn refused(&self, period: &Range<Duration>) -> f64 {

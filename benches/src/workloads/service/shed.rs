@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::TASK;
-use super::log::{Class, Log, Outcome, Record, WAIT_P99, percent};
+use super::log::{Class, Log, Outcome, Record, SENT_LATE, WAIT_P99, percent};
 use super::servers::{self, Contender, DEFAULT_QUEUE, LOADSHEDDER, TARGET_DELAY, TOWER};
 use super::traffic::{Stream, Traffic};
 use crate::case::Entry;
@@ -12,8 +12,8 @@ use crate::metric::{Metric, Readings, Unit};
 use crate::workloads::nanos;
 
 pub const GOODPUT: Metric = Metric::median("goodput", Unit::Utilization);
-pub const LOST: Metric = Metric::median("lost", Unit::Percent);
-pub const DROPPED: Metric = Metric::median("accepted, then lost", Unit::Percent);
+pub const LOST: Metric = Metric::mean("lost", Unit::Percent);
+pub const DROPPED: Metric = Metric::mean("accepted, then lost", Unit::Percent);
 pub const RECOVERY: Metric = Metric::median("back to normal", Unit::Nanos);
 
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -29,13 +29,12 @@ pub fn steady(load: f64) -> Vec<Entry> {
         let period = warm_up..warm_up + trial.span;
         let log = traffic(load, period.end).send(server, trial);
 
-        let lost = |record: &Record| !record.is(Outcome::Answered);
-        let accepted = log.watched(&period).filter(|record| !record.is(Outcome::Refused));
         Readings::of([
             (GOODPUT, goodput(&log, &period)),
             (WAIT_P99, log.wait_p99(&period)),
-            (LOST, percent(log.watched(&period), lost)),
-            (DROPPED, percent(accepted, lost)),
+            (LOST, percent(log.watched(&period), is_lost)),
+            (DROPPED, dropped(&log, &period)),
+            (SENT_LATE, log.sent_late_p99(&period)),
         ])
     })
 }
@@ -43,12 +42,13 @@ pub fn steady(load: f64) -> Vec<Entry> {
 /// At 0.7 of the capacity, tasks take ten times as long for a while, and then recover.
 pub fn slowdown() -> Vec<Entry> {
     servers::entries(CONTENDERS, |server, trial| {
-        let slow = trial.span / 5..trial.span * 6 / 5;
-        let after = slow.end..slow.end + trial.span / 3;
+        let slow = trial.span / 10..trial.span * 11 / 10;
+        let after = slow.end..slow.end + trial.span / 5;
         let log = Traffic { slow: slow.clone(), ..traffic(0.7, after.end) }.send(server, trial);
         Readings::of([
             (GOODPUT, goodput(&log, &slow)),
             (WAIT_P99, log.wait_p99(&slow)),
+            (DROPPED, dropped(&log, &slow)),
             (RECOVERY, nanos(recovery(&log, &after)) as f64),
         ])
     })
@@ -57,6 +57,14 @@ pub fn slowdown() -> Vec<Entry> {
 fn traffic(load: f64, length: Duration) -> Traffic {
     let streams = vec![Stream::new(Class::Watched, load, TASK)];
     Traffic { streams, length, patience: Some(PATIENCE), grace: 2 * PATIENCE, ..Traffic::default() }
+}
+
+fn is_lost(record: &Record) -> bool {
+    !record.is(Outcome::Answered)
+}
+
+fn dropped(log: &Log, period: &Range<Duration>) -> f64 {
+    percent(log.watched(period).filter(|record| !record.is(Outcome::Refused)), is_lost)
 }
 
 /// Counted in the threads' time, not in answers, so that it does not vary with the tasks drawn.

@@ -24,13 +24,13 @@ pub struct Stream {
     pub mean_task: Duration,
     /// Each request has one of these at random.
     pub keys: Range<u64>,
-    /// When the first may arrive.
-    pub from: Duration,
+    /// When they arrive, as long as the traffic lasts.
+    pub period: Range<Duration>,
 }
 
 impl Stream {
     pub fn new(class: Class, load: f64, mean_task: Duration) -> Self {
-        Self { class, load, mean_task, keys: 0..1, from: Duration::ZERO }
+        Self { class, load, mean_task, keys: 0..1, period: Duration::ZERO..Duration::MAX }
     }
 }
 
@@ -71,7 +71,8 @@ impl Traffic {
     pub fn send(self, new_server: fn() -> Server, trial: Trial) -> Log {
         // Threads that start after this inherit it, so it comes before the server.
         os::sleep_precisely();
-        let records = &*self.plan(oversleep(trial.span / 12), trial.seed).leak();
+        let oversleep = oversleep((trial.span / 12).min(100 * TASK));
+        let records = &*self.plan(oversleep, trial.seed).leak();
         let server = leak(new_server());
         let mut builder = Builder::new_multi_thread();
         builder.worker_threads(1).max_blocking_threads(THREADS).enable_time();
@@ -99,8 +100,8 @@ impl Traffic {
             // A generator for each stream, so that its tasks do not depend on another's length.
             let mut random = random.fork();
             let gap = (stream.mean_task + oversleep).div_f64(stream.load * THREADS as f64);
-            let mut arrival = stream.from + exponential(gap, &mut random);
-            while arrival < self.length {
+            let mut arrival = stream.period.start + exponential(gap, &mut random);
+            while arrival < self.length.min(stream.period.end) {
                 let key = random.u64(stream.keys.clone());
                 let task = exponential(stream.mean_task, &mut random);
                 records.push(Record::new(stream.class, key, arrival, task));
