@@ -77,7 +77,7 @@ pub fn be_trial(sections: &[Section], case: &str, contender: &str, trial: Trial)
     let Job::Rust(run) = &case.entry(contender).context("no such contender")?.job else {
         bail!("{contender} does not run in this process");
     };
-    // Some trials make millions of calls whatever their span, even unoptimised on a busy machine.
+    // Some trials make millions of calls whatever their span, which is slow on a busy machine.
     alarm::set(120 + (trial.span * 10).as_secs() as u32);
     io::stdout().write_all(run(trial).to_string().as_bytes())?;
     // Pools are never shut down: their threads end here.
