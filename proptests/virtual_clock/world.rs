@@ -243,10 +243,8 @@ impl World {
 
     /// An idle worker pops an entry, if any could run.
     fn take_entry(&mut self) -> bool {
-        let lanes = self.lanes.iter().enumerate().map(|(id, lane)| {
-            let could_run = !lane.queue.is_empty() && lane.share.running() < lane.spec.max_running;
-            (id, &lane.share, could_run)
-        });
+        let lanes =
+            self.lanes.iter().enumerate().map(|(id, lane)| (id, &lane.share, lane.could_run()));
         let Some(id) = pick(&self.clock, lanes) else { return false };
         let lane = &mut self.lanes[id];
         let (Task { source, arrived }, key) = match lane.queue.pop_front().expect("it could run") {
@@ -276,9 +274,13 @@ impl World {
     fn end(&mut self, worker: usize) {
         let Busy { lane, key, charge, takes } = self.workers[worker].take().expect("it was busy");
         self.idle.push(worker);
+        let is_alone = (0..).zip(&self.lanes).all(|(id, other)| id == lane || !other.could_run());
         let lane = &mut self.lanes[lane];
         lane.in_flight -= 1;
         lane.share.task_ended(charge, takes);
+        if is_alone {
+            lane.share.forgive(&self.clock);
+        }
         lane.share.leave();
         if let Some(target) = lane.spec.target_delay {
             let work = Work { tasks: 1.0, seconds: takes.as_secs_f32() };
@@ -298,6 +300,10 @@ impl World {
 }
 
 impl Lane {
+    fn could_run(&self) -> bool {
+        !self.queue.is_empty() && self.share.running() < self.spec.max_running
+    }
+
     fn apply(&mut self, key: usize, effect: Effect) {
         if effect.token {
             self.queue.push_back(Entry::Token(key));

@@ -155,7 +155,7 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
         };
         match super::runner_for(self.executor, acquired) {
             // To run a task here would delay the answer of one that is on its way.
-            Ok(Runner::Caller) if !self.running.is_empty() => Poll::Pending,
+            Ok(Runner::Caller(_)) if !self.running.is_empty() => Poll::Pending,
             decided => Poll::Ready(decided),
         }
     }

@@ -23,6 +23,7 @@ pub use set::TaskSet;
 use crate::error::{Cause, JoinError, Rejected};
 use crate::pool::parker::Parker;
 use crate::pool::role::{depends_on_caller, is_in_a_task};
+use crate::pool::slot::Slot;
 use crate::pool::submit::{self, Permit, SubmitOptions};
 use crate::pool::{Executor, Pool};
 use crate::sync::Arc;
@@ -31,7 +32,7 @@ use crate::task::{Children, Job, JoinHandle, Standing, Timing, with_running};
 /// Who runs the next task of a batch.
 enum Runner<'a> {
     Pool(Permit<'a>),
-    Caller,
+    Caller(Slot<'a>),
 }
 
 /// Waits for room, unless the pool depends on the caller.
@@ -45,7 +46,7 @@ fn find_runner(executor: &Executor) -> Result<Runner<'_>, Rejected<()>> {
 }
 
 fn runner_for<'a>(
-    executor: &Executor,
+    executor: &'a Executor,
     acquired: Result<Permit<'a>, Cause>,
 ) -> Result<Runner<'a>, Cause> {
     let pool = &executor.pool;
@@ -53,10 +54,15 @@ fn runner_for<'a>(
         Ok(permit) => Ok(Runner::Pool(permit)),
         // A graceful shutdown lets an accepted task finish, and its batch is part of it.
         Err(Cause::ShutDown) if is_in_a_task(pool) && !pool.admission.was_stopped() => {
-            Ok(Runner::Caller)
+            Ok(Runner::Caller(Slot::take(pool, executor.target()).unwrap_or_default()))
         }
         Err(Cause::Full { .. } | Cause::SpawnFailed(_)) if depends_on_caller(pool) => {
-            Ok(Runner::Caller)
+            Ok(match Slot::take(pool, executor.target()) {
+                Some(slot) => Runner::Caller(slot),
+                // The lane's running tasks will make room, unless every worker waits.
+                None => submit::wait_for_permit(executor, Duration::MAX)
+                    .map_or_else(|_| Runner::Caller(Slot::default()), Runner::Pool),
+            })
         }
         Err(cause) => Err(cause),
     }
@@ -81,7 +87,7 @@ impl Runner<'_> {
             Self::Pool(permit) => {
                 permit.send(SubmitOptions::NO_SHED, |timing| erase(timing, Standing::Placed))
             }
-            Self::Caller => {
+            Self::Caller(_slot) => {
                 let (job, handle) = erase(Timing::NONE, Standing::Unplaced);
                 submit::run_on_caller(executor, job);
                 handle

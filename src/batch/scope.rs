@@ -167,13 +167,13 @@ impl<'scope> Scope<'scope, '_> {
         };
         let handle = super::find_runner(&self.executor).ok().map(|runner| match runner {
             Runner::Pool(_) => runner.start(&self.executor, self.parent.as_ref(), erase),
-            Runner::Caller if self.depth() < MAX_DEPTH => {
+            Runner::Caller(_) if self.depth() < MAX_DEPTH => {
                 let handle =
                     self.nested(|| runner.start(&self.executor, self.parent.as_ref(), erase));
                 self.start_deferred();
                 handle
             }
-            Runner::Caller => self.defer(erase(Timing::NONE, Standing::Deferred).1),
+            Runner::Caller(_) => self.defer(erase(Timing::NONE, Standing::Deferred).1),
         });
         if let Some(handle) = &handle {
             self.offer_to_owner(handle);
@@ -219,7 +219,7 @@ impl<'scope> Scope<'scope, '_> {
                         permit.send(SubmitOptions::NO_SHED, |timing| (Job::of(task, timing), ()));
                     }
                 }
-                Ok(Runner::Caller) => self.nested(|| Arc::clone(pool).run_here(&task)),
+                Ok(Runner::Caller(_slot)) => self.nested(|| Arc::clone(pool).run_here(&task)),
                 Err(_) => _ = pool.cancel(&task),
             }
         }

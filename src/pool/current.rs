@@ -1,5 +1,5 @@
-//! The lane and the key of the task that this worker is running, so that it never waits for room
-//! that only its own end could make.
+//! The lane and the key of the task that this thread is running, so that it never waits for what only
+//! its own end could give.
 
 use std::cell::Cell;
 use std::ptr;
@@ -9,27 +9,48 @@ use crate::state::mailbox::Mailbox;
 use crate::sync;
 
 sync::thread_local! {
-    static CURRENT: Cell<(*const Lane, *const Mailbox)> = const { Cell::new((ptr::null(), ptr::null())) };
+    /// The lane, and whether this or an outer task counts against a `max_running`.
+    static LANE: Cell<(*const Lane, bool)> = const { Cell::new((ptr::null(), false)) };
 }
 
-/// Runs a task, which must not unwind. Of the lane and the key, one that is not given stays.
+sync::thread_local! {
+    static KEY: Cell<*const Mailbox> = const { Cell::new(ptr::null()) };
+}
+
+/// Dropping it returns this thread to the lane that it was in before.
+pub(super) struct InLane((*const Lane, bool));
+
 #[inline]
-pub(super) fn within<R>(lane: Option<&Lane>, key: Option<&Mailbox>, run: impl FnOnce() -> R) -> R {
-    let outer = CURRENT.with(Cell::get);
-    CURRENT.with(|current| {
-        current.set((lane.map_or(outer.0, ptr::from_ref), key.map_or(outer.1, ptr::from_ref)))
-    });
+pub(super) fn enter_lane(lane: &Lane, max_threads: usize) -> InLane {
+    let outer = LANE.with(Cell::get);
+    LANE.with(|current| current.set((lane, outer.1 || lane.is_capped(max_threads))));
+    InLane(outer)
+}
+
+impl Drop for InLane {
+    #[inline]
+    fn drop(&mut self) {
+        LANE.with(|current| current.set(self.0));
+    }
+}
+
+pub(super) fn is_in_lane(lane: &Lane) -> bool {
+    ptr::eq(LANE.with(Cell::get).0, lane)
+}
+
+pub(super) fn is_in_a_capped_lane() -> bool {
+    LANE.with(Cell::get).1
+}
+
+/// Runs a task, which must not unwind.
+#[inline]
+pub(super) fn within_key<R>(key: &Mailbox, run: impl FnOnce() -> R) -> R {
+    let outer = KEY.with(|current| current.replace(key));
     let result = run();
-    CURRENT.with(|current| current.set(outer));
+    KEY.with(|current| current.set(outer));
     result
 }
 
-/// Whether the caller runs the only task that this lane may run at a time.
-pub(super) fn blocks_lane(lane: &Lane) -> bool {
-    ptr::eq(CURRENT.with(Cell::get).0, lane) && lane.settings.limits().max == 1
-}
-
-/// The same, for a key.
-pub(super) fn blocks_key(key: &Mailbox) -> bool {
-    ptr::eq(CURRENT.with(Cell::get).1, key) && key.concurrency == 1
+pub(super) fn is_in_key(key: &Mailbox) -> bool {
+    ptr::eq(KEY.with(Cell::get), key)
 }

@@ -12,7 +12,7 @@ use super::permits::{return_permit, set_aside, wake_worker};
 use super::{Pool, keys};
 use crate::error::Cause;
 use crate::state::mailbox::Mailbox;
-use crate::state::waiters::{Grant, Patience, Waiter};
+use crate::state::waiters::{Caller, Grant, Patience, Waiter};
 use crate::sync::{self, Arc};
 use crate::task::{Claimed, Job, NoValue, Origin, Standing, TaskRef, Timing, Tombstone};
 
@@ -32,7 +32,8 @@ pub(super) fn hand_over(pool: &Pool, lane: &Lane) {
 pub(super) fn hand_over_if_waited_for(pool: &Pool, lane: &Lane) {
     // A waker that drops its future frees a place. The call that ran the waker goes on serving; to
     // do so here would take stack for every waiter.
-    if lane.waiters.len() > 0 && !ptr::eq(SERVING.with(Cell::get), lane) {
+    let is_waited_for = lane.waiters.len() > 0 || !lane.full_keys.is_empty();
+    if is_waited_for && !ptr::eq(SERVING.with(Cell::get), lane) {
         hand_over(pool, lane);
     }
 }
@@ -70,7 +71,7 @@ fn serve(pool: &Pool, lane: &Lane, mut send: impl FnMut(TaskRef, Timing)) {
             lane.in_flight(|| load.in_flight) + needed <= threads + limits.capacity + waiting;
         (load.ctl.started() > 0 && has_room).then_some(Ok(()))
     };
-    let give = |waiter, verdict: &Result<(), Cause>| match (waiter, verdict) {
+    let mut give = |waiter, verdict: &Result<(), Cause>| match (waiter, verdict) {
         (Waiter::Task { task, timing, .. }, Ok(())) => {
             let is_placed = match Mailbox::of(&task) {
                 None => task.set_standing(Standing::Placed).is_ok(),
@@ -86,11 +87,14 @@ fn serve(pool: &Pool, lane: &Lane, mut send: impl FnMut(TaskRef, Timing)) {
         }
         (Waiter::Caller(grant), Ok(())) => grant_permit(pool, lane, &grant),
         (waiter, Err(cause)) => {
-            Refusal::claim(pool, &waiter).map(|it| it.deliver(pool, lane, cause)).is_some()
+            Refusal::claim(pool, lane, &waiter).map(|it| it.deliver(pool, lane, cause)).is_some()
         }
     };
     let outer = SERVING.with(|serving| serving.replace(lane));
-    lane.waiters.queue.serve(decide, give);
+    lane.waiters.queue.serve(decide, &mut give);
+    while !lane.full_keys.is_empty() && keys::advance_full_keys(pool, lane) {
+        lane.waiters.queue.serve(decide, &mut give);
+    }
     SERVING.with(|serving| serving.set(outer));
 }
 
@@ -111,7 +115,7 @@ fn enqueue(pool: &Pool, lane: &Lane, task: TaskRef, timing: Timing) {
             wake_worker(pool, lane);
         }
         Some(mailbox) => {
-            keys::apply(pool, lane, &mailbox, mailbox.push(Job::of(task, timing)));
+            keys::push(pool, lane, &mailbox, Job::of(task, timing));
             keys::waiter_is_done(pool, lane, &mailbox);
         }
     }
@@ -119,11 +123,11 @@ fn enqueue(pool: &Pool, lane: &Lane, task: TaskRef, timing: Timing) {
 
 /// False if the caller has left.
 fn grant_permit(pool: &Pool, lane: &Lane, grant: &Grant) -> bool {
-    if !claim(pool, grant) {
+    if !claim(pool, lane, grant) {
         return false;
     }
     lane.metrics.waiting_changed(-1);
-    if grant.reserves && !set_aside(pool, lane) {
+    if grant.reserves() && !set_aside(pool, lane) {
         grant.set_refusal(&Cause::ShutDown);
     }
     match grant.answered.fire() {
@@ -134,7 +138,7 @@ fn grant_permit(pool: &Pool, lane: &Lane, grant: &Grant) -> bool {
             lane.waiters.wake_later(thread);
         }
         Ok(Some(waiter)) => pool.guard(|| waiter.wake()),
-        Err(_gave_up) if !grant.reserves || (grant.answer().is_ok() && lane.reserved.take()) => {
+        Err(_gave_up) if !grant.reserves() || (grant.answer().is_ok() && lane.reserved.take()) => {
             return_permit(pool, lane)
         }
         // Shutdown has returned the permit.
@@ -143,14 +147,22 @@ fn grant_permit(pool: &Pool, lane: &Lane, grant: &Grant) -> bool {
     true
 }
 
-fn claim(pool: &Pool, grant: &Grant) -> bool {
-    let is_claimed = grant.claim();
+/// True for the first caller only, which ends the wait.
+pub(super) fn claim(pool: &Pool, lane: &Lane, grant: &Grant) -> bool {
+    if !grant.claim() {
+        return false;
+    }
     // Now, and not when it next runs, or another worker could be refused for a deadlock that is
     // already over.
-    if is_claimed && grant.take_blocked() {
+    if grant.take_blocked() {
         pool.workers.unblock();
     }
-    is_claimed
+    match (grant.caller, &lane.shared) {
+        (Caller::WorkerOfLane, Some(shared)) => shared.share.unblock(),
+        (Caller::Reserver, _) => lane.reserved.end_waiting(),
+        _ => {}
+    }
+    true
 }
 
 /// A waiter that has been claimed, in order to be refused.
@@ -161,9 +173,9 @@ enum Refusal {
 
 impl Refusal {
     /// `None` if the waiter has left.
-    fn claim(pool: &Pool, waiter: &Waiter) -> Option<Self> {
+    fn claim(pool: &Pool, lane: &Lane, waiter: &Waiter) -> Option<Self> {
         match waiter {
-            Waiter::Caller(grant) => claim(pool, grant).then(|| Self::Caller(grant.clone())),
+            Waiter::Caller(grant) => claim(pool, lane, grant).then(|| Self::Caller(grant.clone())),
             Waiter::Task { task, .. } => {
                 Claimed::withdraw(task, Standing::Waiting, Tombstone::Freed)
                     .map(|claimed| Self::Task(claimed, Mailbox::of(task)))
@@ -204,7 +216,7 @@ pub(super) fn refuse_impatient(pool: &Pool, lane: &Lane, cause: &Cause, spared: 
             Patience::WhileThreadsExist => pool.admission.ctl().threads() == 0,
             Patience::Endless => false,
         };
-        if let Some(refusal) = gives_up.then(|| Refusal::claim(pool, waiter)).flatten() {
+        if let Some(refusal) = gives_up.then(|| Refusal::claim(pool, lane, waiter)).flatten() {
             lane.waiters.queue.leave();
             refusals.push(refusal);
         }

@@ -9,6 +9,7 @@ use super::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
 use super::hand_over::{hand_over_if_waited_for, leave};
 use super::lane::Lane;
 use super::role::{Role, act_as, caller_is, depends_on_caller, is_own_thread};
+use super::slot::slot_for;
 use super::watch::stand_in;
 use super::{Pool, keys};
 use crate::config::Idle;
@@ -16,7 +17,7 @@ use crate::error::JoinError;
 use crate::state::mailbox::Mailbox;
 use crate::stats::{Fate, RunState};
 use crate::sync::{Arc, Deadline};
-use crate::task::{Claimed, Ended, Owner, Standing, TaskRef, Tombstone};
+use crate::task::{Claimed, Ended, Job, Owner, Standing, TaskRef, Tombstone};
 use crate::util::panic::PanicSink;
 
 impl Owner for Pool {
@@ -53,6 +54,7 @@ impl Owner for Pool {
             expire(&self, task);
             return;
         }
+        let Some(_slot) = slot_for(&self, lane, task) else { return };
         // A key's task takes one of the key's turns. Where that would be the only one, it could
         // overtake an earlier task.
         let mailbox = Mailbox::of(task);
@@ -133,38 +135,49 @@ fn withdraw_placed(
     fate: Fate,
     resolve: impl FnOnce(Claimed),
 ) -> bool {
-    if let Some(mailbox) = Mailbox::of(task) {
-        // Any thread may sweep a mailbox, so its tombstones need no permit to bound them.
-        let Some(task) = Claimed::withdraw(task, Standing::Placed, Tombstone::Freed) else {
-            return false;
-        };
-        lane.metrics.task_dequeued();
-        keys::task_is_gone(pool, lane, &mailbox);
-        finish(pool, lane, fate, PermitGoes::Back, || resolve(task));
-        return true;
-    }
     // A worker compacts the queue itself, so its tombstones need no permit to bound them.
     let (is_worker, capacity) = (caller_is(pool, Role::Worker), lane.settings.limits().capacity);
-    let tombstone = lane.queue.add_tombstone(if is_worker { usize::MAX } else { capacity });
-    let Some(task) = Claimed::withdraw(task, Standing::Placed, tombstone) else {
-        lane.queue.remove_tombstone(tombstone);
-        return false;
-    };
+    let allowance = if is_worker { usize::MAX } else { capacity };
+    let Some((task, tombstone)) = claim_placed(pool, lane, task, allowance) else { return false };
     lane.metrics.task_dequeued();
-    let permit = match tombstone {
-        Tombstone::Freed => PermitGoes::Back,
-        Tombstone::Lingering => PermitGoes::Elsewhere,
-    };
-    finish(pool, lane, fate, permit, || {
-        if tombstone == Tombstone::Lingering {
-            // The next worker to finish a task compacts the queue.
-            pool.workers.notify_one();
-        } else if is_worker && lane.queue.tombstones(Tombstone::Freed) > capacity {
-            compact(pool, lane);
-        }
-        resolve(task);
-    });
+    let lingers = tombstone == Some(Tombstone::Lingering);
+    finish(
+        pool,
+        lane,
+        fate,
+        if lingers { PermitGoes::Elsewhere } else { PermitGoes::Back },
+        || {
+            if lingers {
+                // The next worker to finish a task compacts the queue.
+                pool.workers.notify_one();
+            } else if is_worker && lane.queue.tombstones(Tombstone::Freed) > capacity {
+                compact(pool, lane);
+            }
+            resolve(task);
+        },
+    );
     true
+}
+
+/// Also returns the tombstone that this leaves in the run queue, if any.
+fn claim_placed(
+    pool: &Pool,
+    lane: &Lane,
+    task: &TaskRef,
+    allowance: usize,
+) -> Option<(Claimed, Option<Tombstone>)> {
+    if let Some(mailbox) = Mailbox::of(task) {
+        // Any thread may sweep a mailbox, so the entry there needs no permit to bound it.
+        let task = Claimed::withdraw(task, Standing::Placed, Tombstone::Freed)?;
+        keys::task_is_gone(pool, lane, &mailbox);
+        return Some((task, keys::bury_token(lane, &mailbox, allowance)));
+    }
+    let tombstone = lane.queue.add_tombstone(allowance);
+    let task = Claimed::withdraw(task, Standing::Placed, tombstone);
+    if task.is_none() {
+        lane.queue.remove_tombstone(tombstone);
+    }
+    task.zip(Some(Some(tombstone)))
 }
 
 fn withdraw_unplaced(
@@ -204,5 +217,22 @@ pub(super) fn compact(pool: &Pool, lane: &Lane) -> bool {
             ControlFlow::Continue(())
         }
     };
-    lane.queue.compact(|tombstone| remove_tombstone(pool, lane, tombstone), next)
+    let removed = |tombstone| remove_tombstone(pool, lane, tombstone);
+    let keep = |token: Job| {
+        let mailbox = Mailbox::from_any(token.into_mailbox()?);
+        mailbox.unbury_token().into_iter().for_each(removed);
+        if mailbox.tasks() > 0 {
+            return Some(keys::token_for(mailbox));
+        }
+        drop_token(pool, lane, &mailbox);
+        None
+    };
+    lane.queue.compact(removed, keep, next)
+}
+
+/// Disposes of a token that has left the queue. The key issues another if it lists a task.
+pub(super) fn drop_token(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
+    let effect = mailbox.give_up_token();
+    keys::apply(pool, lane, mailbox, effect);
+    effect.tombstone.into_iter().for_each(|tombstone| remove_tombstone(pool, lane, tombstone));
 }

@@ -10,6 +10,7 @@ use crate::state::ctl::{Admit, MAX_WAITERS};
 use crate::state::key_line::KeyWaiter;
 use crate::state::mailbox::{Effect, Mailbox, is_full};
 use crate::state::waiters::Waiter;
+use crate::stats::RunState;
 use crate::sync::Arc;
 use crate::task::{Claimed, Job, NoValue, Standing, Tombstone};
 
@@ -30,8 +31,41 @@ pub(super) fn apply_quietly(lane: &Lane, mailbox: &Arc<Mailbox>, effect: Effect)
 }
 
 pub(super) fn push_token(lane: &Lane, mailbox: Arc<Mailbox>) {
-    let token = Job::token(mailbox);
+    let token = token_for(mailbox);
     lane.push_with(token.timing, || token);
+}
+
+pub(super) fn token_for(mailbox: Arc<Mailbox>) -> Job {
+    let is_ordered = mailbox.concurrency == 1;
+    Job::token(mailbox, is_ordered)
+}
+
+/// Puts a task, which [`add_task`] has counted, in its key's mailbox.
+#[inline]
+pub(super) fn push(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>, job: Job) {
+    let can_be_withdrawn = job.task().is_some();
+    apply(pool, lane, mailbox, mailbox.push(job));
+    if can_be_withdrawn {
+        // It may have been already.
+        apply(pool, lane, mailbox, mailbox.sweep_if_crowded());
+    }
+}
+
+/// One of the key's tasks has been withdrawn. If no other waits, that leaves its token a tombstone.
+pub(super) fn bury_token(lane: &Lane, mailbox: &Mailbox, allowance: usize) -> Option<Tombstone> {
+    let tombstone = (mailbox.waiting() == 0).then(|| lane.queue.add_tombstone(allowance))?;
+    let is_buried = mailbox.bury_token(tombstone);
+    if !is_buried {
+        lane.queue.remove_tombstone(tombstone);
+    }
+    is_buried.then_some(tombstone)
+}
+
+/// Follows the end of a call that was entering a key, for which `shutdown_now` may be waiting.
+pub(super) fn has_entered(pool: &Pool) {
+    if pool.state() >= RunState::Stop {
+        pool.threads.notify();
+    }
 }
 
 /// Counts a task that is about to be accepted. Says whether it is runnable.
@@ -50,9 +84,7 @@ pub(super) fn task_is_gone(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
 
 /// Whether a key with this many tasks `waiting` must leave the free places to others.
 pub(super) fn has_its_share(pool: &Pool, lane: &Lane, waiting: usize) -> bool {
-    let limits = lane.settings.limits();
-    let is_full_at =
-        |in_flight| is_full(waiting, (limits.max + limits.capacity).saturating_sub(in_flight));
+    let is_full_at = |in_flight| is_full(waiting, lane.places().saturating_sub(in_flight));
     waiting > 0
         && is_full_at(lane.in_flight(|| pool.admission.in_flight_at_most()))
         && is_full_at(lane.in_flight(|| pool.admission.load_and_cache().in_flight))
@@ -75,6 +107,7 @@ pub(super) fn left_line(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
 /// The waiter who went on has added its task, or has left. The caller must then hand room over.
 pub(super) fn waiter_is_done(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
     mailbox.line().expect("it had a waiter").done();
+    has_entered(pool);
     advance_line(pool, lane, mailbox);
     mailbox.let_go();
 }
@@ -94,7 +127,7 @@ pub(super) fn send_on(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) -> bool 
     let (mut has_joined, mut unused_permits, mut refused) = (false, 0, Vec::new());
     let has_room =
         || !pool.admission.ctl().is_running() || !has_its_share(pool, lane, mailbox.waiting());
-    line.advance(has_room, |waiter| match waiter {
+    let has_changed = line.advance(has_room, |waiter| match waiter {
         KeyWaiter::Thread(signal) => signal.fire().map(|thread| thread.map(|it| it.wake())).is_ok(),
         KeyWaiter::Task { task, timing, patience } => {
             let cause = match take_ahead(pool, lane, MAX_WAITERS) {
@@ -118,6 +151,9 @@ pub(super) fn send_on(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) -> bool 
             false
         }
     });
+    if has_changed {
+        lane.full_keys.post(Arc::clone(mailbox));
+    }
     (0..unused_permits).for_each(|_| return_permit(pool, lane));
     for (task, cause) in refused {
         waiting_changed(lane, -1);
@@ -125,6 +161,18 @@ pub(super) fn send_on(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) -> bool 
         mailbox.let_go();
         task.abandon(NoValue::Refused(cause.into()), &pool.hooks.panics)
             .publish(&pool.hooks.panics);
+    }
+    has_joined
+}
+
+/// Lets waiters go on whose keys have room now that other tasks have ended. Says whether any task has
+/// joined the lane's wait queue.
+pub(super) fn advance_full_keys(pool: &Pool, lane: &Lane) -> bool {
+    let mut has_joined = false;
+    let has_room = |waiting| !has_its_share(pool, lane, waiting);
+    lane.full_keys.serve(has_room, |mailbox| has_joined |= send_on(pool, lane, mailbox));
+    if has_joined && lacks_threads(pool) {
+        wake_monitor_soon(pool);
     }
     has_joined
 }

@@ -1,13 +1,17 @@
 //! A queue, and all that goes with it: its settings, those who wait for room in it, its figures.
 //! Most pools have one.
 
+use std::task::Waker;
+
 use crossbeam_utils::CachePadded;
 
 use crate::config::{LaneSettings, Limits};
 use crate::error::DeadTasks;
 use crate::lockfree::queue::Queue;
+use crate::lockfree::stack::Stack;
 use crate::observe::metrics::Metrics;
 use crate::state::delay::DelayLimit;
+use crate::state::full_keys::FullKeys;
 use crate::state::lane_places::LanePlaces;
 use crate::state::mailbox::{KeyCounts, KeySpace};
 use crate::state::reserved::Reserved;
@@ -28,6 +32,7 @@ pub(crate) struct Lane {
     pub(super) delay: CachePadded<DelayLimit>,
     pub(crate) reserved: CachePadded<Reserved>,
     pub(super) keys: CachePadded<KeyCounts>,
+    pub(super) full_keys: FullKeys,
     /// For shutdown to find their tasks and waiters.
     pub(super) key_spaces: Mutex<Vec<Weak<dyn KeySpace>>>,
     /// `None` if it is the pool's only lane.
@@ -39,6 +44,8 @@ pub(crate) struct Lane {
 pub(super) struct Shared {
     pub(super) places: LanePlaces,
     pub(super) share: CachePadded<Share>,
+    /// Workers that would run a task of their own batch, were the lane not at its cap.
+    helpers: Stack<Waker>,
 }
 
 /// The part of a lane's limits that its gauges show. Those of threads are the default lane's.
@@ -66,6 +73,7 @@ impl Lane {
             delay: DelayLimit::new().into(),
             reserved: CachePadded::default(),
             keys: CachePadded::default(),
+            full_keys: FullKeys::default(),
             key_spaces: Mutex::default(),
             shared: has_others.then(Box::default),
             name: name.into(),
@@ -105,13 +113,47 @@ impl Lane {
             .is_some_and(|shared| shared.share.running() >= self.settings.limits().max)
     }
 
+    /// Whether its `max_running` is below the pool's maximum.
+    #[inline]
+    pub(super) fn is_capped(&self, max_threads: usize) -> bool {
+        self.settings.limits().max < max_threads
+    }
+
+    /// One of its tasks no longer counts as running.
+    #[inline]
+    pub(super) fn leave_slot(&self) {
+        if let Some(shared) = &self.shared {
+            shared.share.leave();
+            self.wake_helpers();
+        }
+    }
+
+    pub(super) fn wake_when_a_slot_is_left(&self, helper: Waker) {
+        if let Some(shared) = &self.shared {
+            shared.helpers.push(helper);
+        }
+        if !self.is_at_cap() {
+            self.wake_helpers();
+        }
+    }
+
+    #[inline]
+    pub(super) fn wake_helpers(&self) {
+        if let Some(shared) = self.shared.as_ref().filter(|shared| !shared.helpers.is_empty()) {
+            shared.helpers.take_all().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Its places, whatever a target delay allows.
+    pub(super) fn places(&self) -> usize {
+        let limits = self.settings.limits();
+        limits.max + limits.capacity
+    }
+
     /// Queues the job that `make` returns. The caller must then wake a worker.
     #[inline(always)]
     pub(super) fn push_with(&self, timing: Timing, make: impl FnOnce() -> Job) {
-        self.queue.push_with(timing, make, || {
-            let limits = self.settings.limits();
-            limits.max + limits.capacity
-        });
+        self.queue.push_with(timing, make, || self.places());
     }
 
     /// Whether a quarter of the queue is free, which makes it worth waking a producer.

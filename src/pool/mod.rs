@@ -18,6 +18,7 @@ pub(crate) mod parker;
 mod permits;
 
 mod keys;
+pub(crate) mod slot;
 
 mod hand_over;
 

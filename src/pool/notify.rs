@@ -57,9 +57,9 @@ pub(super) fn notify_after_write(pool: &Pool, event: Event) {
 
 pub(crate) fn has_come(pool: &Pool, event: Event) -> bool {
     match event {
-        Event::Idle => {
-            pool.admission.is_idle(|| pool.lanes.iter().map(|lane| lane.reserved.count()).sum())
-        }
+        Event::Idle => pool
+            .admission
+            .is_idle(|| pool.lanes.iter().map(|lane| lane.reserved.count_with_waiters()).sum()),
         Event::Deadlock => pool.workers.blocked() >= deadlock_at(pool) as isize,
         Event::Shutdown => pool.state() >= RunState::Shutdown,
         Event::Stopped => pool.admission.was_stopped(),

@@ -24,6 +24,7 @@ pub(crate) fn reconfigure(executor: &Executor, change: Config) -> Result<(), Bui
         // A failed start is counted, and tried again.
         let _ = prestart(pool, pool.tasks_without_a_thread(), wanted);
         for lane in &pool.lanes {
+            lane.wake_helpers();
             keys::mailboxes(lane).iter().for_each(|mailbox| _ = keys::send_on(pool, lane, mailbox));
         }
     }

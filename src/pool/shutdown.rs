@@ -1,7 +1,9 @@
 //! From `Running` to `Terminated`, and waiting for that.
 
+use std::time::Duration;
+
 use super::finish::{PermitGoes, finish, remove_tombstone};
-use super::hand_over::hand_over;
+use super::hand_over::{hand_over, hand_over_if_waited_for};
 use super::lane::Lane;
 use super::notify::{notify, wait_for};
 use super::permits::return_permit;
@@ -12,16 +14,20 @@ use crate::error::WaitError;
 use crate::state::events::Event;
 use crate::state::mailbox::Mailbox;
 use crate::stats::{Fate, RunState};
-use crate::sync::{Arc, Deadline};
+use crate::sync::{self, Arc, Deadline};
 use crate::task::{Job, Owner, Standing, Task, Tombstone};
+
+/// How long `shutdown_now` waits for submitters that have a permit under an ordered key. Were their
+/// tasks to miss the list, they would run ahead of those on it.
+const STRAGGLERS: Duration = Duration::from_millis(100);
 
 pub(crate) fn shutdown(pool: &Arc<Pool>) {
     pool.admission.advance(RunState::Shutdown);
     announce(pool);
 }
 
-/// A submitter may have its permit, and not yet have pushed. Nobody waits for it: its task misses
-/// the list, and a worker, which the permit keeps from leaving, runs it.
+/// A submitter may have its permit, and not yet have pushed. Unless it has a key, nobody waits for it: its task
+/// misses the list, and a worker, which the permit keeps from leaving, runs it.
 pub(crate) fn shutdown_now(pool: &Arc<Pool>) -> Vec<Task> {
     // The drain begins before the state changes, or a task that stops would free its worker for
     // the next one in the queue.
@@ -75,7 +81,13 @@ fn take_all(pool: &Pool, lane: &Lane) -> impl Iterator<Item = Taken> + use<> {
             Err(tombstone) => Taken::Tombstone(tombstone),
         });
     }
+    let until = sync::deadline_after(STRAGGLERS);
     for mailbox in keys::mailboxes(lane) {
+        if mailbox.concurrency == 1 && mailbox.is_being_entered() {
+            // Those who wait for a permit are refused, and so stop entering.
+            hand_over(pool, lane);
+            pool.threads.wait_until(until, || mailbox.tasks() == 0 || !mailbox.is_being_entered());
+        }
         let (jobs, effect) = mailbox.take_all();
         keys::apply(pool, lane, &mailbox, effect);
         let live = jobs.into_iter().filter(|job| job.set_standing(Standing::Returned).is_ok());
@@ -89,6 +101,7 @@ fn announce(pool: &Arc<Pool>) {
         (0..lane.reserved.void()).for_each(|_| return_permit(pool, lane));
         hand_over(pool, lane);
         keys::mailboxes(lane).iter().for_each(|mailbox| keys::advance_line(pool, lane, mailbox));
+        hand_over_if_waited_for(pool, lane);
     }
     pool.workers.notify_all();
     pool.threads.notify();

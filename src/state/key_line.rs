@@ -41,6 +41,8 @@ pub(crate) struct KeyLine {
     len: AtomicUsize,
     /// 1 while one has gone on, and has neither added its task nor left.
     is_busy: AtomicUsize,
+    /// 1 while the first waiter waits only for the key to have room.
+    is_stalled: AtomicUsize,
     /// Calls to `advance` that have not been seen to. Whoever raises it from 0 sees to them all, so
     /// nobody ever waits for the lock below.
     requests: AtomicUsize,
@@ -69,23 +71,37 @@ impl KeyLine {
     /// The one who had gone on has added its task, or has left.
     pub(crate) fn done(&self) {
         self.len.fetch_sub(1, Relaxed);
-        self.is_busy.store(0, Relaxed);
+        // ORDERING: pairs with `is_busy`. It is `SeqCst` so that the caller can look for a stop
+        // without a fence.
+        self.is_busy.store(0, SeqCst);
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        // ORDERING: pairs with `done`.
+        self.is_busy.load(SeqCst) == 1
+    }
+
+    /// As of the last [`advance`](Self::advance) that the caller has heard of.
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.is_stalled.load(Relaxed) == 1
     }
 
     /// If nobody has gone on and `has_room`, gives the first waiter to `send_on`. That returns false
     /// if the waiter has not gone on after all. Neither may run user code.
     ///
-    /// If another thread is already at it, that one does the work.
+    /// If another thread is already at it, that one does the work. True if the line is stalled, or has
+    /// ceased to be, which the lane's [`FullKeys`](super::full_keys::FullKeys) must be told.
     pub(crate) fn advance(
         &self,
         has_room: impl Fn() -> bool,
         mut send_on: impl FnMut(KeyWaiter) -> bool,
-    ) {
+    ) -> bool {
         // ORDERING: pairs with the subtraction below, so that whoever does the work sees our news.
         let mut requests = self.requests.fetch_add(1, AcqRel) + 1;
         if requests > 1 {
-            return;
+            return false;
         }
+        let mut is_news = false;
         while requests > 0 {
             let mut waiters = self.waiters.lock();
             waiters.extend(self.arrivals.take_all());
@@ -104,9 +120,13 @@ impl KeyLine {
                     }
                 }
             }
+            let is_stalled = !waiters.is_empty() && self.is_busy.load(Relaxed) == 0;
+            is_news |= is_stalled || self.is_stalled();
+            self.is_stalled.store(is_stalled.into(), Relaxed);
             drop(waiters);
             // ORDERING: pairs with the addition above.
             requests = self.requests.fetch_sub(requests, AcqRel) - requests;
         }
+        is_news
     }
 }

@@ -8,6 +8,8 @@
 //!    fewer running than its concurrency, and has no token.
 //! 2. Tasks are added to `inbox`, which takes no lock, and taken from `front`, which has one. A worker
 //!    only ever tries that lock. If it fails it gives up the token, and the holder issues another.
+//! 3. A token whose tasks have all been withdrawn counts as a [`Tombstone`], which bounds how many
+//!    the run queue can list.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -17,7 +19,7 @@ use crate::lockfree::stack::Stack;
 use crate::sync::{
     AcqRel, Acquire, Arc, AtomicU64, AtomicUsize, Mutex, OnceBox, Relaxed, SeqCst, Tally, fence,
 };
-use crate::task::{AnyMailbox, Header, Job, Origin};
+use crate::task::{AnyMailbox, Header, Job, Origin, Tombstone};
 
 /// How many more dead entries a mailbox may list than it has live tasks.
 const SLACK: usize = 16;
@@ -55,12 +57,14 @@ pub(crate) fn mean_after(mean: u64, ran: u64) -> u64 {
     if mean == 0 { ran } else { mean - mean / 64 + ran / 64 }
 }
 
-/// `| listed: 32 | running: 31 | token: 1 |`, where `listed` counts dead entries too.
+/// `| listed: 32 | running: 29 | lingering: 1 | freed: 1 | token: 1 |`, where `listed` counts dead entries too.
 #[derive(Clone, Copy)]
 struct Turns(u64);
 
 const TOKEN: u64 = 1;
-const ONE_RUNNING: u64 = 2;
+const FREED: u64 = 2;
+const LINGERING: u64 = 4;
+const ONE_RUNNING: u64 = 8;
 const ONE_LISTED: u64 = 1 << 32;
 
 impl Turns {
@@ -70,16 +74,24 @@ impl Turns {
     }
 
     fn running(self) -> usize {
-        (self.0 as u32 >> 1) as usize
+        (self.0 as u32 / ONE_RUNNING as u32) as usize
     }
 
     fn has_token(self) -> bool {
         self.0 & TOKEN != 0
     }
 
+    fn tombstone(self) -> Option<Tombstone> {
+        match self.0 & (FREED | LINGERING) {
+            0 => None,
+            FREED => Some(Tombstone::Freed),
+            _ => Some(Tombstone::Lingering),
+        }
+    }
+
     /// Entries that the run queue does not show.
     fn unseen(self) -> isize {
-        self.listed() - isize::from(self.has_token())
+        (self.listed() - isize::from(self.has_token())).max(0)
     }
 }
 
@@ -97,6 +109,8 @@ pub(crate) struct Effect {
     pub(crate) unseen: isize,
     /// The change in the tasks that no thread could run, being beyond the key's concurrency.
     pub(crate) dormant: isize,
+    /// It has used up a token that counted as this, and must remove the tombstone.
+    pub(crate) tombstone: Option<Tombstone>,
 }
 
 impl Effect {
@@ -105,6 +119,7 @@ impl Effect {
             token: self.token | other.token,
             unseen: self.unseen + other.unseen,
             dormant: self.dormant + other.dormant,
+            tombstone: self.tombstone.or(other.tombstone),
         }
     }
 }
@@ -116,6 +131,8 @@ pub(crate) struct Mailbox {
     /// [`KeyRef`]s, waiters, and one more while the key has a task.
     holders: AtomicUsize,
     load: AtomicU64,
+    /// Its running tasks that wait in its own line.
+    blocked: AtomicUsize,
     turns: AtomicU64,
     /// How far its tasks have run beyond the mean, in nanoseconds.
     debt: Tally,
@@ -164,6 +181,7 @@ impl Mailbox {
             concurrency,
             holders: AtomicUsize::new(0),
             load: AtomicU64::new(0),
+            blocked: AtomicUsize::new(0),
             turns: AtomicU64::new(0),
             debt: Tally::new(),
             inbox: Stack::default(),
@@ -220,13 +238,30 @@ impl Mailbox {
         self.tasks().saturating_sub(self.turns().running())
     }
 
+    /// Counts a running task that is about to wait in this key's line. Says whether all now do.
+    pub(crate) fn block(&self) -> bool {
+        self.blocked.fetch_add(1, Relaxed) + 1 >= self.concurrency
+    }
+
+    pub(crate) fn unblock(&self) {
+        self.blocked.fetch_sub(1, Relaxed);
+    }
+
     /// Counts a submitter, and returns how many others are on their way in.
     pub(crate) fn begin_entering(&self) -> usize {
         (self.load.fetch_add(ONE_ENTERING, Relaxed) / ONE_ENTERING) as usize
     }
 
     pub(crate) fn end_entering(&self) {
-        self.load.fetch_sub(ONE_ENTERING, Relaxed);
+        // ORDERING: pairs with `is_being_entered`. It is `SeqCst` so that the caller can look for a
+        // stop without a fence.
+        self.load.fetch_sub(ONE_ENTERING, SeqCst);
+    }
+
+    /// Whether a submitter may have a permit for this key, and not yet have pushed its task.
+    pub(crate) fn is_being_entered(&self) -> bool {
+        // ORDERING: pairs with `end_entering`.
+        self.load.load(SeqCst) >= ONE_ENTERING || self.line().is_some_and(KeyLine::is_busy)
     }
 
     /// Counts a task that is about to be pushed. The caller must hold the key, in either way.
@@ -260,7 +295,7 @@ impl Mailbox {
     /// must follow.
     pub(crate) fn begin_turn(&self) -> (Option<Job>, Effect) {
         if !self.begin_turn_early() {
-            return (None, self.change(|turns| turns - TOKEN));
+            return (None, self.give_up_token());
         }
         let Some(job) = self.front.try_lock().map(|mut front| self.oldest(&mut front)) else {
             // The holder issues the next token, unless it has let go before it could see this.
@@ -277,6 +312,27 @@ impl Mailbox {
         };
         let taken = if job.is_some() { ONE_LISTED } else { ONE_RUNNING };
         (job, self.change(|turns| (turns - TOKEN).wrapping_sub(taken)))
+    }
+
+    /// Uses up the token without taking a turn.
+    pub(crate) fn give_up_token(&self) -> Effect {
+        self.change(|turns| turns - TOKEN)
+    }
+
+    /// Has the token count as `tombstone`. False if there is no token, or it already counts as one.
+    pub(crate) fn bury_token(&self, tombstone: Tombstone) -> bool {
+        let mark = if tombstone == Tombstone::Freed { FREED } else { LINGERING };
+        let if_unmarked =
+            |turns| (turns & (TOKEN | FREED | LINGERING) == TOKEN).then_some(turns | mark);
+        // ORDERING: as in `apply`. Whoever meets the tombstone sees it counted.
+        self.turns.fetch_update(SeqCst, SeqCst, if_unmarked).is_ok()
+    }
+
+    /// Stops the token counting as a tombstone, and says which it was.
+    pub(crate) fn unbury_token(&self) -> Option<Tombstone> {
+        // ORDERING: pairs with `bury_token`.
+        let unmark = |turns| Turns(turns).tombstone().map(|_| turns & !(FREED | LINGERING));
+        Turns(self.turns.fetch_update(SeqCst, SeqCst, unmark).ok()?).tombstone()
     }
 
     /// Counts one more running task, unless the key has its fill. `end_turn` must follow.
@@ -317,9 +373,11 @@ impl Mailbox {
         })
     }
 
-    /// Drops the dead entries, if they have piled up behind a task that is stuck.
+    /// Drops the dead entries, if they have piled up behind a task that is stuck, or are all that is
+    /// left. Each keeps this mailbox alive.
     pub(crate) fn sweep_if_crowded(&self) -> Effect {
-        if self.turns().listed() <= (2 * self.tasks() + SLACK) as isize {
+        let tasks = self.tasks();
+        if self.turns().listed() <= if tasks == 0 { 0 } else { (2 * tasks + SLACK) as isize } {
             return Effect::default();
         }
         let sweep = |entries: &mut VecDeque<Job>| {
@@ -367,18 +425,20 @@ impl Mailbox {
     fn apply(&self, transition: impl Fn(u64) -> u64, may_issue: bool) -> Effect {
         let step = |before| {
             let next = Turns(transition(before));
+            let tombstone = next.tombstone().filter(|_| !next.has_token());
+            let next = if next.has_token() { next } else { Turns(next.0 & !(FREED | LINGERING)) };
             let issues = may_issue
                 && !next.has_token()
                 && next.listed() > 0
                 && next.running() < self.concurrency;
-            (Turns(next.0 + u64::from(issues)), issues)
+            (Turns(next.0 + u64::from(issues)), issues, tombstone)
         };
         // ORDERING: pairs with itself, so that each task sees all that the one before it did. It is
         // `SeqCst` so that the caller can look for waiters without a fence.
         let (Ok(before) | Err(before)) =
             self.turns.fetch_update(SeqCst, SeqCst, |before| Some(step(before).0.0));
-        let (after, token) = step(before);
-        Effect { token, unseen: after.unseen() - Turns(before).unseen(), dormant: 0 }
+        let (after, token, tombstone) = step(before);
+        Effect { token, unseen: after.unseen() - Turns(before).unseen(), dormant: 0, tombstone }
     }
 }
 

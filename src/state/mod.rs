@@ -7,6 +7,7 @@ pub(crate) mod admission;
 pub(crate) mod ctl;
 pub(crate) mod delay;
 pub(crate) mod events;
+pub(crate) mod full_keys;
 pub(crate) mod key_line;
 pub(crate) mod lane_places;
 pub(crate) mod mailbox;

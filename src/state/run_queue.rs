@@ -104,19 +104,21 @@ impl RunQueue {
         }
     }
 
-    /// Takes the tombstones out, and shows each to `removed`. See [`CompactingQueue::compact`].
+    /// Takes the tombstones out, and shows each to `removed`. Tokens stay if `keep` gives them back.
+    /// See [`CompactingQueue::compact`].
     ///
     /// Only a worker may call this. A pop that overlaps it can pass the task in hand, which with a
     /// single worker would break the order of tasks.
     pub(crate) fn compact(
         &self,
         removed: impl Fn(Tombstone),
+        keep: impl Fn(Job) -> Option<Job>,
         next: impl FnMut() -> ControlFlow<()>,
     ) -> bool {
         let sift = |job: Job| {
             if !job.is_dead() {
                 let mark = mark(job.timing);
-                return Some((job, mark));
+                return if job.is_token() { keep(job) } else { Some(job) }.zip(Some(mark));
             }
             removed(job.claim().err().expect("a claim is for good"));
             None

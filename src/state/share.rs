@@ -21,10 +21,12 @@ const FURTHEST_BEHIND: i64 = 1 << 60;
 #[derive(Default)]
 pub(crate) struct Clock(AtomicU64);
 
-/// One lane's part. Only `running` has to be exact: a race on the rest shifts a little time.
+/// One lane's part. Only the two counts have to be exact: a race on the rest shifts a little time.
 #[derive(Default)]
 pub(crate) struct Share {
     running: AtomicUsize,
+    /// Those of its running tasks that wait for room in this very lane.
+    blocked: AtomicUsize,
     virtual_time: AtomicU64,
     /// The mean of its recent tasks, in nanoseconds.
     estimate: AtomicU64,
@@ -85,6 +87,16 @@ impl Share {
         self.running.fetch_sub(1, SeqCst);
     }
 
+    /// Counts one more as blocked, unless that would leave none of `cap` to make room.
+    pub(crate) fn block(&self, cap: usize) -> bool {
+        let not_last = |others| (others + 1 < cap).then_some(others + 1);
+        self.blocked.fetch_update(Relaxed, Relaxed, not_last).is_ok()
+    }
+
+    pub(crate) fn unblock(&self) {
+        self.blocked.fetch_sub(1, Relaxed);
+    }
+
     pub(crate) fn task_started(&self, clock: &Clock, weight: u32) -> Charge {
         let now = clock.0.load(Relaxed);
         if self.was_idle.load(Relaxed) == 1 {
@@ -106,6 +118,14 @@ impl Share {
         self.virtual_time.fetch_add(rest, Relaxed);
         let estimate = self.estimate.load(Relaxed);
         self.estimate.store(estimate - estimate / 8 + ran / 8, Relaxed);
+    }
+
+    /// No other lane wants a thread, so this one owes nothing for the time that it has had.
+    pub(crate) fn forgive(&self, clock: &Clock) {
+        let time = self.virtual_time.load(Relaxed);
+        if time.wrapping_sub(clock.0.load(Relaxed)) as i64 > 0 {
+            clock.0.store(time, Relaxed);
+        }
     }
 
     /// Moves on to `now`, if that is more than `allowed` ahead.

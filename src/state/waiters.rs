@@ -56,6 +56,8 @@ impl Waiter {
 pub(crate) enum Caller {
     /// One of the pool's workers, which counts as blocked until it is granted its permit.
     Worker,
+    /// The same, and its task belongs to the lane that it waits in, which counts it as blocked too.
+    WorkerOfLane,
     /// Any other thread that finds a long queue full. Its unpark may be put off.
     Producer,
     /// A future that will keep the permit for later, which makes it `Reserved`.
@@ -69,7 +71,7 @@ pub(crate) enum Caller {
 /// 2. A caller that gives up claims it too. If that fails, it closes `answered`.
 /// 3. A permit that was granted goes back by whichever of firing and closing comes second.
 pub(crate) struct Grant {
-    pub(crate) reserves: bool,
+    pub(crate) caller: Caller,
     /// 1 while the caller counts as a blocked worker.
     is_blocked: AtomicUsize,
     is_claimed: AtomicUsize,
@@ -83,13 +85,20 @@ pub(crate) struct Grant {
 impl Grant {
     pub(crate) fn new(caller: Caller) -> Self {
         Self {
-            reserves: caller == Caller::Reserver,
-            is_blocked: AtomicUsize::new(usize::from(caller == Caller::Worker)),
+            caller,
+            is_blocked: AtomicUsize::new(usize::from(matches!(
+                caller,
+                Caller::Worker | Caller::WorkerOfLane
+            ))),
             is_claimed: AtomicUsize::new(0),
             wakes_soon: AtomicUsize::new(usize::from(caller == Caller::Producer)),
             refusal: OnceBox::default(),
             answered: Signal::new(),
         }
+    }
+
+    pub(crate) fn reserves(&self) -> bool {
+        self.caller == Caller::Reserver
     }
 
     /// True for the first caller only.

@@ -56,6 +56,9 @@ impl<T> JoinHandle<T> {
     /// A task that waits this way for another in its own pool cannot deadlock it. The task counts
     /// as `ran_outside`, and the task hooks do not see it. Called from outside a pool that is
     /// stuck, it frees places only as far as [`cancel`](Self::cancel) would.
+    ///
+    /// It only waits for a task of an ordered [key](crate::Keyed), so a task must not join a later
+    /// one of its own key. It keeps to a key's concurrency and a lane's `max_running`.
     pub fn join_or_run(self) -> Result<T, JoinError> {
         self.run_if_queued();
         self.join()

@@ -129,12 +129,11 @@ impl Job {
         }
     }
 
-    /// What a key puts in the run queue, for whichever of its tasks is the oldest by then. No policy
-    /// evicts it.
-    pub(crate) fn token(mailbox: AnyMailbox) -> Self {
+    /// What a key puts in the run queue, for whichever of its tasks is the oldest by then.
+    pub(crate) fn token(mailbox: AnyMailbox, is_protected: bool) -> Self {
         Self {
             body: Body::OnHeap(OnHeap::Token(mailbox)),
-            timing: Timing::new(Tick::START, Tick::NEVER, true),
+            timing: Timing::new(Tick::START, Tick::NEVER, is_protected),
         }
     }
 

@@ -141,3 +141,109 @@ fn a_key_whose_eq_panics_harms_no_other_caller() {
     drained(&pool);
     assert_eq!(order.take(), [0, 1]);
 }
+
+#[test]
+fn cancelled_keys_do_not_pile_up_behind_a_stuck_worker() {
+    let (pool, gate) = blocked(sized(1, 1, 4));
+    let keys = Keyed::new(&pool);
+    let cancelled = (0..100).map_while(|key| keys.task(key % 2).submit(|| ()).ok());
+    assert_eq!(cancelled.inspect(|task| assert!(task.cancel())).count(), 8);
+    assert!(pool.execute(|| ()).unwrap_err().to_string().contains("cancelled or expired"));
+    gate.open();
+    assert_eq!(drained(&pool).cancelled, 8);
+}
+
+#[test]
+fn a_worker_may_cancel_keyed_tasks_without_end() {
+    let pool = sized(1, 1, 4).build().unwrap();
+    let (keys, own) = (Keyed::new(&pool), pool.executor().clone());
+    let cancelling = pool.submit(move || {
+        (0..100).for_each(|key| assert!(keys.task(key).submit(|| ()).unwrap().cancel()));
+        own.target().queue.tombstones(crate::task::Tombstone::Freed)
+    });
+    assert!(cancelling.unwrap().join().unwrap() <= 5);
+    assert_eq!(drained(&pool).cancelled, 100);
+}
+
+#[test]
+fn a_full_key_gets_the_room_that_other_tasks_free() {
+    let pool = sized(2, 2, 8).build().unwrap();
+    let (keys, long) = (Keyed::new(&pool), Gate::default());
+    keys.task(1).execute(long.task()).unwrap();
+    keys.task(1).execute(|| ()).unwrap();
+    let others = Gate::occupying(&pool, 1);
+    while pool.execute(|| ()).is_ok() {}
+    let waiter = Polled::pending(keys.task(1).run(|| ()));
+    others.open();
+    settles_on("waiting and queued", (0, 2), || (pool.stats().waiting, pool.stats().queued));
+    long.open();
+    waiter.finish().unwrap();
+}
+
+#[test]
+fn a_task_waits_for_room_under_its_own_key_unless_only_it_could_make_it() {
+    let pool = sized(2, 2, 1).policy(Policy::Wait(FOR_EVER)).build().unwrap();
+    let (keys, go) = (Keyed::new(&pool), Gate::default());
+    let (own, wait) = (keys.clone(), go.task());
+    let task = keys.task(1).submit(move || {
+        wait();
+        [(); 2].map(|()| refusal(own.task(1).execute(|| ())))
+    });
+    let other = Gate::occupying(&pool, 1);
+    let _place = pool.try_reserve().unwrap();
+    go.open();
+    pool.await_waiters(1);
+    other.open();
+    assert_is!(task.unwrap().join().unwrap(), [None, Some(Reason::Full | Reason::KeyFull)]);
+}
+
+#[test]
+fn shutdown_now_leaves_no_gap_before_a_task_that_was_on_its_way_in() {
+    let (captures, stopped) = (Counter::default(), Gate::default());
+    let (count, on_its_way) = (captures.clone(), stopped.clone());
+    let pool = self_aware(|own| {
+        let capture = move || {
+            if count.bump() == 2 {
+                on_its_way.open();
+                eventually("the stop has begun", || own.pool().state() >= RunState::Stop);
+            }
+        };
+        sized(1, 1, 8).propagate(capture, |(), task| task())
+    });
+    let (gate, keys, order) = (Gate::occupying(&pool, 1), Keyed::new(&pool), Journal::new());
+    keys.task(1).execute(order.task(1)).unwrap();
+    let unrun = thread::scope(|scope| {
+        scope.spawn(|| keys.task(1).execute(order.task(2)).unwrap());
+        stopped.pass();
+        pool.shutdown_now()
+    });
+    gate.open();
+    pool.await_termination(PATIENCE).unwrap();
+    unrun.into_iter().for_each(crate::Task::run);
+    assert_eq!(order.take(), [1, 2]);
+}
+
+#[test]
+fn discard_oldest_evicts_the_oldest_task_of_another_tenant() {
+    let (pool, gate) = blocked(sized(1, 1, 2).policy(Policy::DiscardOldest));
+    let keys = Keyed::with_concurrency(&pool, 2);
+    let [oldest, older, new] = [1, 2, 3].map(|key| keys.task(key).submit(move || key).unwrap());
+    assert_is!(oldest.join(), Err(JoinError::Discarded));
+    gate.open();
+    assert_eq!([older, new].map(|task| task.join().unwrap()), [2, 3]);
+}
+
+#[test]
+fn a_task_that_comes_while_its_keys_last_one_resolves_is_seen_to_need_a_thread() {
+    let pool = sized(0, 8, 8).growth(Growth::ThreadsFirst).build().unwrap();
+    let (keys, [first, resolving, both]) = (Keyed::new(&pool), <[Gate; 3]>::default());
+    let (mut handle, waker) = (keys.task(1).submit(first.task()).unwrap(), resolving.clone());
+    assert!(poll_with(&mut handle, move || waker.pass()).is_pending());
+    first.open();
+    resolving.await_arrivals(1);
+    keys.task(1).execute(both.task()).unwrap();
+    pool.execute(both.task()).unwrap();
+    resolving.open();
+    both.await_arrivals(2);
+    both.open();
+}

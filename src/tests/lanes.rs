@@ -133,3 +133,78 @@ fn tasks_beyond_a_lowered_cap_still_count_as_running() {
     assert_eq!((stats.active, stats.queued), (2, 0));
     assert!(other.is_ok(), "no thread was started for the other lane");
 }
+
+#[test]
+fn a_capped_lanes_tasks_do_not_all_wait_for_room_in_it() {
+    let capped = Lane::new().max_running(2).queue_capacity(1).policy(Policy::Wait(FOR_EVER));
+    let (pool, busy) = blocked(sized(4, 4, 4).lane("capped", capped));
+    let (capped, go) = (lane(&pool, "capped"), Gate::default());
+    let tasks = [(); 2].map(|()| {
+        let (own, wait) = (capped.clone(), go.task());
+        let submits = move || {
+            wait();
+            refusal(own.execute(|| ()))
+        };
+        capped.submit(submits).unwrap()
+    });
+    capped.execute(|| ()).unwrap();
+    go.await_arrivals(2);
+    go.open();
+    let refusals = tasks.map(|task| task.join_timeout(PATIENCE / 2).unwrap().unwrap());
+    assert_is!(refusals, [None, Some(Reason::Full)] | [Some(Reason::Full), None]);
+    busy.open();
+}
+
+#[test]
+fn time_that_nobody_else_wanted_is_not_held_against_a_lane() {
+    let builder = sized(1, 1, 100).lane("heavy", Lane::new().weight(10_000));
+    let pool = builder.lane("light", Lane::new()).build().unwrap();
+    let (heavy, light, order) = (lane(&pool, "heavy"), lane(&pool, "light"), Journal::new());
+    light.execute(|| thread::sleep(10 * A_MOMENT)).unwrap();
+    drained(&pool);
+    // The worker has looked at every lane since.
+    pool.submit(|| ()).unwrap().join().unwrap();
+    let gate = Gate::occupying(&heavy, 1);
+    (0..100).for_each(|_| heavy.execute(order.task("heavy")).unwrap());
+    light.execute(order.task("light")).unwrap();
+    gate.open();
+    drained(&pool);
+    assert_eq!(order.take()[0], "light");
+}
+
+#[test]
+fn batches_from_another_lane_keep_to_the_cap_even_with_every_worker_in_one() {
+    for capacity in [0, 16] {
+        let capped = Lane::new().max_running(1).queue_capacity(capacity);
+        let pool = sized(3, 3, 4).lane("capped", capped).build().unwrap();
+        let (begun, ended, all_in) = (Counter::default(), Counter::default(), Gate::default());
+        let item = move |_| {
+            let is_alone = begun.bump() == ended.get();
+            thread::sleep(A_MOMENT / 4);
+            ended.bump();
+            is_alone
+        };
+        let batches = [(); 3].map(|()| {
+            let (capped, item, wait) = (lane(&pool, "capped"), item.clone(), all_in.task());
+            let batch = move || {
+                wait();
+                capped.map(0..8, item).all(Result::unwrap)
+            };
+            pool.submit(batch).unwrap()
+        });
+        all_in.await_arrivals(3);
+        all_in.open();
+        assert_eq!(batches.map(|it| it.join_timeout(PATIENCE).unwrap().unwrap()), [true; 3]);
+    }
+}
+
+#[test]
+#[cfg(feature = "advice")]
+fn advice_on_a_lanes_handle_is_the_pools() {
+    let pool = sized(1, 1, 4).advice(true).lane("idle", Lane::new()).build().unwrap();
+    eventually("there is advice", || {
+        pool.submit(|| thread::sleep(A_MOMENT)).unwrap().join().unwrap();
+        pool.advice().is_ok()
+    });
+    assert_is!(lane(&pool, "idle").advice(), Ok(_));
+}

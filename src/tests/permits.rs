@@ -50,3 +50,11 @@ fn idle_resolves_when_the_last_task_ends() {
     idle.finish();
     assert_eq!(pool.stats().completed, 1);
 }
+
+#[test]
+fn waiting_for_a_permit_does_not_keep_the_pool_from_being_idle() {
+    let pool = sized(1, 1, 0).build().unwrap();
+    let _held = pool.try_reserve().unwrap();
+    let _waiter = Polled::pending(pool.reserve());
+    assert_eq!(pool.wait_idle(Duration::ZERO), Ok(()));
+}

@@ -8,14 +8,16 @@ use super::wait::{wait_for_permit, wait_unless_deadlocked};
 use crate::config::Limits;
 use crate::error::Cause;
 use crate::lockfree::signal::Signal;
-use crate::pool::current::{blocks_key, blocks_lane};
+use crate::pool::current::{is_in_key, is_in_lane};
 use crate::pool::hand_over::hand_over_if_waited_for;
+use crate::pool::lane::Lane;
 use crate::pool::role::{Role, caller_is, must_not_wait};
 use crate::pool::spawn::{grow, grow_by_one};
 use crate::pool::watch::watch;
 use crate::pool::{Executor, keys};
 use crate::state::key_line::KeyWaiter;
-use crate::state::mailbox::KeyRef;
+use crate::state::mailbox::{KeyRef, Mailbox, is_full};
+use crate::state::share::Share;
 use crate::state::waiters::Patience;
 use crate::sync::{self, Arc};
 use crate::task::{TaskRef, Timing};
@@ -24,7 +26,7 @@ use crate::util::time::Tick;
 /// Holds back the key's later callers, until the task of this one has been sent.
 pub(super) enum KeyPass<'a> {
     /// It found room at once.
-    Entering(&'a KeyRef),
+    Entering(&'a Executor, &'a KeyRef),
     /// It has come through the key's line.
     First(&'a Executor, &'a KeyRef),
 }
@@ -32,7 +34,10 @@ pub(super) enum KeyPass<'a> {
 impl Drop for KeyPass<'_> {
     fn drop(&mut self) {
         match *self {
-            Self::Entering(key) => key.end_entering(),
+            Self::Entering(executor, key) => {
+                key.end_entering();
+                keys::has_entered(&executor.pool);
+            }
             Self::First(executor, key) => {
                 keys::waiter_is_done(&executor.pool, executor.target(), key);
                 hand_over_if_waited_for(&executor.pool, executor.target());
@@ -43,12 +48,15 @@ impl Drop for KeyPass<'_> {
 
 /// Applies the key's rule of admission. Returns the limits that the task then has to fit in.
 pub(super) fn enter_key<'a>(
-    executor: &Executor,
+    executor: &'a Executor,
     key: &'a KeyRef,
 ) -> Result<(KeyPass<'a>, Limits), Cause> {
     let (pool, lane) = (&executor.pool, executor.target());
+    if !pool.admission.ctl().is_running() {
+        return Err(Cause::ShutDown);
+    }
     let waiting = key.begin_entering() + key.waiting();
-    let pass = KeyPass::Entering(key);
+    let pass = KeyPass::Entering(executor, key);
     // A task that waits behind its own key is outside the queue's limit.
     let limits = if waiting > 0 || key.tasks() >= key.concurrency {
         lane.settings.limits()
@@ -87,11 +95,14 @@ pub(super) fn wait_under<'a>(
     timeout: Duration,
 ) -> Result<(Permit<'a>, KeyPass<'a>), Cause> {
     let (pool, lane) = (&executor.pool, executor.target());
-    let may_wait =
-        || !timeout.is_zero() && !must_not_wait(pool) && !blocks_key(key) && !blocks_lane(lane);
+    let may_wait = || !timeout.is_zero() && !must_not_wait(pool);
     match acquire_under(executor, key) {
         Err(Cause::Full { .. } | Cause::KeyFull(_)) if may_wait() => {}
         decided => return decided,
+    }
+    let blocked = Blocked::count(lane, key);
+    if blocked.is_none() {
+        return acquire_under(executor, key);
     }
     let (until, signal) = (sync::deadline_after(timeout), Arc::new(Signal::new()));
     join_line(executor, key, KeyWaiter::Thread(Arc::clone(&signal)));
@@ -100,6 +111,7 @@ pub(super) fn wait_under<'a>(
     } else {
         signal.wait(until);
     }
+    drop(blocked);
     if !signal.close().0 {
         keys::left_line(pool, lane, key);
         hand_over_if_waited_for(pool, lane);
@@ -108,6 +120,39 @@ pub(super) fn wait_under<'a>(
     keys::waiting_changed(lane, -1);
     let pass = KeyPass::First(executor, key);
     Ok((wait_for_permit(executor, sync::time_left(until))?, pass))
+}
+
+/// A running task that waits in the line of its own key, or of a key in its own lane.
+struct Blocked<'a> {
+    key: Option<&'a Mailbox>,
+    lane: Option<&'a Share>,
+}
+
+impl<'a> Blocked<'a> {
+    /// `None` if only the caller's own end could give the key room.
+    fn count(lane: &'a Lane, key: &'a Mailbox) -> Option<Self> {
+        let mut blocked = Self { key: None, lane: None };
+        if let Some(shared) = lane.shared.as_ref().filter(|_| is_in_lane(lane)) {
+            blocked.lane =
+                Some(shared.share.block(lane.settings.limits().max).then_some(&shared.share)?);
+        }
+        if is_in_key(key) {
+            blocked.key = Some(key);
+            let (all_wait, ahead) = (key.block(), key.line().map_or(0, |line| line.len()));
+            let free_at_most = lane.places().saturating_sub(key.tasks() + ahead);
+            if all_wait && (free_at_most == 0 || is_full(key.waiting() + ahead, free_at_most)) {
+                return None;
+            }
+        }
+        Some(blocked)
+    }
+}
+
+impl Drop for Blocked<'_> {
+    fn drop(&mut self) {
+        self.key.inspect(|key| key.unblock());
+        self.lane.inspect(|share| share.unblock());
+    }
 }
 
 /// Has the task that `make` returns wait in its key's line. Its standing must be `WaitingForKey`.

@@ -13,11 +13,12 @@ use crate::error::{Cause, JoinError, Reason, Rejected, Report};
 use crate::pool::Executor;
 use crate::pool::finish::{PermitGoes, finish, while_resolving};
 use crate::pool::hand_over::hand_over_if_waited_for;
+use crate::pool::handle::drop_token;
 use crate::pool::keys;
 use crate::pool::role::{Role, act_as};
 use crate::pool::spawn::overflow;
 use crate::pool::stats::executor_stats;
-use crate::state::mailbox::KeyRef;
+use crate::state::mailbox::Mailbox;
 use crate::stats::Fate;
 use crate::sync::Arc;
 use crate::task::{Claimed, Job, Owner, Standing, Task, Timing, Tombstone};
@@ -187,7 +188,7 @@ fn discard_oldest(
 }
 
 /// The same for a key's oldest task.
-fn evict_from_key(executor: &Executor, key: &KeyRef) -> Option<Option<Claimed>> {
+fn evict_from_key(executor: &Executor, key: &Arc<Mailbox>) -> Option<Option<Claimed>> {
     let (jobs, effect) = key.evict();
     keys::apply(&executor.pool, executor.target(), key, effect);
     let victim = jobs.into_iter().find_map(|job| job.claim().ok())?;
@@ -200,6 +201,15 @@ fn evict_from_key(executor: &Executor, key: &KeyRef) -> Option<Option<Claimed>> 
 fn evict_oldest(executor: &Executor) -> Option<Option<Claimed>> {
     loop {
         let job = executor.target().queue.evict()?;
+        if job.is_token() {
+            let mailbox = Mailbox::from_any(job.into_mailbox()?);
+            let victim = evict_from_key(executor, &mailbox);
+            drop_token(&executor.pool, executor.target(), &mailbox);
+            if victim.is_some() || mailbox.waiting() > 0 {
+                return victim;
+            }
+            continue;
+        }
         match job.claim() {
             Ok(task) => return Some(Some(task)),
             Err(tombstone) => {

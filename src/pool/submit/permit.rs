@@ -165,7 +165,7 @@ impl<'a> Permit<'a> {
                 debug_assert!(thread.is_none(), "a lane with keys starts no thread for one task");
                 // Counted first, since the monitor may expire the task as soon as it has been made.
                 let is_runnable = keys::add_task(lane, key);
-                keys::apply(pool, lane, key, key.push(make()));
+                keys::push(pool, lane, key, make());
                 if is_runnable {
                     grow_if_needed(pool);
                 }

@@ -8,11 +8,11 @@ use super::permit::{Permit, SubmitOptions};
 use crate::config::Idle;
 use crate::error::Cause;
 use crate::lockfree::signal::Signal;
-use crate::pool::current::blocks_lane;
+use crate::pool::current::is_in_lane;
 use crate::pool::demand::deadlock_at;
 use crate::pool::finish::release;
-use crate::pool::hand_over::{join, leave};
-use crate::pool::notify::Subscription;
+use crate::pool::hand_over::{claim, join, leave};
+use crate::pool::notify::{Subscription, notify_after_write};
 use crate::pool::permits::take_ahead;
 use crate::pool::role::{Role, caller_is, must_not_wait};
 use crate::pool::spawn::{grow, grow_by_one};
@@ -105,6 +105,10 @@ impl PermitWaiter {
     fn join(executor: &Executor, caller: Caller) -> Result<Self, Cause> {
         let turn = Turn::take(executor, Patience::WhileThreadsExist)?;
         let grant = Arc::new(Grant::new(caller));
+        if caller == Caller::Reserver {
+            executor.target().reserved.begin_waiting();
+            notify_after_write(&executor.pool, Event::Idle);
+        }
         turn.join(Waiter::Caller(Arc::clone(&grant)));
         Ok(Self { executor: executor.clone(), grant: Some(grant) })
     }
@@ -116,7 +120,7 @@ impl PermitWaiter {
     /// The answer if it has come. If not, it leaves the queue.
     fn end(&mut self) -> Option<Result<(), Cause>> {
         let (pool, lane, grant) = (&self.executor.pool, self.executor.target(), self.grant.take()?);
-        if grant.claim() {
+        if claim(pool, lane, &grant) {
             let _waker = grant.answered.close();
             leave(pool, lane);
             return None;
@@ -128,7 +132,7 @@ impl PermitWaiter {
 
 impl Drop for PermitWaiter {
     fn drop(&mut self) {
-        let reserves = self.grant.as_ref().is_some_and(|grant| grant.reserves);
+        let reserves = self.grant.as_ref().is_some_and(|grant| grant.reserves());
         match self.end() {
             Some(Ok(())) if reserves => drop(Permit::take_reserved(&self.executor)),
             Some(Ok(())) => drop(Permit::granted(&self.executor)),
@@ -190,7 +194,7 @@ fn poll_grant(
 /// Waits for a permit, as a thread.
 pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<Permit<'_>, Cause> {
     let (pool, lane) = (&executor.pool, executor.target());
-    if timeout.is_zero() || must_not_wait(pool) || blocks_lane(lane) {
+    if timeout.is_zero() || must_not_wait(pool) {
         return try_acquire(executor);
     }
     let caller = match lane.queue_limit() {
@@ -213,10 +217,22 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
             return Ok(permit);
         }
     }
-    let mut waiter = PermitWaiter::join(executor, caller)?;
+    // Room in a lane is made by its own running tasks, so they must not all wait for it.
+    let own = lane
+        .shared
+        .as_ref()
+        .filter(|_| caller == Caller::Worker && is_in_lane(lane))
+        .map(|shared| &shared.share);
+    let caller = match own {
+        Some(share) if !share.block(lane.settings.limits().max) => return try_acquire(executor),
+        Some(_) => Caller::WorkerOfLane,
+        None => caller,
+    };
+    let mut waiter = PermitWaiter::join(executor, caller)
+        .inspect_err(|_| own.into_iter().for_each(|share| share.unblock()))?;
     let grant = waiter.grant();
     match caller {
-        Caller::Worker => {
+        Caller::Worker | Caller::WorkerOfLane => {
             wait_unless_deadlocked(pool, &grant.answered, || grant.take_blocked(), until)
         }
         Caller::Producer => {

@@ -21,7 +21,7 @@ pub(super) fn take_job(pool: &Pool) -> Option<(&Lane, &Share, Job)> {
         if share.enter(lane.settings.limits().max) {
             match lane.queue.pop() {
                 Some(job) => return Some((lane, share, job)),
-                None => share.leave(),
+                None => lane.leave_slot(),
             }
         }
     }

@@ -24,7 +24,7 @@ use crate::observe::hooks::TaskInfo;
 use crate::state::admission::Stripe;
 use crate::state::ctl::{Leave, Stay};
 use crate::state::events::Event;
-use crate::state::mailbox::Mailbox;
+use crate::state::mailbox::{KeyRef, Mailbox};
 use crate::state::running::Display;
 use crate::state::workers::Version;
 use crate::stats::{Fate, RunState};
@@ -154,9 +154,14 @@ impl Worker<'_> {
         if lacks_threads(pool) {
             wake_monitor_soon(pool);
         }
-        let ran = current::within(Some(lane), None, || self.run_job(lane, job));
+        let inside = current::enter_lane(lane, pool.limits().max);
+        let ran = self.run_job(lane, job);
+        drop(inside);
         share.task_ended(charge, ran);
-        share.leave();
+        if !pool.lanes.iter().any(|other| other.id != lane.id && lanes::could_run(other)) {
+            share.forgive(&pool.clock);
+        }
+        lane.leave_slot();
         true
     }
 
@@ -194,6 +199,7 @@ impl Worker<'_> {
         }
         let (job, effect) = mailbox.begin_turn();
         keys::apply(pool, lane, &mailbox, effect);
+        effect.tombstone.into_iter().for_each(|tombstone| remove_tombstone(pool, lane, tombstone));
         let Some(job) = job else { return Duration::ZERO };
         let (timing, mut ran) = (job.timing, Duration::ZERO);
         if let Ok(task) = job.claim() {
@@ -201,10 +207,15 @@ impl Worker<'_> {
             hand_over_if_waited_for(pool, lane);
             // The key's next task starts only once this one's handle has resolved, and the pool is
             // not idle before the key has been let go.
+            let key = KeyRef::new(&mailbox);
             self.stripe.begin_resolving();
-            ran = current::within(None, Some(&mailbox), || self.run(lane, task, timing));
+            lane.metrics.task_dequeued();
+            ran = current::within_key(&mailbox, || {
+                // Before its permit is back, or the key's next task would not seem to need a thread.
+                self.run_observed(lane, task, timing, || lane.keys.apply(mailbox.remove_task()))
+            });
             mailbox.task_ran(ran);
-            lane.keys.apply(mailbox.remove_task());
+            drop(key);
             self.stripe.end_resolving();
             notify_after_write(pool, Event::Idle);
         }
@@ -261,7 +272,7 @@ impl Worker<'_> {
         let pool = self.pool;
         lane.metrics.task_dequeued();
         if self.is_observed || timing.expires != Tick::NEVER {
-            return self.run_observed(lane, task, timing);
+            return self.run_observed(lane, task, timing, || ());
         }
         self.display.show(task.label());
         let (ended, outcome) = task.run();
@@ -269,11 +280,19 @@ impl Worker<'_> {
         Duration::ZERO
     }
 
+    /// `has_ended` is called once the task's closure is gone, and before it is finished.
     #[inline(never)]
-    fn run_observed(&mut self, lane: &Lane, task: Claimed, timing: Timing) -> Duration {
+    fn run_observed(
+        &mut self,
+        lane: &Lane,
+        task: Claimed,
+        timing: Timing,
+        has_ended: impl FnOnce(),
+    ) -> Duration {
         let pool = self.pool;
         if timing.expires.has_passed() {
             let ended = task.abandon(JoinError::Expired, &pool.hooks.panics);
+            has_ended();
             finish_on_worker(pool, lane, (self.stripe, self.display), Fate::Expired, ended);
             return Duration::ZERO;
         }
@@ -296,6 +315,7 @@ impl Worker<'_> {
         };
         let (ended, outcome) = pool.hooks.sampled(run, || total_stats(pool));
         let ran = if is_measured { self.stopwatch.stop(pool, lane, began) } else { Duration::ZERO };
+        has_ended();
         finish_on_worker(pool, lane, (self.stripe, self.display), outcome.into(), ended);
         ran
     }

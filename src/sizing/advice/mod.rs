@@ -7,6 +7,7 @@ use crate::api::builder::Builder;
 use crate::config::{Config, Limits, MAX_PLACES, MAX_THREADS, cpus};
 use crate::observe::sampler::{Mark, Sampler};
 use crate::pool::Executor;
+use crate::pool::stats::total_stats;
 
 const FEWEST_SAMPLES: u64 = 30;
 
@@ -46,15 +47,20 @@ impl Executor {
     /// # Ok::<(), ringpool::BuildError>(())
     /// ```
     pub fn advice(&self) -> Result<Advice, NoAdvice> {
-        let marks =
-            self.pool.hooks.sampler.as_ref().ok_or(NoAdvice::NotSampling)?.marks(|| self.stats());
+        let marks = self
+            .pool
+            .hooks
+            .sampler
+            .as_ref()
+            .ok_or(NoAdvice::NotSampling)?
+            .marks(|| total_stats(&self.pool));
         Advice::new(&marks, cpus(), self.pool.limits())
     }
 
     /// Forgets what has been measured for [`advice`](Self::advice), such as a warm-up.
     pub fn reset_advice(&self) {
         if let Some(sampler) = &self.pool.hooks.sampler {
-            sampler.forget_marks(|| self.stats());
+            sampler.forget_marks(|| total_stats(&self.pool));
         }
     }
 }

@@ -1,0 +1,61 @@
+//! Keeping to a lane's `max_running` when a thread runs one of its tasks on the spot.
+
+use super::Pool;
+use super::current::{InLane, enter_lane, is_in_a_capped_lane, is_in_lane};
+use super::lane::Lane;
+use super::parker::Parker;
+use super::permits::wake_worker;
+use super::role::depends_on_caller;
+use crate::sync::Arc;
+use crate::task::{Standing, TaskRef};
+
+/// The right to run one of a lane's tasks on this thread. The default is one that is not counted.
+#[derive(Default)]
+pub(crate) struct Slot<'a>(Option<(&'a Pool, &'a Lane, InLane)>);
+
+impl<'a> Slot<'a> {
+    /// `None` if the lane is at its cap.
+    ///
+    /// A task that itself counts against a cap lends its slot to those that it runs. If it waited for
+    /// a second, two such tasks could wait for each other's.
+    pub(crate) fn take(pool: &'a Pool, lane: &'a Lane) -> Option<Self> {
+        let max_threads = pool.limits().max;
+        let counts = lane.is_capped(max_threads) && !is_in_lane(lane) && !is_in_a_capped_lane();
+        let Some(shared) = lane.shared.as_ref().filter(|_| counts) else { return Some(Self(None)) };
+        let has_entered = shared.share.enter(lane.settings.limits().max);
+        has_entered.then(|| Self(Some((pool, lane, enter_lane(lane, max_threads)))))
+    }
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        if let Some((pool, lane, _)) = self.0 {
+            lane.leave_slot();
+            if !lane.queue.is_empty() {
+                wake_worker(pool, lane);
+            }
+        }
+    }
+}
+
+/// A slot in which to run `task`, or `None` if it is to be left to a worker. If there may be no
+/// other worker, it waits until there is a slot or the task has been taken.
+pub(super) fn slot_for<'a>(
+    pool: &'a Arc<Pool>,
+    lane: &'a Lane,
+    task: &TaskRef,
+) -> Option<Slot<'a>> {
+    loop {
+        match (Slot::take(pool, lane), task.standing()) {
+            (Some(slot), _) => return Some(slot),
+            // No worker would ever find it.
+            (None, Some(Standing::Deferred)) => return Some(Slot::default()),
+            (None, Some(Standing::Placed)) if depends_on_caller(pool) => {
+                let (parker, waker) = Parker::new(pool);
+                lane.wake_when_a_slot_is_left(waker);
+                parker.park();
+            }
+            (None, _) => return None,
+        }
+    }
+}
