@@ -5,6 +5,7 @@ mod java;
 pub(crate) mod linearizable;
 mod model;
 mod pool;
+mod progress;
 mod ring;
 mod sizing;
 mod stage;

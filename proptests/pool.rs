@@ -31,7 +31,7 @@ fn rule() -> impl Strategy<Value = Rule> {
     select([&refusing[..], &taking].concat())
 }
 
-fn policy(rule: Rule) -> Policy {
+pub(super) fn policy(rule: Rule) -> Policy {
     let handler = |act: fn(Offer<'_>)| Policy::custom(move |_: &Executor, it: Offer<'_>| act(it));
     match rule {
         Rule::Abort => Policy::Abort,

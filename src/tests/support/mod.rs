@@ -265,10 +265,14 @@ pub(crate) struct Polled<F> {
 }
 
 impl<F: Future + Unpin> Polled<F> {
+    pub(crate) fn new(future: F) -> Self {
+        Self { future, wakes: Counter::default() }
+    }
+
     /// Polls `future` once, which must leave it pending.
     #[track_caller]
     pub(crate) fn pending(future: F) -> Self {
-        let mut polled = Self { future, wakes: Counter::default() };
+        let mut polled = Self::new(future);
         assert!(polled.poll().is_pending(), "the future was ready at once");
         polled
     }
