@@ -1,16 +1,47 @@
 //! Random pools, and what is done to them while they work.
 
-use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use fastrand::Rng;
-use ringpool::{Builder, Executor, Growth, Idle, Offer, Policy, Stats, ThreadPool, WorkerThread};
+use ringpool::{
+    Builder, Executor, Growth, Idle, Keyed, Lane, Offer, Policy, Scheduler, Stats, ThreadPool,
+    WorkerThread,
+};
 
-use crate::ledger::{FAILED_STARTS, PANICS_CAUGHT, dispose, throw};
+use crate::ledger::{PANICS_CAUGHT, dispose, throw};
+use crate::support::Counter;
 
 /// No pool is ever allowed more threads.
 const MAX_THREADS: usize = 8;
+
+const LANES: [&str; 3] = ["default", "second", "third"];
+
+/// Of the tasks that have one. The others go by the names of their types.
+pub(crate) const LABEL: &str = "labelled";
+
+/// Keys that submitters share. Others are used once.
+pub(crate) const HOT_KEYS: usize = 4;
+
+/// The ways into one pool.
+pub(crate) struct Rig {
+    pub(crate) pool: Executor,
+    pub(crate) lanes: Vec<Executor>,
+    pub(crate) keys: Option<Keys>,
+    pub(crate) scheduler: Option<Scheduler>,
+    /// How many threads it may have besides its workers.
+    pub(crate) helpers: usize,
+    pub(crate) failed_starts: Counter,
+}
+
+pub(crate) struct Keys {
+    pub(crate) ordered: Keyed<usize>,
+    pub(crate) tenants: Keyed<usize>,
+    /// Which of the ordered hot keys have a task running.
+    pub(crate) busy: Arc<[AtomicBool; HOT_KEYS]>,
+}
 
 /// Seeded choices for code that any thread may call.
 struct Dice(Mutex<Rng>);
@@ -40,6 +71,15 @@ fn keep_alive(rng: &mut Rng) -> Duration {
     if rng.bool() { moment(rng) } else { Duration::MAX }
 }
 
+fn target_delay(rng: &mut Rng) -> Duration {
+    if rng.u8(..4) == 0 { moment(rng).max(Duration::from_micros(1)) } else { Duration::MAX }
+}
+
+fn lane(rng: &mut Rng) -> Lane {
+    let lane = Lane::new().weight(rng.u32(1..10)).queue_capacity(sizes(rng).2.min(1024));
+    lane.max_running(rng.usize(1..=MAX_THREADS)).policy(policy(rng)).target_delay(target_delay(rng))
+}
+
 pub(crate) fn policy(rng: &mut Rng) -> Policy {
     match rng.u8(..12) {
         0 => Policy::Abort,
@@ -66,7 +106,7 @@ fn handler(dice: Dice) -> Policy {
     })
 }
 
-pub(crate) fn pool(rng: &mut Rng) -> ThreadPool {
+pub(crate) fn pool(rng: &mut Rng) -> (ThreadPool, Rig) {
     let (core, max, capacity) = sizes(rng);
     let mut builder = Builder::new()
         .core_threads(core)
@@ -77,6 +117,7 @@ pub(crate) fn pool(rng: &mut Rng) -> ThreadPool {
         .policy(policy(rng))
         .growth(if rng.bool() { Growth::QueueFirst } else { Growth::ThreadsFirst })
         .idle(*rng.choice(&[Idle::Adaptive, Idle::Adaptive, Idle::Park]).unwrap())
+        .target_delay(target_delay(rng))
         .force_limit(rng.usize(..64))
         .on_panic(|_| PANICS_CAUGHT.bump());
     if rng.u8(..8) == 0 {
@@ -88,10 +129,29 @@ pub(crate) fn pool(rng: &mut Rng) -> ThreadPool {
     if rng.u8(..4) == 0 {
         builder = with_faulty_task_hooks(builder, rng);
     }
-    if rng.bool() {
-        builder = with_faulty_starts(builder, rng);
+    let has_watchdog = rng.u8(..4) == 0;
+    if has_watchdog {
+        builder = with_slow_task_hook(builder, rng);
     }
-    builder.build().unwrap()
+    let failed_starts = Counter::default();
+    if rng.bool() {
+        builder = with_faulty_starts(builder, rng, &failed_starts);
+    }
+    let names = &LANES[..*rng.choice(&[1, 1, 2, 3]).unwrap()];
+    let pool =
+        names[1..].iter().fold(builder, |it, name| it.lane(*name, lane(rng))).build().unwrap();
+
+    let lanes: Vec<_> = names.iter().map(|name| pool.lane(name).unwrap()).collect();
+    let keys = rng.bool().then(|| Keys {
+        ordered: Keyed::new(rng.choice(&lanes).unwrap()),
+        tenants: Keyed::with_concurrency(rng.choice(&lanes).unwrap(), rng.usize(2..=MAX_THREADS)),
+        busy: Arc::default(),
+    });
+    let scheduler = rng.bool().then(|| Scheduler::new(rng.choice(&lanes).unwrap()).unwrap());
+    // Any pool may have a monitor.
+    let helpers = 1 + usize::from(scheduler.is_some()) + usize::from(has_watchdog);
+    let rig = Rig { pool: pool.executor().clone(), lanes, keys, scheduler, helpers, failed_starts };
+    (pool, rig)
 }
 
 fn with_faulty_task_hooks(builder: Builder, rng: &mut Rng) -> Builder {
@@ -107,47 +167,76 @@ fn with_faulty_task_hooks(builder: Builder, rng: &mut Rng) -> Builder {
     builder.before_task(move |_| before()).after_task(move |_| after()).on_reject(move |_| reject())
 }
 
-fn with_faulty_starts(builder: Builder, rng: &mut Rng) -> Builder {
-    fn fail<T>(panics: bool) -> io::Result<T> {
-        FAILED_STARTS.bump();
+fn with_slow_task_hook(builder: Builder, rng: &mut Rng) -> Builder {
+    let (dice, threshold) = (Dice::new(rng), Duration::from_micros(200));
+    builder.on_slow_task(threshold, move |task| {
+        assert!(task.elapsed() >= Some(threshold), "{task} is not slow");
+        if dice.roll().bool() {
+            throw();
+        }
+    })
+}
+
+fn with_faulty_starts(builder: Builder, rng: &mut Rng, failed: &Counter) -> Builder {
+    fn fail<T>(failed: &Counter, panics: bool) -> io::Result<T> {
+        failed.bump();
         if panics { throw() } else { Err(io::Error::other("planned")) }
     }
 
     let (factory, hook) = (Dice::new(rng), Dice::new(rng));
+    let (in_factory, in_hook) = (failed.clone(), failed.clone());
     let spawn = move |worker: WorkerThread| match factory.roll().u8(..16) {
-        fault @ 0..2 => fail(fault == 0),
+        fault @ 0..2 => fail(&in_factory, fault == 0),
         2 => {
-            FAILED_STARTS.bump();
+            in_factory.bump();
             thread::Builder::new().spawn(|| drop(worker))
         }
+        3 => thread::Builder::new().spawn(|| {
+            // A slow start.
+            thread::sleep(Duration::from_micros(500));
+            worker.run();
+        }),
         _ => thread::Builder::new().spawn(|| worker.run()),
     };
     builder.thread_factory(spawn).on_thread_start(move |_| match hook.roll().u8(..16) {
-        fault @ 0..2 => fail(fault == 0),
+        fault @ 0..2 => fail(&in_hook, fault == 0),
         _ => Ok(()),
     })
 }
 
-pub(crate) fn reconfigure(pool: &Executor, rng: &mut Rng) {
-    let (core, max, capacity) = sizes(rng);
-    let change = pool.reconfigure().core_threads(core).max_threads(max).queue_capacity(capacity);
+pub(crate) fn reconfigure(rig: &Rig, rng: &mut Rng) {
+    let (lane, (core, max, capacity)) = (rng.choice(&rig.lanes).unwrap(), sizes(rng));
+    let mut change = lane.reconfigure().target_delay(target_delay(rng));
+    if rig.lanes.len() > 1 {
+        change = change.weight(rng.u32(1..10)).max_running(rng.usize(1..=MAX_THREADS));
+    }
+    let change = change.core_threads(core).max_threads(max).queue_capacity(capacity);
     let change = change.keep_alive(keep_alive(rng)).core_timeout(rng.bool());
     change.policy(policy(rng)).apply().unwrap();
 }
 
+fn check_running(rig: &Rig) {
+    for task in rig.pool.running() {
+        let is_known = task.label() == LABEL || task.label().contains("::");
+        assert!(is_known && LANES[..rig.lanes.len()].contains(&task.lane()), "{task} is garbled");
+    }
+}
+
 /// Changes the settings now and then, and checks the figures in flight.
-pub(crate) fn meddle(pool: &Executor, rng: &mut Rng, until: Instant) {
+pub(crate) fn meddle(rig: &Rig, rng: &mut Rng, until: Instant) {
     #[rustfmt::skip]
     let counters = |s: Stats| [
         s.accepted, s.rejected, s.spawn_failed, s.completed, s.panicked,
         s.discarded, s.cancelled, s.expired, s.returned, s.ran_outside,
     ];
+    let pool = &rig.pool;
     let mut last = pool.stats();
     while Instant::now() < until {
         match rng.u8(..8) {
             0 => _ = pool.prestart_core_threads(),
             1 => _ = pool.wait_idle(moment(rng)),
-            2..5 => reconfigure(pool, rng),
+            2..5 => reconfigure(rig, rng),
+            5 => check_running(rig),
             _ => {}
         }
         thread::sleep(moment(rng));

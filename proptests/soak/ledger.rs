@@ -7,6 +7,9 @@ use std::{fmt, panic};
 
 use ringpool::{JoinError, Stats, Task};
 
+use crate::support::eventually;
+use crate::vitals::check_stack;
+
 const PAGES: usize = 1 << 18;
 
 /// A page of marks for each task. All is `Relaxed`, so that the ledger lends the pool no ordering.
@@ -15,10 +18,9 @@ static PAGES_USED: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) static PANICS_THROWN: Count = Count::new();
 pub(crate) static PANICS_CAUGHT: Count = Count::new();
-pub(crate) static FAILED_STARTS: Count = Count::new();
 static RETURNED: Count = Count::new();
 
-thread_local!(static CAUSE: Cell<Option<Mark>> = const { Cell::new(None) });
+thread_local!(static CAUSE: Cell<Option<(Option<Id>, Mark)>> = const { Cell::new(None) });
 
 pub(crate) struct Count(AtomicU64);
 
@@ -29,6 +31,10 @@ impl Count {
 
     pub(crate) fn bump(&self) {
         self.0.fetch_add(1, Relaxed);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
     }
 
     fn take(&self) -> u64 {
@@ -42,7 +48,7 @@ pub(crate) enum Mark {
     // By the submitter.
     Accepted,
     Refused,
-    /// Its future was dropped unfinished, so the submitter cannot know if it was accepted.
+    /// It is a timer, or its future was dropped unfinished, so the submitter cannot know if it was accepted.
     Forsaken,
 
     // By the closure.
@@ -63,7 +69,7 @@ pub(crate) enum Mark {
     SawExpired,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Id(usize);
 
 impl Id {
@@ -97,44 +103,72 @@ impl Id {
 }
 
 /// What each closure owns, to report that it ran and that it was dropped.
-pub(crate) struct Probe(Id);
+pub(crate) struct Probe {
+    id: Id,
+    may_be_shed: bool,
+}
 
 impl Probe {
     /// `None` when the ledger is full.
     pub(crate) fn new() -> Option<Self> {
         let page = PAGES_USED.fetch_add(1, Relaxed);
-        (page < PAGES).then(|| Self(Id(page)))
+        (page < PAGES).then(|| Self { id: Id(page), may_be_shed: true })
+    }
+
+    /// For a timer, or a task of a batch. Any thread may cancel it, and nothing may shed it, so if
+    /// it is dropped unrun the pool's figures must show a cancel.
+    pub(crate) fn never_shed() -> Option<Self> {
+        let mut probe = Self::new()?;
+        probe.may_be_shed = false;
+        Some(probe)
     }
 
     pub(crate) fn id(&self) -> Id {
-        self.0
+        self.id
     }
 
     pub(crate) fn run(self) -> Id {
-        self.0.mark(Mark::Ran);
-        self.0
+        self.id.mark(Mark::Ran);
+        self.id
     }
 }
 
 impl Drop for Probe {
     fn drop(&mut self) {
-        self.0.mark(Mark::Dropped);
-        CAUSE.take().inspect(|&cause| self.0.mark(cause));
+        check_stack();
+        let (id, has_run) = (self.id, self.id.has(Mark::Ran));
+        let cause = CAUSE.get().filter(|(whom, _)| whom.is_none_or(|whom| whom == id));
+        if cause.is_some() {
+            CAUSE.set(None);
+        }
+        match cause {
+            Some((_, Mark::Refused)) if has_run => {}
+            Some((_, cause)) => id.mark(cause),
+            None if has_run || self.may_be_shed || id.has(Mark::Refused) => {}
+            None => id.mark(Mark::ByCancel),
+        }
+        id.mark(Mark::Dropped);
     }
 }
 
-/// Has the first closure that ends on this thread during `call` marked with `cause`.
-pub(crate) fn blame<R>(cause: Mark, call: impl FnOnce() -> R) -> R {
-    CAUSE.set(Some(cause));
+/// Has a closure that ends on this thread during `call` marked with `cause`: that of `whom`, or
+/// else the first.
+pub(crate) fn blame<R>(whom: Option<Id>, cause: Mark, call: impl FnOnce() -> R) -> R {
+    let outer = CAUSE.replace(Some((whom, cause)));
     let result = call();
-    CAUSE.set(None);
+    CAUSE.set(outer);
     result
 }
 
 /// Runs or drops a task that its pool has given up.
 pub(crate) fn dispose(task: Task, run: bool) {
     RETURNED.bump();
-    blame(Mark::ByHolder, || if run { task.run() } else { drop(task) });
+    blame(None, Mark::ByHolder, || if run { task.run() } else { drop(task) });
+}
+
+/// Whether the closure that is about to run was given to [`dispose`].
+pub(crate) fn is_with_holder() -> bool {
+    CAUSE.get() == Some((None, Mark::ByHolder))
 }
 
 /// Panics, without the panic hook.
@@ -198,7 +232,7 @@ pub(crate) fn audit(before: &Stats, after: &Stats) -> Totals {
             ([$($counter),*], Totals([$((stringify!($counter), $counter)),*].into()))
         }};
     }
-    let ([accepted, rejected, spawn_failed], mut totals) = rises!(accepted, rejected, spawn_failed);
+    let ([accepted, rejected, _], mut totals) = rises!(accepted, rejected, spawn_failed);
     let (outcomes, by_name) =
         rises!(completed, panicked, discarded, cancelled, expired, returned, ran_outside);
     let [completed, panicked, discarded, cancelled, expired, returned, ran_outside] = outcomes;
@@ -207,22 +241,25 @@ pub(crate) fn audit(before: &Stats, after: &Stats) -> Totals {
     assert_eq!((after.active, after.queued), (0, 0), "a pool at rest holds tasks");
     assert_eq!(accepted, outcomes.iter().sum(), "accepted is not the sum of the outcomes");
     assert_eq!(rejected, count(&[Refused], &[]), "rejected");
-    assert_eq!(spawn_failed, FAILED_STARTS.take(), "spawn_failed");
     assert_eq!(returned, RETURNED.take(), "returned");
-    assert_eq!(PANICS_THROWN.take(), PANICS_CAUGHT.take(), "each panic is seen once");
+    // A thread that no task needs any more may still be failing to start.
+    eventually("each panic is seen once", || PANICS_THROWN.get() == PANICS_CAUGHT.get());
 
     assert_eq!(completed + panicked + ran_outside, count(&[Ran], &[ByHolder]), "tasks run");
     assert!(completed <= count(&[Ran], &[ByHolder, ByJoiner, Panicked]), "completed");
     assert!(panicked <= count(&[Panicked], &[ByHolder, ByJoiner]), "panicked");
 
-    assert_eq!(discarded + expired, count(&[], &[Refused, Ran, ByCancel, ByHolder]), "tasks shed");
+    // A waiting future that is refused, and then dropped before it is polled, counts nowhere.
+    let unused = [Refused, Ran, ByCancel, ByHolder];
+    let unheard = count(&[], &unused).checked_sub(discarded + expired).expect("tasks shed");
+    assert!(unheard <= count(&[Forsaken], &unused), "tasks shed");
     assert!(discarded >= count(&[SawDiscarded], &[]), "discarded");
     assert!(expired >= count(&[SawExpired], &[]), "expired");
 
     // Two kinds of task end in a cancel that the pool does not count: one that it had returned
-    // already, and one whose future was still waiting for room.
+    // already, and one whose future or timer was still waiting.
     let returned_first = returned - count(&[ByHolder], &[]);
-    let never_accepted = count(&[], &[Refused]) - accepted;
+    let never_accepted = count(&[], &[Refused]) - accepted - unheard;
     assert!(never_accepted <= count(&[Forsaken, ByCancel], &[]), "accepted");
     assert_eq!(cancelled + returned_first + never_accepted, count(&[ByCancel], &[]), "cancelled");
     totals

@@ -6,13 +6,16 @@
 //! cargo test --release --test soak -- tasks=100000000 seed=7  # or seconds=600
 //! ```
 //!
-//! Work comes in *waves* of a few milliseconds, and the books are audited after each. Half of the
+//! Work comes in *waves* of a few milliseconds, and after each the pool must show progress at rest,
+//! and the books are audited. Half of the
 //! waves go to short-lived pools, each shut down in the middle of its last. The rest go to one pool
 //! that lasts the whole run, so that whatever a pool piles up shows. The seed fixes the settings
 //! and each thread's choices, but not how threads interleave.
 
+mod batches;
 mod chaos;
 mod ledger;
+mod rest;
 mod submitter;
 #[allow(unused, reason = "it is written for the library's own tests")]
 #[path = "../../src/tests/support/mod.rs"]
@@ -25,8 +28,9 @@ use std::{env, panic, process, thread};
 use fastrand::Rng;
 use ringpool::*;
 
+use chaos::Rig;
 use ledger::Totals;
-use support::PATIENCE;
+use support::{PATIENCE, eventually};
 use vitals::{Vitals, Watchdog};
 
 /// The longest that submitters go on in one wave.
@@ -78,41 +82,46 @@ struct Soak {
 }
 
 impl Soak {
-    /// Lets submitters loose on `pool` while this thread does `meanwhile`, and audits the result.
-    fn wave(&mut self, pool: &Executor, meanwhile: impl FnOnce(&mut Rng, Instant)) {
+    /// Lets submitters loose on a pool while this thread does `meanwhile`, and audits the result.
+    fn wave(&mut self, rig: &Rig, meanwhile: impl FnOnce(&mut Rng, Instant)) {
+        let pool = &rig.pool;
         self.watchdog.feed(pool);
         let (before, until) = (pool.stats(), Instant::now() + WAVE);
         let variety = *self.rng.choice(&[1, 4, 64, 1024]).unwrap();
         thread::scope(|s| {
             for _ in 0..*self.rng.choice(&[1, 2, 2, 3, 4, 8, 24]).unwrap() {
                 let rng = self.rng.fork();
-                s.spawn(move || submitter::run(pool, rng, variety, until));
+                s.spawn(move || submitter::run(rig, rng, variety, until));
             }
             meanwhile(&mut self.rng, until);
         });
         if pool.state() == RunState::Running {
             pool.wait_idle(PATIENCE).unwrap_or_else(|_| panic!("a task is stranded: {pool:?}"));
+            rest::check(rig, self.rng.choice(&rig.lanes).unwrap());
         } else {
             pool.await_termination(PATIENCE).unwrap_or_else(|_| panic!("it never ends: {pool:?}"));
         }
         self.totals.add(ledger::audit(&before, &pool.stats()));
+        eventually("each failed start is counted", || {
+            pool.stats().spawn_failed == rig.failed_starts.get() as u64
+        });
         self.waves += 1;
     }
 
     /// Changing the settings wakes every worker, which would hide a lost wake-up. So half of the
     /// waves are left alone.
-    fn ordinary_wave(&mut self, pool: &Executor) {
-        self.wave(pool, |rng, until| {
+    fn ordinary_wave(&mut self, rig: &Rig) {
+        self.wave(rig, |rng, until| {
             if rng.bool() {
-                chaos::meddle(pool, rng, until);
+                chaos::meddle(rig, rng, until);
             }
         });
     }
 
-    fn last_wave(&mut self, pool: ThreadPool) {
-        self.wave(&pool.executor().clone(), |rng, until| {
+    fn last_wave(&mut self, (pool, rig): (ThreadPool, Rig)) {
+        self.wave(&rig, |rng, until| {
             let early = WAVE.mul_f64(rng.f64());
-            chaos::meddle(&pool, rng, until - early);
+            chaos::meddle(&rig, rng, until - early);
             chaos::end(pool, rng);
         });
     }
@@ -120,9 +129,14 @@ impl Soak {
 
 fn main() {
     let Some(Plan { seed, tasks, seconds }) = Plan::from_arguments() else { return };
-    // Planned panics bypass this hook. Any other is a failure, even if a pool would catch it.
+    // Planned panics bypass this hook, and `batches` checks those of scopes. Any other is a failure,
+    // even if a pool would catch it.
     let show = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
+        let message = panic.payload().downcast_ref::<String>();
+        if message.is_some_and(|message| message.contains(batches::SCOPE_FAILED)) {
+            return;
+        }
         show(panic);
         eprintln!("the soak failed with seed={seed}");
         process::exit(1);
@@ -136,13 +150,13 @@ fn main() {
     while soak.totals.accepted() < tasks || start.elapsed().as_secs() < seconds {
         let pool = chaos::pool(&mut soak.rng);
         for _ in 0..soak.rng.u32(0..3) {
-            soak.ordinary_wave(&pool);
-            soak.ordinary_wave(&veteran);
+            soak.ordinary_wave(&pool.1);
+            soak.ordinary_wave(&veteran.1);
         }
         soak.last_wave(pool);
-        chaos::reconfigure(&veteran, &mut soak.rng);
-        soak.ordinary_wave(&veteran);
-        vitals.check(&veteran);
+        chaos::reconfigure(&veteran.1, &mut soak.rng);
+        soak.ordinary_wave(&veteran.1);
+        vitals.check(&veteran.1);
         pools += 1;
     }
     soak.last_wave(veteran);

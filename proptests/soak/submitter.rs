@@ -2,26 +2,50 @@
 
 use std::collections::VecDeque;
 use std::hint::black_box;
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::Poll;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringpool::{Error, Executor, JoinHandle, Reason, Rejected, RunState, current};
+use ringpool::{
+    Error, Executor, JoinHandle, Reason, Rejected, Run, RunState, TaskBuilder, current,
+};
 
-use crate::chaos;
-use crate::ledger::{Id, Mark, Probe, blame, throw};
-use crate::support::block_on;
+use crate::batches;
+use crate::chaos::{self, HOT_KEYS, Keys, Rig};
+use crate::ledger::{Id, Mark, Probe, blame, is_with_holder, throw};
+use crate::support::{OnDrop, Polled, block_on, eventually};
+
+pub(crate) trait Task: FnOnce() -> Id + Send + 'static {}
+
+impl<F: FnOnce() -> Id + Send + 'static> Task for F {}
+
+type Work = Box<dyn FnOnce() -> Id + Send>;
 
 /// Offers tasks until the time is up, the ledger is full or the pool has been shut down. One call
 /// in `variety` is other than a plain `execute` or `submit`.
-pub(crate) fn run(pool: &Executor, mut rng: Rng, variety: u32, until: Instant) {
+pub(crate) fn run(rig: &Rig, mut rng: Rng, variety: u32, until: Instant) {
+    let pool = rng.choice(&rig.lanes).unwrap();
     let window = *rng.choice(&[0, 4, 64, 1024, 1024]).unwrap();
     let submits = *rng.choice(&[0, 0, 32, 255]).unwrap();
-    let mut submitter = Submitter { pool, rng, variety, submits, handles: VecDeque::new() };
+    let mut submitter = Submitter {
+        rig,
+        pool,
+        rng,
+        variety,
+        submits,
+        handles: VecDeque::new(),
+        unpolled: Vec::new(),
+        timers: Vec::new(),
+        sent: 0,
+        started: Arc::default(),
+    };
     while Instant::now() < until && submitter.burst(window) {}
     submitter.settle_down_to(0);
+    submitter.settle_futures();
+    submitter.settle_timers();
 
     if let Some(probe) = (pool.state() != RunState::Running).then(Probe::new).flatten() {
         probe.id().mark(Mark::Refused);
@@ -31,15 +55,23 @@ pub(crate) fn run(pool: &Executor, mut rng: Rng, variety: u32, until: Instant) {
 }
 
 struct Submitter<'a> {
+    rig: &'a Rig,
+    /// Its own lane.
     pool: &'a Executor,
     rng: Rng,
     variety: u32,
     /// Of 256 plain calls, how many are `submit`.
     submits: u8,
     handles: VecDeque<(Id, JoinHandle<Id>)>,
+    /// Futures that have been polled once.
+    unpolled: Vec<(Id, Polled<Run<Work, Id>>)>,
+    timers: Vec<(Id, JoinHandle<Id>)>,
+    /// How many tasks it has sent to ordered hot keys, and the number of each key's last to start.
+    sent: u64,
+    started: Arc<[AtomicU64; HOT_KEYS]>,
 }
 
-impl Submitter<'_> {
+impl<'a> Submitter<'a> {
     /// False if there is no point in another.
     fn burst(&mut self, window: usize) -> bool {
         for _ in 0..16 {
@@ -57,23 +89,84 @@ impl Submitter<'_> {
     }
 
     fn offer_oddly(&mut self, probe: Probe) {
-        let (pool, id) = (self.pool, probe.id());
+        let (pool, id) = (self.rng.choice(&self.rig.lanes).unwrap(), probe.id());
         let task = self.odd_task(probe);
-        let mut options = pool.task();
+        match (self.rng.u8(..32), &self.rig.keys) {
+            (0, _) => _ = answer(id, pool.try_execute(|| _ = task())),
+            (1, _) => self.keep(id, pool.try_submit(task)),
+            (2..5, _) => self.offer_with_permit(pool, id, task),
+            (5..16, Some(keys)) => self.offer_under_key(keys, id, task),
+            (_, _) if self.rng.u8(..8) == 0 => self.offer_with(pool.task().force(), id, task),
+            _ => self.offer_with(pool.task(), id, task),
+        }
+        match self.rng.u16(..512) {
+            0 => batches::chain(pool),
+            1..8 => batches::tree(pool, self.rng.fork(), 2),
+            8..40 => self.set_timer(),
+            _ => {}
+        }
+    }
+
+    fn offer_with_permit(&mut self, pool: &Executor, id: Id, task: impl Task) {
+        let mut reserve = Polled::new(pool.reserve());
+        let reserved = match self.rng.bool().then(|| reserve.poll()) {
+            None => pool.try_reserve(),
+            Some(Poll::Ready(reserved)) => reserved,
+            Some(Poll::Pending) if self.rng.bool() => reserve.finish(),
+            Some(Poll::Pending) => {
+                drop(reserve);
+                pool.try_reserve()
+            }
+        };
+        let Ok(permit) = reserved else { return id.mark(Mark::Refused) };
+        if self.rng.u8(..4) == 0 {
+            drop(permit);
+            return self.keep(id, pool.submit(task));
+        }
+        let offered = permit.submit(task);
+        assert!(offered.is_ok() || pool.state() > RunState::Running, "a permit was refused");
+        self.keep(id, offered);
+    }
+
+    /// The tasks of an ordered hot key check that they run alone, and in this submitter's order.
+    fn offer_under_key(&mut self, keys: &'a Keys, id: Id, task: impl Task) {
+        let (key, is_ordered) = (self.rng.usize(..HOT_KEYS), self.rng.bool());
+        let keyed = if is_ordered { &keys.ordered } else { &keys.tenants };
+        if self.rng.u8(..4) == 0 {
+            let cold = self.rng.usize(HOT_KEYS..);
+            return self.offer_with(keyed.task(cold), id, task);
+        }
+        if !is_ordered {
+            return self.offer_with(keyed.task(key), id, task);
+        }
+        self.sent += 1;
+        let (number, started, busy) =
+            (self.sent, Arc::clone(&self.started), Arc::clone(&keys.busy));
+        self.offer_with(keyed.task(key), id, move || {
+            // Whoever `shutdown_now` gives a task to is under no such rule.
+            if is_with_holder() {
+                return task();
+            }
+            assert!(!busy[key].swap(true, Relaxed), "two tasks of a key run at once");
+            let _done = OnDrop(|| busy[key].store(false, Relaxed));
+            assert!(started[key].swap(number, Relaxed) < number, "a key's tasks are out of order");
+            task()
+        });
+    }
+
+    fn offer_with(&mut self, mut options: TaskBuilder<'_>, id: Id, task: impl Task) {
         if self.rng.bool() {
             options = options.policy(chaos::policy(&mut self.rng));
         }
         if self.rng.u8(..4) == 0 {
             options = options.start_by(Instant::now() + chaos::moment(&mut self.rng));
         }
-        if self.rng.u8(..8) == 0 {
-            options = options.force();
+        if self.rng.bool() {
+            options = options.label(chaos::LABEL);
         }
         match self.rng.u8(..16) {
-            0 => self.drive(id, pool.run(task)),
-            1 => self.drive(id, pool.try_run(task)),
-            2 => _ = answer(id, pool.try_execute(|| _ = task())),
-            3 => self.keep(id, pool.try_submit(task)),
+            0..3 => self.drive(id, options.run(Box::new(task))),
+            3 => self.drive(id, options.try_run(Box::new(task))),
             4..8 => _ = answer(id, options.execute(|| _ = task())),
             8..12 => self.keep(id, options.submit(task)),
             _ => {
@@ -84,9 +177,10 @@ impl Submitter<'_> {
         }
     }
 
-    /// A task that may dawdle, panic or offer another, and is too large to be stored inline.
-    fn odd_task(&mut self, probe: Probe) -> impl FnOnce() -> Id + Send + use<> {
+    /// A task that may dawdle, panic, offer another or run a batch, and is too large to be stored inline.
+    fn odd_task(&mut self, probe: Probe) -> impl Task + use<> {
         let (pool, kind, ballast) = (self.pool.clone(), self.rng.u8(..), [probe.id(); 6]);
+        let mut rng = self.rng.fork();
         move || {
             let id = probe.run();
             assert_eq!(black_box(ballast), [id; 6], "a closure was damaged");
@@ -103,30 +197,58 @@ impl Submitter<'_> {
                         answer(child.id(), pool.execute(|| _ = child.run()));
                     }
                 }
+                30..33 => batches::tree(&pool, rng, 2),
+                33 if rng.u8(..4) == 0 => batches::chain(&pool),
                 _ => {}
             }
             id
         }
     }
 
-    /// Awaits a future, or polls it once and drops it.
-    fn drive(&mut self, id: Id, mut future: impl Future<Output = Result<Id, Error>> + Unpin) {
-        let polled = if self.rng.bool() {
-            Poll::Ready(block_on(&mut future))
-        } else {
-            Pin::new(&mut future).poll(&mut Context::from_waker(Waker::noop()))
-        };
-        let result = match polled {
-            Poll::Pending => {
+    /// Awaits a future, or polls it once and then drops it or leaves it for later.
+    fn drive(&mut self, id: Id, future: Run<Work, Id>) {
+        let mut future = Polled::new(future);
+        match (future.poll(), self.rng.u8(..3)) {
+            (Poll::Pending, 0) => {
                 id.mark(Mark::Forsaken);
-                return blame(Mark::ByCancel, || drop(future));
+                blame(Some(id), Mark::ByCancel, || drop(future));
             }
-            Poll::Ready(Ok(value)) => Ok(value),
-            Poll::Ready(Err(Error::Join(error))) => Err(error),
-            Poll::Ready(Err(_)) => return id.mark(Mark::Refused),
+            (Poll::Pending, 1) => self.unpolled.push((id, future)),
+            (polled, _) => settle_future(id, polled, future),
+        }
+    }
+
+    fn settle_futures(&mut self) {
+        for (id, future) in self.unpolled.drain(..) {
+            eventually("a future that nobody polls is woken", || future.wakes.get() > 0);
+            assert!(id.has(Mark::Dropped), "{id:?} was woken before its closure was gone");
+            settle_future(id, Poll::Pending, future);
+        }
+    }
+
+    fn set_timer(&mut self) {
+        let Some(scheduler) = &self.rig.scheduler else { return };
+        let Some(probe) = Probe::never_shed() else { return };
+        let (id, delay) = (probe.id(), chaos::moment(&mut self.rng));
+        let due = Instant::now() + delay;
+        let task = move || {
+            assert!(Instant::now() >= due, "a timer ran early");
+            probe.run()
         };
-        id.mark(Mark::Accepted);
-        id.resolve(result);
+        match scheduler.schedule(delay, task) {
+            Ok(handle) => {
+                id.mark(Mark::Forsaken);
+                if self.rng.u8(..4) == 0 {
+                    handle.cancel();
+                }
+                self.timers.push((id, handle));
+            }
+            Err(_refusal) => id.mark(Mark::Refused),
+        }
+    }
+
+    fn settle_timers(&mut self) {
+        self.timers.drain(..).for_each(|(id, handle)| id.resolve(handle.join()));
     }
 
     fn keep<F>(&mut self, id: Id, offered: Result<JoinHandle<Id>, Rejected<F>>) {
@@ -147,8 +269,8 @@ impl Submitter<'_> {
     fn settle_oddly(&mut self, id: Id, handle: JoinHandle<Id>) {
         match self.rng.u8(..8) {
             0 => drop(handle),
-            1 => blame(Mark::ByCancel, || drop(handle.cancel_on_drop())),
-            2 => id.resolve(blame(Mark::ByJoiner, || handle.join_or_run())),
+            1 => blame(Some(id), Mark::ByCancel, || drop(handle.cancel_on_drop())),
+            2 => id.resolve(blame(Some(id), Mark::ByJoiner, || handle.join_or_run())),
             3 => id.resolve(block_on(handle)),
             4 => match handle.join_timeout(chaos::moment(&mut self.rng)) {
                 Ok(result) => id.resolve(result),
@@ -158,7 +280,7 @@ impl Submitter<'_> {
                 let cancel =
                     || if how == 5 { handle.cancel_handle().cancel() } else { handle.cancel() };
                 let before = id.has(Mark::ByCancel);
-                let cancelled = blame(Mark::ByCancel, cancel);
+                let cancelled = blame(Some(id), Mark::ByCancel, cancel);
                 assert_eq!(cancelled, !before && id.has(Mark::ByCancel), "what `cancel` said");
                 self.handles.push_back((id, handle));
             }
@@ -166,8 +288,23 @@ impl Submitter<'_> {
     }
 }
 
+/// Awaits a future, unless it was ready when it was last `polled`, and records what it gave.
+pub(crate) fn settle_future<F: Task>(
+    id: Id,
+    polled: Poll<Result<Id, Error>>,
+    future: Polled<Run<F, Id>>,
+) {
+    let result = match if let Poll::Ready(result) = polled { result } else { future.finish() } {
+        Ok(value) => Ok(value),
+        Err(Error::Join(error)) => Err(error),
+        Err(_) => return id.mark(Mark::Refused),
+    };
+    id.mark(Mark::Accepted);
+    id.resolve(result);
+}
+
 /// Records whether a task was accepted.
-fn answer<R, F>(id: Id, offered: Result<R, Rejected<F>>) -> Option<R> {
+pub(crate) fn answer<R, F>(id: Id, offered: Result<R, Rejected<F>>) -> Option<R> {
     if offered.is_ok() {
         id.mark(Mark::Accepted);
     } else {

@@ -1,19 +1,27 @@
-//! The health of the process: no hang, and no growth in memory or threads.
+//! The health of the process: no hang, and no growth in memory, threads or stack.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::{fmt, fs, thread};
+use std::{fmt, fs, ptr, thread};
 
 use ringpool::Executor;
 
+use crate::chaos::Rig;
 use crate::support::{PATIENCE, eventually};
 
 /// The most heap that may be in use between waves, however long the run. A pool whose queue has
 /// grown as far as these sizes let it takes about half.
 const HEAP_LIMIT: usize = 3 << 20;
 
+/// How much deeper in its thread's stack one closure may end than another.
+const STACK_LIMIT: usize = if cfg!(debug_assertions) { 256 << 10 } else { 64 << 10 };
+
 static HEAP: AtomicUsize = AtomicUsize::new(0);
+static DEEPEST: AtomicUsize = AtomicUsize::new(0);
+
+thread_local!(static SHALLOWEST: Cell<usize> = const { Cell::new(0) });
 
 #[global_allocator]
 static ALLOCATOR: Metered = Metered;
@@ -60,6 +68,22 @@ impl Watchdog {
     }
 }
 
+/// Fails the run if the caller is too deep in its stack, which is taken to grow downwards.
+pub(crate) fn check_stack() {
+    // AddressSanitizer moves locals off the stack.
+    if option_env!("RUSTFLAGS").is_some_and(|flags| flags.contains("sanitizer=address")) {
+        return;
+    }
+    let local = 0u8;
+    let here = ptr::from_ref(std::hint::black_box(&local)).addr();
+    SHALLOWEST.set(SHALLOWEST.get().max(here));
+    let depth = SHALLOWEST.get() - here;
+    if depth > DEEPEST.load(Relaxed) {
+        DEEPEST.fetch_max(depth, Relaxed);
+        assert!(depth <= STACK_LIMIT, "a task ended {depth} bytes down the stack");
+    }
+}
+
 /// The threads of this process. Only Linux is asked.
 fn os_threads() -> Option<usize> {
     cfg!(target_os = "linux").then(|| fs::read_dir("/proc/self/task").unwrap().count())
@@ -80,9 +104,8 @@ impl Vitals {
     }
 
     /// Call it when `survivor` is the only pool, and at rest.
-    pub(crate) fn check(&mut self, survivor: &Executor) {
-        // Its workers, and its monitor.
-        self.await_threads(|| survivor.stats().threads + 1);
+    pub(crate) fn check(&mut self, survivor: &Rig) {
+        self.await_threads(|| survivor.pool.stats().threads + survivor.helpers);
         let heap = HEAP.load(Relaxed).saturating_sub(self.own_heap);
         assert!(heap <= HEAP_LIMIT, "{heap} bytes of heap are in use. Before that:\n{self}");
         if self.samples.len() < self.samples.capacity() {
@@ -104,6 +127,7 @@ impl Vitals {
 
 impl fmt::Display for Vitals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "deepest stack, in KiB: {}", DEEPEST.load(Relaxed) / 1024)?;
         f.write_str("most heap between waves, in KiB, by tenth of the run:")?;
         let mut tenths = self.samples.chunks(self.samples.len().div_ceil(10).max(1));
         tenths.try_for_each(|tenth| write!(f, " {}", tenth.iter().max().unwrap() / 1024))
