@@ -4,7 +4,7 @@
 //! that fails it leaves the key on a list, which every holder of the lock clears after unlocking.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash};
 
 use crossbeam_utils::CachePadded;
 
@@ -15,13 +15,19 @@ use crate::util::panic::PanicSink;
 
 const SHARDS: usize = 4 * sync::STRIPES;
 
+#[cfg(not(ringpool_loom))]
+type Hasher = std::hash::RandomState;
+/// A model or a simulation must take the same steps each time.
+#[cfg(ringpool_loom)]
+type Hasher = std::hash::BuildHasherDefault<std::hash::DefaultHasher>;
+
 /// By the key's hash and its mailbox's address. So to forget a key runs neither `Hash` nor `Eq`, and
 /// memory follows the keys down as well as up.
 type Keys<K> = BTreeMap<(u64, usize), (K, Arc<Mailbox>)>;
 
 pub(super) struct Directory<K> {
     pub(super) concurrency: usize,
-    hasher: RandomState,
+    hasher: Hasher,
     shards: Box<[CachePadded<Shard<K>>]>,
     mean: CachePadded<Tally>,
     /// For a key's destructor.
@@ -66,7 +72,7 @@ impl<K> Directory<K> {
         let shard = |_| Shard { keys: Mutex::new(Keys::new()), idle: Stack::default() }.into();
         Self {
             concurrency,
-            hasher: RandomState::new(),
+            hasher: Hasher::default(),
             shards: (0..SHARDS).map(shard).collect(),
             mean: CachePadded::default(),
             panics,

@@ -5,12 +5,13 @@
 
 use std::ops::ControlFlow;
 
+use super::demand::lacks_threads;
 use super::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
 use super::hand_over::{hand_over_if_waited_for, leave};
 use super::lane::Lane;
 use super::role::{Role, act_as, caller_is, depends_on_caller, is_own_thread};
 use super::slot::slot_for;
-use super::watch::stand_in;
+use super::watch::{stand_in, wake_monitor_soon};
 use super::{Pool, keys};
 use crate::config::Idle;
 use crate::error::JoinError;
@@ -61,10 +62,19 @@ impl Owner for Pool {
         if mailbox.as_ref().is_some_and(|it| it.concurrency == 1 || !it.begin_turn_early()) {
             return;
         }
+        // It gives up its place as it starts, but counts for its key until it ends.
+        if let Some(mailbox) = &mailbox {
+            keys::add_task(lane, mailbox);
+        }
         let run = |task: Claimed| act_as(&self, Role::Outside, || task.run()).0;
         withdraw(&self, task, &[Standing::Placed, Standing::Deferred], Fate::RanOutside, run);
         if let Some(mailbox) = mailbox {
             keys::apply(&self, lane, &mailbox, mailbox.end_turn());
+            keys::task_is_gone(&self, lane, &mailbox);
+            hand_over_if_waited_for(&self, lane);
+            if lacks_threads(&self) {
+                wake_monitor_soon(&self);
+            }
         }
     }
 

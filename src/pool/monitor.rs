@@ -32,11 +32,13 @@ pub(super) fn run(pool: &Arc<Pool>) {
 fn watch_until_terminated(pool: &Arc<Pool>) {
     let (mut deadlines, mut ticks) = (Deadlines::new(), false);
     loop {
+        // Read first, so that a task which misses this round waits a tick at most.
+        let now = Tick::now();
         let (tasks, was_woken) = pool.monitor.begin_round(ticks);
         if pool.state() == RunState::Terminated {
             return;
         }
-        let (now, had_news) = (Tick::now(), was_woken || !tasks.is_empty());
+        let had_news = was_woken || !tasks.is_empty();
         deadlines.add(tasks, now);
         while let Some(task) = deadlines.pop_due(now) {
             expire(pool, &task);

@@ -247,3 +247,44 @@ fn a_task_that_comes_while_its_keys_last_one_resolves_is_seen_to_need_a_thread()
     both.await_arrivals(2);
     both.open();
 }
+
+#[test]
+fn nobody_passes_futures_that_wait_for_the_first_thread() {
+    let (start, count) = (Gate::default(), rounds(4000));
+    let hold = start.clone();
+    let hook = move |_: &_| {
+        hold.pass();
+        Ok(())
+    };
+    let builder = sized(1, 1, 4 * count).policy(Policy::Wait(FOR_EVER));
+    let pool = builder.on_thread_start(hook).build().unwrap();
+    let (keys, order) = (Keyed::new(&pool), Journal::new());
+    let _waiters: Vec<_> =
+        (0..count).map(|n| Polled::pending(keys.task(1).run(order.task(n)))).collect();
+    thread::scope(|s| {
+        s.spawn(|| keys.task(1).execute(order.task(count)).unwrap());
+        // The order must hold whenever the call comes, but is at risk only if it comes first.
+        thread::sleep(5 * A_MOMENT);
+        start.open();
+    });
+    drained(&pool);
+    assert!(order.take().into_iter().eq(0..=count));
+}
+
+#[test]
+fn a_task_that_its_joiner_runs_counts_for_its_key() {
+    let pool = sized(2, 2, 8).build().unwrap();
+    let (busy, hold) = (Gate::occupying(&pool, 2), Gate::default());
+    let keys = Keyed::with_concurrency(&pool, 2);
+    let (own, its_keys, its_hold) = (pool.executor().clone(), keys.clone(), hold.clone());
+    let joined = keys.task(1).submit(move || {
+        (0..2).for_each(|_| its_keys.task(1).execute(its_hold.task()).unwrap());
+        busy.open();
+        its_hold.await_arrivals(1);
+        settles_on("active and queued", (1, 1), || (own.stats().active, own.stats().queued));
+    });
+    let result = joined.unwrap().join_or_run();
+    hold.await_arrivals(2);
+    hold.open();
+    result.unwrap();
+}

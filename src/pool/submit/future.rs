@@ -27,7 +27,8 @@ pub(crate) fn submit_or_wait<T: Send + 'static>(
             Some(permit) => (Ok(Some(permit)), None),
             None => (acquire_now(executor, executor.target().limits(), patience), None),
         },
-        Some(Ok((pass, limits))) => match acquire_quickly_within(executor, limits, 0) {
+        Some(Ok(None)) => (Ok(None), None),
+        Some(Ok(Some((pass, limits)))) => match acquire_quickly_within(executor, limits, 0) {
             Some(permit) => (Ok(Some(permit)), Some(pass)),
             None => (acquire_now(executor, limits, patience), Some(pass)),
         },

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::acquire::{acquire, acquire_quickly_within, full};
+use super::acquire::{acquire, acquire_quickly_within, full, try_acquire};
 use super::permit::{Permit, SubmitOptions};
 use super::wait::{wait_for_permit, wait_unless_deadlocked};
 use crate::config::Limits;
@@ -46,11 +46,12 @@ impl Drop for KeyPass<'_> {
     }
 }
 
-/// Applies the key's rule of admission. Returns the limits that the task then has to fit in.
+/// Applies the key's rule of admission. Returns the limits that the task then has to fit in, or
+/// `None` if the key has room, but others are in its line until the pool's first thread has started.
 pub(super) fn enter_key<'a>(
     executor: &'a Executor,
     key: &'a KeyRef,
-) -> Result<(KeyPass<'a>, Limits), Cause> {
+) -> Result<Option<(KeyPass<'a>, Limits)>, Cause> {
     let (pool, lane) = (&executor.pool, executor.target());
     if !pool.admission.ctl().is_running() {
         return Err(Cause::ShutDown);
@@ -67,7 +68,7 @@ pub(super) fn enter_key<'a>(
     // While the pool has no thread yet, those in line wait only for that.
     let is_owed = in_line > 0 && pool.admission.ctl().started() > 0;
     if !is_owed && !keys::has_its_share(pool, lane, waiting + in_line) {
-        return Ok((pass, limits));
+        return Ok((in_line == 0).then_some((pass, limits)));
     }
     let load = pool.admission.load();
     Err(match lane.in_flight(|| load.in_flight) {
@@ -82,7 +83,14 @@ pub(super) fn acquire_under<'a>(
     executor: &'a Executor,
     key: &'a KeyRef,
 ) -> Result<(Permit<'a>, KeyPass<'a>), Cause> {
-    let (pass, limits) = enter_key(executor, key)?;
+    let (pass, limits) = match enter_key(executor, key)? {
+        Some(entered) => entered,
+        None => {
+            // To take a permit waits for the thread, and to drop it serves those in line.
+            drop(Permit::provisional(executor, try_acquire)?);
+            enter_key(executor, key)?.ok_or_else(|| Cause::KeyFull(key.waiting()))?
+        }
+    };
     let permit = acquire_quickly_within(executor, limits, 0)
         .map_or_else(|| acquire(executor, limits), Ok)?;
     Ok((permit, pass))
