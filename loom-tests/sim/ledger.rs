@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::plan::{Live, Plan, WhenFull};
+use super::keys::{KEYS, Key};
+use super::plan::{LaneLive, Live, Plan, WhenFull};
 use crate::sync::scheduler::{self, time};
 
 /// How a closure was offered to the pool.
@@ -19,6 +20,8 @@ pub(super) enum Via {
     /// A batch that may hold the closure back: one in a task, which may run it itself, or
     /// `invoke_any`, which submits no more than can run.
     HeldBatch,
+    /// A permit that is waited for, or held. Once it is used, it is a `Call`.
+    Permit,
     Timer,
     Series,
 }
@@ -27,6 +30,22 @@ pub(super) enum Via {
 #[derive(Debug)]
 pub(super) struct Entry {
     pub(super) via: Via,
+    pub(super) lane: usize,
+    pub(super) key: Option<Key>,
+    pub(super) start_by: Option<Instant>,
+    /// The delay settings apply to it, unless its key is strictly ordered.
+    pub(super) may_be_shed: bool,
+    /// It was offered under `Wait`, with no time-out, from outside the pool.
+    pub(super) is_patient: bool,
+    /// The [stamps](Books::stamp) before which it had no turn, and from which it surely had one.
+    pub(super) offered_at: u64,
+    pub(super) in_turn_at: Option<u64>,
+    /// The call that offered it has returned `Ok`.
+    pub(super) is_accepted: bool,
+    /// The thread that is running it.
+    pub(super) thread: Option<usize>,
+    /// A worker has taken it from the pool, and is running it.
+    pub(super) has_a_worker: bool,
     /// The round in which it was offered. A future is offered by its first poll.
     pub(super) round: Option<usize>,
     /// When a timer is due, at the earliest and the latest: the clock may jump while it is set.
@@ -52,9 +71,49 @@ impl Entry {
     }
 }
 
+pub(super) struct LaneBooks {
+    pub(super) live: LaneLive,
+    /// The highest `max_running` of this round.
+    pub(super) loosest_cap: usize,
+    /// The last round in which a reload replaced settings that let tasks expire.
+    pub(super) last_expiry: Option<usize>,
+    pub(super) has_had_a_target: bool,
+    /// Whether a key with room can have a line: of earlier waiters, or for the first thread.
+    pub(super) may_have_lines: bool,
+    /// The most places that can have been taken at any instant of this round.
+    pub(super) most_places: usize,
+    /// The most that each key can have counted as its own. A task on its way in may count twice.
+    pub(super) most_of_key: [usize; KEYS],
+    /// Tasks that may have been joined, and run, by a thread that is not a worker.
+    pub(super) joined_outside: u64,
+    /// How many tasks had left the queue unrun when it was last known to list none of them.
+    pub(super) withdrawn_before: u64,
+}
+
+impl LaneBooks {
+    fn new(live: LaneLive) -> Self {
+        Self {
+            live,
+            loosest_cap: live.max_running,
+            last_expiry: None,
+            has_had_a_target: live.target_delay.is_some(),
+            may_have_lines: true,
+            most_places: 0,
+            most_of_key: [0; KEYS],
+            joined_outside: 0,
+            withdrawn_before: 0,
+        }
+    }
+}
+
 pub(super) struct Books {
     pub(super) plan: Plan,
     pub(super) live: Live,
+    pub(super) lanes: Vec<LaneBooks>,
+    /// The lane and the key of each copy of a key that has not been dropped.
+    pub(super) live_keys: Vec<(usize, Key)>,
+    pub(super) was_stopped: bool,
+    stamps: u64,
     pub(super) entries: Vec<Entry>,
     /// How many rests have been checked.
     pub(super) round: usize,
@@ -71,12 +130,58 @@ pub(super) struct Books {
     pub(super) sleepers: usize,
     /// When anything last happened that may renew a thread's keep-alive.
     pub(super) last_activity: Instant,
-    /// The most places that can have been taken at any instant of this round.
-    pub(super) most_places: usize,
-    /// Tasks of batches that may have run on a thread that is not a worker.
-    pub(super) joined_outside: u64,
-    /// How many tasks had left the queue unrun when it was last known to list none of them.
-    pub(super) withdrawn_before: u64,
+}
+
+impl Books {
+    /// A number that is higher than all before it.
+    pub(super) fn stamp(&mut self) -> u64 {
+        self.stamps += 1;
+        self.stamps
+    }
+
+    /// The most threads that may run the lane's tasks.
+    pub(super) fn threads_of(&self, lane: usize) -> usize {
+        self.live.max.min(self.lanes[lane].live.max_running)
+    }
+
+    /// The most threads in all. The `max_running` of an only lane caps them.
+    pub(super) fn max_threads(&self) -> usize {
+        if self.plan.lanes == 1 { self.threads_of(0) } else { self.live.max }
+    }
+
+    pub(super) fn count(&self, picks: impl Fn(&Entry) -> bool) -> usize {
+        self.entries.iter().filter(|entry| picks(entry)).count()
+    }
+
+    /// Notes settings that are about to be applied.
+    pub(super) fn reload(&mut self, live: Live, lane: usize, of_lane: LaneLive) {
+        self.live = live;
+        self.last_reload = Some(self.round);
+        self.highest_max = self.highest_max.max(live.max);
+        self.may_overflow |= of_lane.when_full == WhenFull::NewThread;
+        let lane = &mut self.lanes[lane];
+        if lane.live.longest_wait().is_some() {
+            lane.last_expiry = Some(self.round);
+        }
+        lane.live = of_lane;
+        lane.loosest_cap = lane.loosest_cap.max(of_lane.max_running);
+        lane.has_had_a_target |= of_lane.target_delay.is_some();
+    }
+
+    /// Counts the places that the closure may take.
+    pub(super) fn count_places(&mut self, id: usize) {
+        let Entry { lane, key, via, in_turn_at, .. } = self.entries[id];
+        self.lanes[lane].most_places += via.most_places();
+        if let Some(key) = key {
+            self.lanes[lane].most_of_key[key.index()] += if in_turn_at.is_some() { 1 } else { 2 };
+        }
+    }
+
+    /// Notes that the closure now has a turn, if it has not been refused.
+    pub(super) fn has_a_turn(&mut self, id: usize) {
+        let stamp = self.stamp();
+        self.entries[id].in_turn_at.get_or_insert(stamp);
+    }
 }
 
 /// Its lock is not the shim's, so keeping the books takes no step. No step may be taken under it.
@@ -84,23 +189,24 @@ pub(super) struct Books {
 pub(super) struct Ledger(Arc<Mutex<Books>>);
 
 impl Ledger {
-    pub(super) fn new(plan: Plan, live: Live) -> Self {
+    pub(super) fn new(plan: Plan, live: Live, lanes: &[LaneLive]) -> Self {
         Self(Arc::new(Mutex::new(Books {
             plan,
             live,
+            lanes: lanes.iter().copied().map(LaneBooks::new).collect(),
+            live_keys: Vec::new(),
+            was_stopped: false,
+            stamps: 0,
             entries: Vec::new(),
             round: 0,
             last_reload: None,
             last_failed_start: None,
             starts_to_fail: 0,
             highest_max: live.max,
-            may_overflow: live.when_full == WhenFull::NewThread,
+            may_overflow: lanes.iter().any(|lane| lane.when_full == WhenFull::NewThread),
             hooked_threads: 0,
             sleepers: 0,
             last_activity: time(),
-            most_places: 0,
-            joined_outside: 0,
-            withdrawn_before: 0,
         })))
     }
 
@@ -113,10 +219,20 @@ impl Ledger {
     }
 
     /// Enters a closure that has not been offered yet.
-    pub(super) fn ticket(&self, via: Via) -> Ticket {
+    pub(super) fn ticket(&self, via: Via, lane: usize) -> Ticket {
         let mut books = self.books();
         books.entries.push(Entry {
             via,
+            lane,
+            key: None,
+            start_by: None,
+            may_be_shed: matches!(via, Via::Call | Via::Run | Via::TryRun | Via::Permit),
+            is_patient: false,
+            offered_at: 0,
+            in_turn_at: None,
+            is_accepted: false,
+            thread: None,
+            has_a_worker: false,
             round: None,
             not_before: None,
             due: None,
@@ -136,7 +252,8 @@ impl Ledger {
         let books = &mut *self.books();
         if books.entries[id].round.is_none() {
             books.entries[id].round = Some(books.round);
-            books.most_places += books.entries[id].via.most_places();
+            books.entries[id].offered_at = books.stamp();
+            books.count_places(id);
         }
     }
 

@@ -5,12 +5,14 @@ use std::time::Duration;
 use super::dice::{below, millis, one_in};
 use super::gates::GATES;
 use super::ledger::Via;
-use super::oracles;
-use super::plan::{Live, WhenFull};
-use super::results::{self, Future, Pending};
+use super::permits::{drop_permit, reserve, try_reserve, use_permit};
+use super::plan::{LaneLive, Live, Plan, WhenFull};
+use super::results::{self, Future, IdleWatch, Pending};
 use super::search::trace;
 use super::stage::{Props, Stage};
 use super::work::{Batch, Body, Levels, Work};
+use super::{events, keys};
+use crate::TaskBuilder;
 use crate::sync::scheduler::{self, time};
 
 const LEVELS: Levels = 2;
@@ -49,14 +51,21 @@ const OPS: &[Op] = &[
     op!(2, fail_starts),
     op!(2, reload),
     op!(1, prestart),
+    op!(1, watch_idle),
+    op!(1, poll_idle),
 ];
+
+/// For the scenarios that use permits.
+const PERMIT_OPS: &[Op] =
+    &[op!(5, reserve), op!(2, try_reserve), op!(4, use_permit), op!(2, drop_permit)];
 
 pub(super) const SHUTDOWNS: [Op; 2] = [op!(1, shutdown), op!(1, shutdown_now)];
 
 /// A lottery of operations, for one scenario. Each leaves some out, so that others meet more often,
 /// and so that a state which one of them would repair can last.
-pub(super) fn draw_mix() -> Vec<Op> {
-    let chosen = OPS.iter().enumerate().filter(|&(row, _)| row == 0 || !one_in(3));
+pub(super) fn draw_mix(plan: Plan) -> Vec<Op> {
+    let all = OPS.iter().chain(if plan.has_permits { PERMIT_OPS } else { &[] });
+    let chosen = all.enumerate().filter(|&(row, _)| row == 0 || !one_in(3));
     chosen.flat_map(|(_, &op)| std::iter::repeat_n(op, op.weight)).collect()
 }
 
@@ -69,52 +78,82 @@ impl Op {
     }
 }
 
-fn offered(stage: &Stage, via: Via) -> (usize, impl FnOnce() -> usize + Send + use<>) {
-    let work = Work::offered(&stage.props, via, Body::draw(LEVELS));
+fn offered(props: &Props, via: Via) -> (usize, impl FnOnce() -> usize + Send + use<>) {
+    let work = Work::offered(props, via, Body::draw(LEVELS));
     (work.id(), move || work.run())
 }
 
-/// Under a policy of its own, and sometimes with a deadline.
-fn submit(stage: &Stage) {
-    let Props { pool, ledger, .. } = &stage.props;
-    let (when_full, start_by) = (WhenFull::draw(), one_in(5).then(|| time() + millis(&[0, 2, 30])));
-    trace(format_args!("{when_full:?}, with a deadline: {}", start_by.is_some()));
-    ledger.books().may_overflow |= when_full == WhenFull::NewThread;
-    let mut options = pool.task().policy(when_full.policy());
-    if let Some(deadline) = start_by {
-        options = options.start_by(deadline);
-    }
-    let (id, task) = offered(stage, Via::Call);
-    if let Some(handle) = results::answer(ledger, id, options.submit(task)) {
-        results::may_expire(ledger, id, start_by);
-        // A task that has already expired may never have had a place.
-        ledger.entry(id, |it| it.took_a_place = when_full.needs_a_place() && !it.is_dropped);
-        stage.pending.put(Pending::Handle(id, handle));
-    }
+/// Draws a task, its lane and perhaps a key, and has `call` offer it.
+fn with_task(stage: &Stage, via: Via, call: impl FnOnce(usize, TaskBuilder<'_>, Work)) {
+    let props = stage.props.in_any_lane();
+    let work = Work::new(&props, via, Body::draw(LEVELS));
+    let id = work.id();
+    keys::with_options(&props, id, |options| {
+        if !matches!(via, Via::Run | Via::TryRun) {
+            props.ledger.offer(id);
+        }
+        call(id, options, work);
+    });
 }
 
-/// Under the pool's policy.
+fn maybe_with_deadline<'a>(stage: &Stage, id: usize, options: TaskBuilder<'a>) -> TaskBuilder<'a> {
+    if !one_in(5) {
+        return options;
+    }
+    let wait = millis(&[0, 2, 30]);
+    trace(format_args!("task {id} must start within {wait:?}"));
+    stage.props.ledger.entry(id, |entry| entry.start_by = Some(time() + wait));
+    options.start_by(time() + wait)
+}
+
+/// Under a policy of its own.
+fn submit(stage: &Stage) {
+    let (ledger, when_full) = (&stage.props.ledger, WhenFull::draw());
+    trace(format_args!("{when_full:?}"));
+    ledger.books().may_overflow |= when_full == WhenFull::NewThread;
+    with_task(stage, Via::Call, |id, options, work| {
+        ledger.entry(id, |entry| entry.is_patient = when_full == WhenFull::Wait(Duration::MAX));
+        let options = maybe_with_deadline(stage, id, options.policy(when_full.policy()));
+        if let Some(handle) = results::answer(ledger, id, options.submit(move || work.run())) {
+            results::must_expire(ledger, id);
+            // A task that has already expired may never have had a place.
+            ledger.entry(id, |it| it.took_a_place = when_full.needs_a_place() && !it.is_dropped);
+            stage.pending.put(Pending::Handle(id, handle));
+        }
+    });
+}
+
+/// Under the lane's policy.
 fn execute(stage: &Stage) {
-    let (id, task) = offered(stage, Via::Call);
-    results::answer(&stage.props.ledger, id, stage.props.pool.execute(move || _ = task()));
+    with_task(stage, Via::Call, |id, options, work| {
+        results::answer(&stage.props.ledger, id, options.execute(move || _ = work.run()));
+    });
 }
 
 pub(super) fn try_submit(stage: &Stage) {
-    let Props { pool, ledger, .. } = &stage.props;
-    let (id, task) = offered(stage, Via::Call);
-    if let Some(handle) = results::answer(ledger, id, pool.try_submit(task)) {
-        results::may_expire(ledger, id, None);
-        ledger.entry(id, |entry| entry.took_a_place = true);
-        stage.pending.put(Pending::Handle(id, handle));
-    }
+    let ledger = &stage.props.ledger;
+    with_task(stage, Via::Call, |id, options, work| {
+        let pool = work.props().pool.clone();
+        let task = move || work.run();
+        let answer = match ledger.entry(id, |entry| entry.key) {
+            Some(_) => options.policy(WhenFull::Abort.policy()).submit(task),
+            None => pool.try_submit(task),
+        };
+        if let Some(handle) = results::answer(ledger, id, answer) {
+            results::must_expire(ledger, id);
+            ledger.entry(id, |entry| entry.took_a_place = true);
+            stage.pending.put(Pending::Handle(id, handle));
+        }
+    });
 }
 
-/// Offers enough tasks to fill the queue, however long that is.
+/// Offers enough tasks to fill a lane's queue, however long that is.
 fn fill(stage: &Stage) {
-    let Props { pool, ledger, .. } = &stage.props;
-    let capacity = ledger.books().live.capacity;
+    let props = stage.props.in_any_lane();
+    let Props { pool, ledger, lane, .. } = &props;
+    let capacity = ledger.books().lanes[*lane].live.capacity;
     for _ in 0..capacity {
-        let work = Work::offered(&stage.props, Via::Call, Body::Return);
+        let work = Work::offered(&props, Via::Call, Body::Return);
         let id = work.id();
         if results::answer(ledger, id, pool.try_execute(move || _ = work.run())).is_some() {
             ledger.entry(id, |entry| entry.took_a_place = true);
@@ -123,21 +162,25 @@ fn fill(stage: &Stage) {
 }
 
 fn force(stage: &Stage) {
-    let Props { pool, ledger, .. } = &stage.props;
-    let (id, task) = offered(stage, Via::Forced);
-    if let Some(handle) = results::answer(ledger, id, pool.task().force().submit(task)) {
-        stage.pending.put(Pending::Handle(id, handle));
-    }
+    with_task(stage, Via::Forced, |id, options, work| {
+        let answer = options.force().submit(move || work.run());
+        if let Some(handle) = results::answer(&stage.props.ledger, id, answer) {
+            stage.pending.put(Pending::Handle(id, handle));
+        }
+    });
 }
 
 fn run(stage: &Stage) {
-    let work = Work::new(&stage.props, Via::Run, Body::draw(LEVELS));
-    begin_future(stage, work.id(), Box::pin(stage.props.pool.run(move || work.run())));
+    with_task(stage, Via::Run, |id, options, work| {
+        let options = maybe_with_deadline(stage, id, options);
+        begin_future(stage, id, Box::pin(options.run(move || work.run())));
+    });
 }
 
 fn try_run(stage: &Stage) {
-    let work = Work::new(&stage.props, Via::TryRun, Body::draw(LEVELS));
-    begin_future(stage, work.id(), Box::pin(stage.props.pool.try_run(move || work.run())));
+    with_task(stage, Via::TryRun, |id, options, work| {
+        begin_future(stage, id, Box::pin(options.try_run(move || work.run())));
+    });
 }
 
 /// Mostly polls it once. Later operations may poll it again, drop it, or leave it to the end.
@@ -165,8 +208,14 @@ fn poll(stage: &Stage) {
 }
 
 fn wait(stage: &Stage) {
-    if let Some(pending) = stage.pending.take_any() {
-        pending.wait(&stage.props.ledger);
+    let ledger = &stage.props.ledger;
+    match stage.pending.take_any() {
+        Some(Pending::Handle(id, handle)) if one_in(4) => {
+            trace(format_args!("task {id} is joined or run"));
+            results::check(ledger, id, handle.join_or_run().map_err(Into::into));
+        }
+        Some(pending) => pending.wait(ledger),
+        None => {}
     }
 }
 
@@ -176,7 +225,7 @@ fn cancel(stage: &Stage) {
     trace(format_args!("task {} is cancelled", pending.id()));
     if let Pending::Handle(id, handle) = &pending {
         if handle.cancel() {
-            oracles::task_ruled_out(&mut stage.props.ledger.books(), *id);
+            events::task_ruled_out(&mut stage.props.ledger.books(), *id);
         }
         stage.pending.put(pending);
     }
@@ -185,12 +234,12 @@ fn cancel(stage: &Stage) {
 fn batch(stage: &Stage) {
     let batch = Batch::draw();
     trace(format_args!("{batch:?}"));
-    batch.run(&stage.props, Via::Batch, LEVELS - 1);
+    batch.run(&stage.props.in_any_lane(), Via::Batch, LEVELS - 1);
 }
 
 fn schedule(stage: &Stage) {
-    let (Some(timers), ledger) = (&stage.timers, &stage.props.ledger) else { return };
-    let (delay, (id, task)) = (millis(&[0, 2, 30]), offered(stage, Via::Timer));
+    let (Some((timers, props)), ledger) = (&stage.timers, &stage.props.ledger) else { return };
+    let (delay, (id, task)) = (millis(&[0, 2, 30]), offered(props, Via::Timer));
     ledger.entry(id, |entry| entry.not_before = Some(time() + delay));
     if let Some(handle) = results::answer(ledger, id, timers.schedule(delay, task)) {
         ledger.entry(id, |entry| entry.due = Some(time() + delay));
@@ -200,8 +249,8 @@ fn schedule(stage: &Stage) {
 
 /// It ends itself after a few runs, so that the pool can come to rest.
 fn start_series(stage: &Stage) {
-    let (Some(timers), ledger) = (&stage.timers, &stage.props.ledger) else { return };
-    let work = Work::offered(&stage.props, Via::Series, Body::draw(0));
+    let (Some((timers, props)), ledger) = (&stage.timers, &stage.props.ledger) else { return };
+    let work = Work::offered(props, Via::Series, Body::draw(0));
     let (id, period, mut runs_left) = (work.id(), millis(&[1, 7, 40]), 3);
     ledger.entry(id, |entry| entry.not_before = Some(time() + period));
     let task = move || {
@@ -241,15 +290,27 @@ fn fail_starts(stage: &Stage) {
 
 fn reload(stage: &Stage) {
     let _one_at_a_time = stage.reloading.lock();
-    let live = Live::draw();
-    trace(format_args!("{live:?}"));
-    let mut books = stage.props.ledger.books();
-    books.live = live;
-    books.last_reload = Some(books.round);
-    books.highest_max = books.highest_max.max(live.max);
-    books.may_overflow |= live.when_full == WhenFull::NewThread;
+    let Props { pool, ledger, lane, .. } = stage.props.in_any_lane();
+    let mut books = ledger.books();
+    let (live, of_lane) =
+        (if one_in(4) { books.live } else { Live::draw() }, LaneLive::draw(books.plan));
+    books.reload(live, lane, of_lane);
     drop(books);
-    stage.props.pool.reload(live.config()).expect("the settings are valid");
+    trace(format_args!("{live:?}, and for lane {lane} {of_lane:?}"));
+    pool.reload(live.config(of_lane)).expect("the settings are valid");
+}
+
+fn watch_idle(stage: &Stage) {
+    let Props { pool, ledger, .. } = &stage.props;
+    if let Some(watch) = IdleWatch::new(pool, ledger).poll(ledger) {
+        stage.idle_watches.put(watch);
+    }
+}
+
+fn poll_idle(stage: &Stage) {
+    if let Some(watch) = stage.idle_watches.take_any().and_then(|it| it.poll(&stage.props.ledger)) {
+        stage.idle_watches.put(watch);
+    }
 }
 
 fn prestart(stage: &Stage) {
@@ -261,5 +322,6 @@ fn shutdown(stage: &Stage) {
 }
 
 fn shutdown_now(stage: &Stage) {
+    stage.props.ledger.books().was_stopped = true;
     drop(stage.props.pool.shutdown_now());
 }

@@ -1,12 +1,11 @@
-//! The rules that a pool must keep, judged from its public `Stats` and the scenario's ledger.
+//! The rules for a pool at rest, judged from its public `Stats` and the scenario's ledger.
 //!
-//! A new rule for a pool at rest is a function, and a row of [`AT_REST`].
+//! A new rule is a function, and a row of [`FOR_THE_POOL`] or [`FOR_EACH_LANE`].
 
 use std::time::Duration;
 
-use super::ledger::{Books, Entry, Via};
-use super::plan::NAME;
-use crate::sync::scheduler::{self, fail, time};
+use super::ledger::{Books, Entry, LaneBooks, Via};
+use crate::sync::scheduler::time;
 use crate::{Growth, RunState, Stats};
 
 /// How late the pool may act on a deadline: the 10 ms that expiry is allowed, and a little more.
@@ -15,66 +14,124 @@ const LATENESS: Duration = Duration::from_millis(15);
 /// A pool whose threads are all blocked, with no start or stop under way.
 pub(super) struct Rest<'a> {
     pub(super) stats: Stats,
+    pub(super) lanes: &'a [Stats],
     pub(super) state: RunState,
     pub(super) books: &'a Books,
     /// The tasks whose handle has not resolved, or whose polled future has not been woken.
     pub(super) unresolved: &'a [usize],
+    /// Whether a future from `idle` is pending, and has not been woken.
+    pub(super) awaits_idle: bool,
+}
+
+/// One of its lanes.
+struct Lane<'a> {
+    pool: &'a Rest<'a>,
+    number: usize,
+    stats: Stats,
+    books: &'a LaneBooks,
 }
 
 /// A rule, and the function that says whether it holds.
-type Rule = (&'static str, fn(&Rest) -> bool);
+type PoolRule = (&'static str, fn(&Rest) -> bool);
+type LaneRule = (&'static str, fn(&Lane) -> bool);
 
-const AT_REST: &[Rule] = &[
+const FOR_EACH_LANE: &[LaneRule] = &[
     ("each accepted task is counted once", counts_add_up),
-    ("no task is queued while a thread is idle", idle_thread_means_no_queue),
-    ("no task is queued while the growth rule calls for a thread", pool_has_grown),
+    ("no runnable task is queued while a thread is idle", idle_thread_means_no_queue),
+    ("no runnable task is queued while the growth rule calls for a thread", pool_has_grown),
+    ("`active` counts the tasks that workers run", active_tasks_are_counted),
     ("`waiting` counts those who wait", waiters_are_counted),
     ("nobody waits while there is room", waiters_have_no_room),
     ("waiters are served in order", nobody_passed_a_waiter),
+    ("`queue_limit` is within its bounds", queue_limit_is_bounded),
+];
+
+const FOR_THE_POOL: &[PoolRule] = &[
+    ("the lanes add up to the pool", lanes_add_up),
     ("no thread above the maximum is idle", excess_threads_have_left),
     ("surplus threads retire after the keep-alive", surplus_threads_have_retired),
+    ("a permit keeps a thread", permits_have_a_thread),
     ("a task past its deadline resolves", late_tasks_have_expired),
     ("a task that has ended resolves", ended_tasks_have_resolved),
+    ("idle keys are forgotten", idle_keys_are_forgotten),
+    ("`idle` resolves once the pool holds no task", idle_has_resolved),
 ];
 
 impl Rest<'_> {
     pub(super) fn broken_rule(&self) -> Option<&'static str> {
-        AT_REST.iter().find(|(_, holds)| !holds(self)).map(|&(rule, _)| rule)
+        let of_lanes =
+            FOR_EACH_LANE.iter().find(|(_, holds)| !self.each_lane().all(|it| holds(&it)));
+        let of_pool = || FOR_THE_POOL.iter().find(|(_, holds)| !holds(self)).map(|rule| rule.0);
+        of_lanes.map(|rule| rule.0).or_else(of_pool)
     }
 
     pub(super) fn describe(&self) -> String {
-        let outstanding = self.books.entries.iter().enumerate().filter(|it| it.1.is_outstanding());
-        let outstanding: Vec<_> = outstanding.map(|(id, entry)| (id, entry.via)).collect();
-        let Self { stats, state, unresolved, .. } = self;
-        format!("{state}, {stats:?}, outstanding {outstanding:?}, unresolved {unresolved:?}")
+        let list = |picks: fn(&Entry) -> bool| {
+            let picked = self.books.entries.iter().enumerate().filter(|it| picks(it.1));
+            picked.map(|(id, it)| (id, it.via, it.lane, it.key)).collect::<Vec<_>>()
+        };
+        let (outstanding, running) = (list(Entry::is_outstanding), list(|it| it.thread.is_some()));
+        let Self { lanes, state, unresolved, .. } = self;
+        format!(
+            "{state}, {lanes:?}, outstanding {outstanding:?}, running {running:?}, unresolved {unresolved:?}"
+        )
     }
 
-    pub(super) fn has_idle_thread(&self) -> bool {
-        self.stats.active < self.stats.threads
+    /// For each lane, [`Lane::withdrawn`] and [`Lane::dead_places`].
+    pub(super) fn withdrawn(&self) -> Vec<(u64, usize)> {
+        self.each_lane().map(|lane| (lane.withdrawn(), lane.dead_places())).collect()
+    }
+
+    fn each_lane(&self) -> impl Iterator<Item = Lane<'_>> {
+        let both = self.lanes.iter().zip(&self.books.lanes).enumerate();
+        both.map(|(number, (&stats, books))| Lane { pool: self, number, stats, books })
+    }
+
+    fn is_running(&self) -> bool {
+        self.state == RunState::Running
+    }
+
+    fn has_idle_thread(&self) -> bool {
+        self.books.count(|it| it.has_a_worker) < self.stats.threads
+    }
+}
+
+/// A permit that is held, or whose future has been woken and so may have one.
+fn may_hold_a_permit(it: &Entry) -> bool {
+    it.via == Via::Permit && it.is_outstanding() && (it.took_a_place || it.is_woken)
+}
+
+impl Lane<'_> {
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.pool.books.entries.iter().filter(|it| it.lane == self.number)
+    }
+
+    fn count(&self, picks: impl Fn(&Entry) -> bool) -> usize {
+        self.entries().filter(|it| picks(it)).count()
     }
 
     /// How many tasks may ever have been taken from under the queue, and have left their place
     /// taken. A worker that runs a queued task by joining it must free the place, so is left out.
-    pub(super) fn withdrawn(&self) -> u64 {
+    fn withdrawn(&self) -> u64 {
         self.stats.cancelled + self.stats.expired + self.books.joined_outside
     }
 
-    /// The most places that withdrawn tasks can hold. A worker that finds the queue empty has
-    /// freed them all, and so has the last one to retire.
-    pub(super) fn dead_places(&self) -> usize {
+    /// The most places that withdrawn tasks can hold. A worker that has nothing to run has freed
+    /// them all, and so has the last one to retire.
+    fn dead_places(&self) -> usize {
         let since = self.withdrawn() - self.books.withdrawn_before;
-        if self.has_idle_thread() || self.stats.threads == 0 { 0 } else { since as usize }
+        if self.pool.has_idle_thread() || self.stats.threads == 0 { 0 } else { since as usize }
     }
 
     /// The closures, timers aside, that must be either in the queue or waiting for room.
     fn in_line(&self) -> impl Iterator<Item = &Entry> {
-        let books = self.books;
-        let may_fail = books.last_failed_start.is_some() || books.plan.max_queue_wait.is_some();
-        books.entries.iter().filter(|it| it.is_outstanding()).filter(move |it| match it.via {
+        let may_fail = self.pool.books.last_failed_start.is_some();
+        self.entries().filter(|it| it.is_outstanding()).filter(move |it| match it.via {
             Via::Call | Via::Forced | Via::Batch => true,
             // A future that has been refused may keep its closure until it is polled.
             Via::Run => !(it.is_woken && may_fail),
             Via::TryRun => !it.is_woken,
+            Via::Permit => !may_hold_a_permit(it),
             Via::HeldBatch | Via::Timer | Via::Series => false,
         })
     }
@@ -82,59 +139,116 @@ impl Rest<'_> {
     /// The fewest who can be waiting for room. Due timers wait one at a time, so they count as one.
     fn fewest_waiters(&self) -> usize {
         let is_due = |it: &Entry| it.due.is_some_and(|due| due + LATENESS < time());
-        let timer = self.books.entries.iter().any(|it| it.is_outstanding() && is_due(it));
+        let timer = self.entries().any(|it| it.is_outstanding() && is_due(it));
         (self.in_line().count() + usize::from(timer)).saturating_sub(self.stats.queued)
+    }
+
+    /// Whether a queued task is surely held back by neither its key nor `max_running`.
+    fn has_runnable_task(&self) -> bool {
+        let key_is_busy = |it: &Entry| {
+            it.key.is_some_and(|key| {
+                self.count(|peer| peer.key == it.key && peer.thread.is_some()) >= key.concurrency()
+            })
+        };
+        let is_queued = |it: &Entry| {
+            it.is_accepted && it.is_outstanding() && matches!(it.via, Via::Call | Via::Forced)
+        };
+        let is_free = self.stats.queued > self.count(|it| it.is_outstanding() && key_is_busy(it))
+            || self.entries().any(|it| is_queued(it) && !key_is_busy(it));
+        is_free && self.count(|it| it.has_a_worker) < self.books.live.max_running
     }
 }
 
-fn counts_add_up(&Rest { stats, .. }: &Rest) -> bool {
+fn counts_add_up(&Lane { stats, .. }: &Lane) -> bool {
     let Stats { completed, panicked, discarded, cancelled, expired, returned, .. } = stats;
     let ended = completed + panicked + discarded + cancelled + expired + returned;
     stats.accepted == ended + stats.ran_outside + (stats.active + stats.queued) as u64
 }
 
-fn idle_thread_means_no_queue(rest: &Rest) -> bool {
-    rest.stats.queued == 0 || (rest.stats.threads > 0 && !rest.has_idle_thread())
+fn idle_thread_means_no_queue(lane: &Lane) -> bool {
+    (lane.stats.threads > 0 && !lane.pool.has_idle_thread()) || !lane.has_runnable_task()
 }
 
-fn pool_has_grown(&Rest { stats, state, books, .. }: &Rest) -> bool {
+fn pool_has_grown(lane: &Lane) -> bool {
+    let (stats, books) = (lane.stats, lane.pool.books);
+    // With lanes a task is queued first, and gets a thread if the queue is then too long.
+    let overflows = books.plan.lanes > 1 && stats.queued > stats.queue_capacity;
     let wanted = match books.plan.growth {
-        Growth::QueueFirst => stats.core_threads,
-        Growth::ThreadsFirst => stats.max_threads,
+        Growth::QueueFirst if !overflows => books.live.core.min(books.max_threads()),
+        _ => books.max_threads(),
     };
-    state != RunState::Running || stats.queued == 0 || stats.threads >= wanted
+    !lane.pool.is_running() || stats.threads >= wanted || !lane.has_runnable_task()
 }
 
-fn waiters_are_counted(rest: &Rest) -> bool {
-    match rest.state {
-        RunState::Running => rest.stats.waiting >= rest.fewest_waiters(),
-        _ => rest.stats.waiting == 0,
+fn active_tasks_are_counted(lane: &Lane) -> bool {
+    lane.stats.active == lane.count(|it| it.has_a_worker)
+}
+
+fn waiters_are_counted(lane: &Lane) -> bool {
+    match lane.pool.state {
+        RunState::Running => lane.stats.waiting >= lane.fewest_waiters(),
+        _ => lane.stats.waiting == 0,
     }
 }
 
-fn waiters_have_no_room(rest: &Rest) -> bool {
-    let Stats { active, queued, max_threads, queue_capacity, .. } = rest.stats;
-    let is_full = active + queued + rest.dead_places() >= max_threads + queue_capacity;
-    rest.state != RunState::Running || rest.stats.waiting == 0 || is_full
+/// While the lane has room, one may wait only behind a queued task of the same key.
+fn waiters_have_no_room(lane: &Lane) -> bool {
+    let Stats { active, queued, waiting, queue_limit, .. } = lane.stats;
+    let taken = active + queued + lane.count(may_hold_a_permit) + lane.dead_places();
+    let is_full = taken >= lane.pool.books.threads_of(lane.number) + queue_limit;
+    let may_wait_for_its_key = |it: &Entry| {
+        let peers = || lane.count(|peer| peer.key == it.key && peer.is_outstanding());
+        it.key.is_some() && it.is_outstanding() && !it.is_accepted && queued > 0 && peers() > 1
+    };
+    !lane.pool.is_running() || is_full || waiting <= lane.count(may_wait_for_its_key)
 }
 
 /// Take the newest round in which a task that was offered got a place. All closures from earlier
 /// rounds were in line before it, so those that are still outstanding must fit in the queue.
-fn nobody_passed_a_waiter(rest: &Rest) -> bool {
-    let placed = rest.books.entries.iter().filter(|entry| entry.took_a_place);
+///
+/// One that waits for its key holds up nobody, and one behind its key is outside the queue's limit.
+fn nobody_passed_a_waiter(lane: &Lane) -> bool {
+    let may_pass = |it: &Entry| it.key.is_some() && lane.books.has_had_a_target;
+    let placed = lane.entries().filter(|it| it.took_a_place && !may_pass(it));
     let newest = placed.filter_map(|entry| entry.round).max();
-    let ahead = rest.in_line().filter(|entry| entry.round < newest || entry.took_a_place);
-    rest.state != RunState::Running || ahead.count() <= rest.stats.queued
+    let ahead =
+        lane.in_line().filter(|it| (it.round < newest && it.key.is_none()) || it.took_a_place);
+    !lane.pool.is_running() || ahead.count() <= lane.stats.queued
+}
+
+fn queue_limit_is_bounded(&Lane { stats, books, .. }: &Lane) -> bool {
+    let capacity = books.live.capacity;
+    let least = books.live.target_delay.map_or(capacity, |_| capacity.min(1));
+    stats.queue_capacity == capacity && (least..=capacity).contains(&stats.queue_limit)
+}
+
+fn lanes_add_up(rest: &Rest) -> bool {
+    let figures: [fn(&Stats) -> u64; 6] = [
+        |it| it.accepted,
+        |it| it.rejected,
+        |it| it.completed,
+        |it| it.active as u64,
+        |it| it.queued as u64,
+        |it| it.waiting as u64,
+    ];
+    figures.iter().all(|figure| figure(&rest.stats) == rest.lanes.iter().map(figure).sum())
 }
 
 fn excess_threads_have_left(rest: &Rest) -> bool {
-    rest.stats.threads <= rest.stats.max_threads || !rest.has_idle_thread()
+    rest.stats.threads <= rest.books.max_threads() || !rest.has_idle_thread()
 }
 
+/// A permit keeps a thread, and so does a waiter, who has taken one in advance.
 fn surplus_threads_have_retired(&Rest { stats, books, .. }: &Rest) -> bool {
     let kept = if books.live.core_timeout { 0 } else { stats.core_threads };
+    let needed = stats.active + stats.waiting + books.count(may_hold_a_permit);
     let is_time = time() > books.last_activity + books.live.keep_alive + LATENESS;
-    !is_time || stats.threads <= kept.max(stats.active)
+    !is_time || stats.threads <= kept.max(needed).max(stats.queued.min(1))
+}
+
+fn permits_have_a_thread(rest: &Rest) -> bool {
+    let held = rest.books.count(|it| may_hold_a_permit(it) && it.took_a_place);
+    !rest.is_running() || held == 0 || rest.stats.threads > 0
 }
 
 fn late_tasks_have_expired(rest: &Rest) -> bool {
@@ -147,79 +261,13 @@ fn ended_tasks_have_resolved(rest: &Rest) -> bool {
     rest.unresolved.iter().all(|&id| !rest.books.entries[id].is_dropped)
 }
 
-// The rules that are checked as things happen.
-
-pub(super) fn task_started(books: &mut Books, id: usize) {
-    books.last_activity = time();
-    let entry = &mut books.entries[id];
-    entry.runs += 1;
-    entry.took_a_place |= matches!(entry.via, Via::Run | Via::TryRun);
-    if matches!(entry.via, Via::Batch | Via::HeldBatch) {
-        // An overflow thread is named as a worker is.
-        let is_on_a_worker = scheduler::thread_name().starts_with(NAME) && !books.may_overflow;
-        books.joined_outside += u64::from(!is_on_a_worker);
-    }
-    if entry.is_ruled_out || (entry.runs > 1 && entry.via != Via::Series) {
-        fail("a task has one fate", format!("task {id} has started: {entry:?}"));
-    }
-    if entry.not_before.is_some_and(|earliest| time() < earliest) {
-        fail("no timer runs early", format!("task {id}"));
-    }
+fn idle_keys_are_forgotten(&Rest { books, .. }: &Rest) -> bool {
+    let is_in_use = |&(lane, key): &(usize, _)| {
+        books.count(|it| (it.lane, it.key) == (lane, Some(key)) && !it.is_dropped) > 0
+    };
+    books.live_keys.iter().all(is_in_use)
 }
 
-/// The pool has said that the task was refused, or will never run.
-pub(super) fn task_ruled_out(books: &mut Books, id: usize) {
-    let entry = &mut books.entries[id];
-    entry.is_ruled_out = true;
-    if entry.runs > 0 {
-        fail("a task has one fate", format!("task {id} is said not to have run: {entry:?}"));
-    }
-}
-
-/// The bound on the places is loose in a race, and close for a lone call after a rest.
-pub(super) fn refused_as_full(books: &Books, id: usize) {
-    // A call may have begun, or a future been refused, some rounds ago.
-    let began = books.entries[id].round;
-    let is_steady = books.last_reload < began && books.last_failed_start < began;
-    let (others, places) =
-        (books.most_places.saturating_sub(1), books.live.max + books.live.capacity);
-    if is_steady && began == Some(books.round) && others < places {
-        fail("each `Full` is true", format!("task {id}: at most {others} of {places} were taken"));
-    }
-}
-
-pub(super) fn thread_started(books: &Books, index: usize) {
-    let most = books.highest_max;
-    // An overflow thread frees its share of the limit before its stop hook, so those can pile up.
-    if !books.may_overflow && (books.hooked_threads > most || index >= most) {
-        let detail = format!("thread {} of {most} has index {index}", books.hooked_threads);
-        fail("threads between their hooks never outnumber the maximum", detail);
-    }
-}
-
-/// Runs the poll of a future, which must not wait for a hook.
-pub(super) fn without_sleeping<R>(id: usize, poll: impl FnOnce() -> R) -> R {
-    let before = scheduler::lulls();
-    let result = poll();
-    if scheduler::lulls() != before {
-        fail("no poll blocks", format!("task {id}"));
-    }
-    result
-}
-
-/// Once the pool has terminated, and every handle and future is gone.
-pub(super) fn at_the_end(stats: &Stats, books: &Books) {
-    if let Some(id) = books.entries.iter().position(|entry| !entry.is_dropped) {
-        fail("every closure is dropped", format!("task {id}: {:?}", books.entries[id]));
-    }
-    if stats.threads + stats.active + stats.queued + books.hooked_threads != 0 {
-        fail("a terminated pool is empty", format!("{stats:?}"));
-    }
-    // A series that is cancelled may have one more task, which does not call its closure.
-    let series = books.entries.iter().filter(|entry| entry.via == Via::Series).count() as u64;
-    let runs: u64 = books.entries.iter().map(|entry| entry.runs).sum();
-    let counted = stats.completed + stats.panicked + stats.ran_outside;
-    if !(runs..=runs + series).contains(&counted) {
-        fail("each run is counted once", format!("{runs} runs, {stats:?}"));
-    }
+fn idle_has_resolved(&Rest { stats, books, awaits_idle, .. }: &Rest) -> bool {
+    !awaits_idle || stats.queued + stats.waiting + books.count(|it| it.thread.is_some()) > 0
 }

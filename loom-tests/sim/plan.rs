@@ -4,11 +4,11 @@ use std::io;
 use std::time::Duration;
 
 use super::dice::{below, millis, one_in, one_of};
+use super::events;
 use super::ledger::Ledger;
-use super::oracles;
-use crate::{Builder, Config, Growth, Idle, Policy, ThreadPool};
+use crate::{Builder, Config, Growth, Idle, Lane, Policy, ThreadPool};
 
-pub(super) const NAME: &str = "pool";
+pub(super) const LANE_NAMES: [&str; 3] = ["default", "second", "third"];
 
 /// A policy, in a form that can be copied and compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,15 +63,13 @@ impl WhenFull {
     }
 }
 
-/// The settings that a reload may change.
+/// The settings of the threads, which a reload may change.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Live {
     pub(super) core: usize,
     pub(super) max: usize,
-    pub(super) capacity: usize,
     pub(super) keep_alive: Duration,
     pub(super) core_timeout: bool,
-    pub(super) when_full: WhenFull,
 }
 
 impl Live {
@@ -80,60 +78,113 @@ impl Live {
         Self {
             core: if one_in(3) { max } else { below(max + 1) },
             max,
-            // Waiters for a long queue are woken in batches.
-            capacity: if one_in(24) { 64 } else { one_of(&[0, 0, 1, 2, 4]) },
             keep_alive: millis(&[0, 5, 50, 3_600_000]),
             core_timeout: one_in(4),
-            when_full: WhenFull::draw(),
         }
     }
 
-    pub(super) fn config(self) -> Config {
+    pub(super) fn config(self, lane: LaneLive) -> Config {
         Config {
             core_threads: Some(self.core),
             max_threads: Some(self.max),
-            queue_capacity: Some(self.capacity),
             keep_alive: Some(self.keep_alive),
             core_timeout: Some(self.core_timeout),
-            policy: Some(self.when_full.policy()),
-            ..Config::default()
+            queue_capacity: Some(lane.capacity),
+            policy: Some(lane.when_full.policy()),
+            max_queue_wait: Some(lane.max_queue_wait.unwrap_or(Duration::MAX)),
+            target_delay: Some(lane.target_delay.unwrap_or(Duration::MAX)),
+            weight: Some(lane.weight),
+            max_running: Some(lane.max_running),
         }
     }
 }
 
-/// The settings that stay.
+/// The settings of one lane, which a reload on its handle may change.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct LaneLive {
+    pub(super) capacity: usize,
+    pub(super) when_full: WhenFull,
+    pub(super) max_queue_wait: Option<Duration>,
+    pub(super) target_delay: Option<Duration>,
+    pub(super) weight: u32,
+    pub(super) max_running: usize,
+}
+
+impl LaneLive {
+    pub(super) fn draw(plan: Plan) -> Self {
+        let is_capped = one_in(if plan.lanes > 1 { 2 } else { 16 });
+        Self {
+            // Waiters for a long queue are woken in batches.
+            capacity: if one_in(24) { 64 } else { one_of(&[0, 0, 1, 2, 4]) },
+            when_full: WhenFull::draw(),
+            max_queue_wait: (plan.expires && !one_in(3)).then(|| millis(&[2, 30])),
+            target_delay: (plan.sheds && !one_in(3)).then(|| millis(&[2, 30, 400])),
+            weight: one_of(&[1, 3, 10_000]),
+            max_running: if is_capped { 1 + below(2) } else { 100 },
+        }
+    }
+
+    /// How long a task with a handle may queue.
+    pub(super) fn longest_wait(self) -> Option<Duration> {
+        self.max_queue_wait.into_iter().chain(self.target_delay).min()
+    }
+
+    fn lane(self) -> Lane {
+        Lane::new()
+            .queue_capacity(self.capacity)
+            .policy(self.when_full.policy())
+            .max_queue_wait(self.max_queue_wait.unwrap_or(Duration::MAX))
+            .target_delay(self.target_delay.unwrap_or(Duration::MAX))
+            .weight(self.weight)
+            .max_running(self.max_running)
+    }
+}
+
+/// The settings that stay, and the features that the scenario uses.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Plan {
     pub(super) growth: Growth,
     pub(super) idle: Idle,
     pub(super) prestart: bool,
-    pub(super) max_queue_wait: Option<Duration>,
     /// How long the start hook and the stop hook take. Without them, no start fails.
     pub(super) hooks: Option<(Duration, Duration)>,
+    pub(super) lanes: usize,
+    pub(super) has_keys: bool,
+    pub(super) has_permits: bool,
+    /// Whether a lane may be given a `max_queue_wait`.
+    pub(super) expires: bool,
+    /// Whether a lane may be given a `target_delay`.
+    pub(super) sheds: bool,
 }
 
 impl Plan {
     pub(super) fn draw() -> Self {
+        let is_plain = one_in(3);
+        let uses = || !is_plain && one_in(2);
         Self {
             growth: one_of(&[Growth::QueueFirst, Growth::ThreadsFirst]),
             idle: one_of(&[Idle::Adaptive, Idle::Park]),
             prestart: one_in(4),
-            max_queue_wait: one_in(4).then(|| millis(&[2, 30])),
             hooks: one_in(2).then(|| (millis(&[0, 0, 4]), millis(&[0, 0, 20]))),
+            lanes: if uses() { one_of(&[2, 2, 3]) } else { 1 },
+            has_keys: uses(),
+            has_permits: uses(),
+            expires: one_in(4),
+            sheds: uses(),
         }
     }
 
-    pub(super) fn build(self, live: Live, ledger: &Ledger) -> ThreadPool {
+    pub(super) fn build(self, live: Live, lanes: &[LaneLive], ledger: &Ledger) -> ThreadPool {
         let mut builder = Builder::new()
-            .name(NAME)
-            .config(live.config())
+            .name("pool")
+            .config(live.config(lanes[0]))
             .growth(self.growth)
             .idle(self.idle)
             .prestart(self.prestart)
             .force_limit(2)
             .on_panic(|_| {});
-        if let Some(wait) = self.max_queue_wait {
-            builder = builder.max_queue_wait(wait);
+        for (name, lane) in LANE_NAMES.into_iter().zip(lanes).skip(1) {
+            builder = builder.lane(name, lane.lane());
         }
         if let Some((starting, stopping)) = self.hooks {
             let (start, stop) = (ledger.clone(), ledger.clone());
@@ -147,7 +198,7 @@ impl Plan {
                         return Err(io::Error::other("a start that was meant to fail"));
                     }
                     books.hooked_threads += 1;
-                    oracles::thread_started(&books, thread.index());
+                    events::thread_started(&books, thread.index());
                     Ok(())
                 })
                 .on_thread_stop(move |_| {

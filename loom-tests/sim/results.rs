@@ -1,15 +1,15 @@
 //! Handles and futures, and checking what the pool answers against the ledger.
 
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Instant;
 
+use super::events;
 use super::ledger::{Ledger, Via};
-use super::oracles;
 use super::search::trace;
 use crate::sync::scheduler::{fail, time};
 use crate::sync::{self, Arc, Thread};
-use crate::{Error, JoinError, JoinHandle, Reason, Rejected};
+use crate::{Error, Executor, JoinError, JoinHandle, Reason, Rejected, WhenIdle};
 
 pub(super) type Future = Pin<Box<dyn std::future::Future<Output = Result<usize, Error>> + Send>>;
 
@@ -21,12 +21,14 @@ pub(super) enum Pending {
 
 /// Notes when a task must expire, at the latest, if it has been accepted by now. A deadline that
 /// passed while its caller waited for room counts from now.
-pub(super) fn may_expire(ledger: &Ledger, id: usize, start_by: Option<Instant>) {
-    let wait = ledger.books().plan.max_queue_wait;
-    ledger.entry(id, |entry| {
-        let by_pool = wait.filter(|_| entry.via != Via::Forced).map(|wait| time() + wait);
-        entry.deadline = by_pool.into_iter().chain(start_by).min().map(|it| it.max(time()));
-    });
+pub(super) fn must_expire(ledger: &Ledger, id: usize) {
+    let books = &mut *ledger.books();
+    let entry = &mut books.entries[id];
+    // After a reload, the task may have had either setting.
+    let applies = !events::is_protected(entry) && books.last_reload < entry.round;
+    let wait = books.lanes[entry.lane].live.longest_wait().filter(|_| applies);
+    let by_pool = wait.map(|wait| time() + wait);
+    entry.deadline = by_pool.into_iter().chain(entry.start_by).min().map(|it| it.max(time()));
 }
 
 /// Checks a submitting call's answer, and drops the closure if that was handed back.
@@ -35,29 +37,35 @@ pub(super) fn answer<T, F>(
     id: usize,
     answer: Result<T, Rejected<F>>,
 ) -> Option<T> {
-    answer.map_err(|refusal| refused(ledger, id, refusal.reason())).ok()
+    let receipt = answer.map_err(|refusal| refused(ledger, id, refusal.reason())).ok()?;
+    let mut books = ledger.books();
+    books.entries[id].is_accepted = true;
+    books.has_a_turn(id);
+    Some(receipt)
 }
 
 fn refused(ledger: &Ledger, id: usize, reason: Reason) {
     trace(format_args!("task {id} is refused: {reason}"));
-    oracles::task_ruled_out(&mut ledger.books(), id);
-    if reason == Reason::Full {
-        oracles::refused_as_full(&ledger.books(), id);
+    events::task_ruled_out(&mut ledger.books(), id);
+    match reason {
+        Reason::Full => events::refused_as_full(&ledger.books(), id),
+        Reason::KeyFull => events::refused_for_its_key(&ledger.books(), id),
+        _ => {}
     }
 }
 
 /// Checks what a handle or future has resolved to.
 pub(super) fn check(ledger: &Ledger, id: usize, result: Result<usize, Error>) {
     trace(format_args!("task {id} resolves to {result:?}"));
-    let (runs, panicked, deadline) = ledger.entry(id, |it| (it.runs, it.panicked, it.deadline));
+    let (runs, panicked) = ledger.entry(id, |it| (it.runs, it.panicked));
     let is_true = match &result {
         Ok(value) => *value == id && runs == 1 && !panicked,
         Err(Error::Join(JoinError::Panicked(_))) => panicked,
         Err(Error::Rejected(refusal)) => return refused(ledger, id, refusal.reason()),
-        Err(Error::Join(JoinError::Expired)) if deadline.is_none() => {
+        Err(Error::Join(JoinError::Expired)) if !events::may_expire(&ledger.books(), id) => {
             fail("only a task with a deadline expires", format!("task {id}"))
         }
-        Err(_) => return oracles::task_ruled_out(&mut ledger.books(), id),
+        Err(_) => return events::task_ruled_out(&mut ledger.books(), id),
     };
     if !is_true {
         fail("a result is the task's own", format!("task {id} ran {runs} times: {result:?}"));
@@ -78,23 +86,77 @@ impl Wake for Alarm {
     }
 }
 
-/// Polls once. True if the future has resolved.
-pub(super) fn poll(ledger: &Ledger, id: usize, future: &mut Future) -> bool {
-    let is_first = ledger.entry(id, |entry| {
-        entry.is_woken = false;
-        entry.round.is_none()
-    });
+/// Polls the future of this entry once. Its first poll offers it.
+pub(super) fn poll_once<T>(
+    ledger: &Ledger,
+    id: usize,
+    future: Pin<&mut (impl std::future::Future<Output = T> + ?Sized)>,
+) -> Poll<T> {
+    ledger.entry(id, |entry| entry.is_woken = false);
     ledger.offer(id);
     let alarm = Alarm { ledger: ledger.clone(), id, thread: sync::current_thread() };
     let waker = Waker::from(Arc::new(alarm));
-    let polled =
-        oracles::without_sleeping(id, || future.as_mut().poll(&mut Context::from_waker(&waker)));
+    let polled = events::without_sleeping(id, || future.poll(&mut Context::from_waker(&waker)));
+    if polled.is_pending() {
+        ledger.books().has_a_turn(id);
+    }
+    polled
+}
+
+/// Polls a task's future once. True if it has resolved.
+pub(super) fn poll(ledger: &Ledger, id: usize, future: &mut Future) -> bool {
+    let is_first = ledger.entry(id, |entry| entry.round.is_none());
+    let polled = poll_once(ledger, id, future.as_mut());
     if is_first {
-        may_expire(ledger, id, None);
+        must_expire(ledger, id);
     }
     let Poll::Ready(result) = polled else { return false };
     check(ledger, id, result);
     true
+}
+
+/// A future from `idle`, and the tasks that had been accepted when it was made.
+pub(super) struct IdleWatch {
+    future: WhenIdle,
+    accepted: Vec<usize>,
+    woken: Arc<Flag>,
+}
+
+#[derive(Default)]
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+impl IdleWatch {
+    pub(super) fn new(pool: &Executor, ledger: &Ledger) -> Self {
+        let books = ledger.books();
+        let is_in_pool = |&id: &usize| {
+            let entry = &books.entries[id];
+            entry.is_accepted && matches!(entry.via, Via::Call | Via::Forced)
+        };
+        let accepted = (0..books.entries.len()).filter(is_in_pool).collect();
+        drop(books);
+        Self { future: pool.idle(), accepted, woken: Arc::default() }
+    }
+
+    /// Gives itself back if it is pending.
+    pub(super) fn poll(mut self, ledger: &Ledger) -> Option<Self> {
+        self.woken.0.store(false, Ordering::Relaxed);
+        let waker = Waker::from(Arc::clone(&self.woken));
+        if Pin::new(&mut self.future).poll(&mut Context::from_waker(&waker)).is_pending() {
+            return Some(self);
+        }
+        events::said_to_be_idle(&ledger.books(), &self.accepted);
+        None
+    }
+
+    pub(super) fn is_woken(&self) -> bool {
+        self.woken.0.load(Ordering::Relaxed)
+    }
 }
 
 impl Pending {

@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use super::dice::{below, millis, one_in, one_of};
-use super::ledger::Ledger;
+use super::keys::{KEYS, Spaces};
+use super::ledger::{Books, Ledger};
 use super::ops::{self, Op};
-use super::oracles::{self, Rest};
-use super::plan::{Live, Plan};
+use super::oracles::Rest;
+use super::plan::{LaneLive, Live, Plan};
 use super::results::Pending;
 use super::search::trace;
 use super::stage::{Props, Shelf, Stage};
+use super::{events, permits};
 use crate::sync::scheduler::{await_rest, fail, sleep};
 use crate::sync::{self, Arc, JoinHandle};
-use crate::{RunState, Scheduler, ThreadPool};
+use crate::{RunState, Scheduler, Stats, ThreadPool};
 
 /// The most client threads at once. One may stay blocked for many rounds.
 const CLIENTS: usize = 7;
@@ -23,6 +25,9 @@ const RETRY_PAUSE: Duration = Duration::from_millis(260);
 /// The pool may put off an unpark, and a worker may nap, for less than this.
 const MOMENT: Duration = Duration::from_millis(1);
 
+/// A worker that finds a thread lacking tells the monitor, which looks this often.
+const MONITOR_TICK: Duration = Duration::from_millis(4);
+
 struct Scenario {
     stage: Arc<Stage>,
     mix: Vec<Op>,
@@ -31,17 +36,25 @@ struct Scenario {
 
 pub(super) fn play() {
     let (plan, live) = (Plan::draw(), Live::draw());
-    trace(format_args!("{plan:?}, {live:?}"));
-    let ledger = Ledger::new(plan, live);
-    let pool = plan.build(live, &ledger);
+    let lanes: Vec<_> = (0..plan.lanes).map(|_| LaneLive::draw(plan)).collect();
+    trace(format_args!("{plan:?}, {live:?}, {lanes:?}"));
+    let ledger = Ledger::new(plan, live, &lanes);
+    let pool = plan.build(live, &lanes, &ledger);
+    let keys = Arc::new(Spaces::new(plan));
+    let props =
+        Props { pool: pool.executor().clone(), lane: 0, ledger, gates: Arc::default(), keys };
+    let timers = one_in(2).then(|| props.in_any_lane());
     let stage = Arc::new(Stage {
-        props: Props { pool: pool.executor().clone(), ledger, gates: Arc::default() },
-        timers: one_in(2).then(|| Scheduler::new(&pool).expect("a simulated spawn never fails")),
+        props,
+        timers: timers
+            .map(|it| (Scheduler::new(&it.pool).expect("a simulated spawn never fails"), it)),
+        permits: Shelf::default(),
+        idle_watches: Shelf::default(),
         pending: Shelf::default(),
         series: Shelf::default(),
         reloading: sync::Mutex::default(),
     });
-    let mut scenario = Scenario { stage, mix: ops::draw_mix(), clients: Vec::new() };
+    let mut scenario = Scenario { stage, mix: ops::draw_mix(plan), clients: Vec::new() };
 
     scenario.race(CLIENTS, None);
     for _ in 0..1 + below(4) {
@@ -51,6 +64,31 @@ pub(super) fn play() {
         scenario.race(CLIENTS, Some(one_of(&ops::SHUTDOWNS)));
     }
     scenario.end(pool);
+}
+
+fn lane_stats(props: &Props) -> Vec<Stats> {
+    let lanes = props.ledger.books().plan.lanes;
+    (0..lanes).map(|lane| props.in_lane(lane).pool.stats()).collect()
+}
+
+/// `withdrawn` is [`Rest::withdrawn`].
+fn begin_round(books: &mut Books, stats: &[Stats], withdrawn: &[(u64, usize)]) {
+    let may_lose_every_thread = books.live.core == 0 || books.live.core_timeout;
+    for ((lane, stats), &(withdrawn, dead)) in books.lanes.iter_mut().zip(stats).zip(withdrawn) {
+        (lane.most_places, lane.most_of_key) = (dead, [0; KEYS]);
+        lane.withdrawn_before = withdrawn - dead as u64;
+        lane.loosest_cap = lane.live.max_running;
+        lane.may_have_lines = stats.waiting > 0 || stats.threads == 0 || may_lose_every_thread;
+    }
+    for id in 0..books.entries.len() {
+        if books.entries[id].round.is_some() && !books.entries[id].is_dropped {
+            books.count_places(id);
+        }
+        if books.entries[id].is_patient {
+            books.has_a_turn(id);
+        }
+    }
+    books.round += 1;
 }
 
 impl Scenario {
@@ -102,25 +140,27 @@ impl Scenario {
             self.settle();
             let pool = &self.stage.props.pool;
             let (stats, state, unresolved) = (pool.stats(), pool.state(), self.unresolved());
+            let (lanes, awaits_idle) = (&lane_stats(&self.stage.props), self.awaits_idle());
             let mut books = self.ledger().books();
-            let rest = Rest { stats, state, books: &books, unresolved: &unresolved };
+            let rest =
+                Rest { stats, lanes, state, books: &books, unresolved: &unresolved, awaits_idle };
             match rest.broken_rule() {
                 Some(rule) if looks_left == 0 => fail(rule, rest.describe()),
                 Some(_) => drop(books),
                 None => {
                     trace(format_args!("at rest: {stats:?}"));
-                    let (dead, withdrawn) = (rest.dead_places(), rest.withdrawn());
-                    let alive =
-                        books.entries.iter().filter(|it| it.round.is_some() && !it.is_dropped);
-                    books.most_places = dead + alive.map(|it| it.via.most_places()).sum::<usize>();
-                    books.withdrawn_before = withdrawn - dead as u64;
-                    books.round += 1;
+                    let withdrawn = rest.withdrawn();
+                    begin_round(&mut books, lanes, &withdrawn);
                     break;
                 }
             }
             // Until a start succeeds, the pool may leave even a later task's thread to a retry.
-            let may_retry = looks_left == 1 && self.ledger().books().last_failed_start.is_some();
-            sleep(if may_retry { RETRY_PAUSE } else { MOMENT });
+            let Books { last_failed_start, plan, .. } = *self.ledger().books();
+            sleep(match looks_left {
+                1 if last_failed_start.is_some() => RETRY_PAUSE,
+                1 if plan.lanes > 1 || plan.has_keys || plan.sheds => MONITOR_TICK,
+                _ => MOMENT,
+            });
         }
         self.clients.retain(|client| !client.is_finished());
     }
@@ -145,6 +185,16 @@ impl Scenario {
             }
             sleep(RETRY_PAUSE);
         }
+    }
+
+    /// See [`Rest::awaits_idle`].
+    fn awaits_idle(&self) -> bool {
+        let mut awaits = false;
+        for watch in self.stage.idle_watches.take_all() {
+            awaits |= !watch.is_woken();
+            self.stage.idle_watches.put(watch);
+        }
+        awaits
     }
 
     /// See [`Rest::unresolved`].
@@ -184,19 +234,22 @@ impl Scenario {
         });
         self.drain();
 
-        let Props { pool, ledger, .. } = self.stage.props.clone();
+        let props = self.stage.props.clone();
+        let Props { pool, ledger, .. } = &props;
         if pool.state() != RunState::Terminated {
             fail("a pool that is shut down terminates", format!("{pool:?}"));
         }
+        permits::use_all(&self.stage);
         drop(self);
         await_rest();
-        let stats = pool.stats();
-        oracles::at_the_end(&stats, &ledger.books());
+        let lanes = lane_stats(&props);
+        events::at_the_end(&lanes, &ledger.books());
     }
 
     fn end_pool(&mut self, pool: Option<ThreadPool>) {
         let Some(pool) = pool else { return };
-        self.spawn_client(move |_| {
+        self.spawn_client(move |stage| {
+            stage.props.ledger.books().was_stopped = true;
             if one_in(2) {
                 trace(format_args!("the pool is dropped"));
                 drop(pool);
@@ -217,7 +270,10 @@ impl Scenario {
             if self.clients.is_empty() && stats.active + stats.queued == 0 {
                 return;
             }
-            if self.ledger().books().last_activity == before {
+            // Permits can fill a pool for good, but must not keep it from terminating.
+            let is_running = self.stage.props.pool.state() == RunState::Running;
+            let has_freed = is_running && !self.stage.permits.take_all().is_empty();
+            if !has_freed && self.ledger().books().last_activity == before {
                 let detail = format!("{} clients are blocked, {stats:?}", self.clients.len());
                 fail("with no task gated, all work gets done", detail);
             }

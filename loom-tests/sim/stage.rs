@@ -2,23 +2,47 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use super::dice::{below, one_in};
 use super::gates::Gates;
+use super::keys::Spaces;
 use super::ledger::Ledger;
-use super::results::Pending;
+use super::permits::Reservation;
+use super::plan::LANE_NAMES;
+use super::results::{IdleWatch, Pending};
 use crate::sync::{self, Arc};
 use crate::{Executor, Periodic, Scheduler};
 
 /// What a task needs.
 #[derive(Clone)]
 pub(super) struct Props {
+    /// A handle that submits to `lane`.
     pub(super) pool: Executor,
+    pub(super) lane: usize,
     pub(super) ledger: Ledger,
     pub(super) gates: Arc<Gates>,
+    pub(super) keys: Arc<Spaces>,
+}
+
+impl Props {
+    pub(super) fn in_lane(&self, lane: usize) -> Self {
+        let pool = self.pool.lane(LANE_NAMES[lane]).expect("the pool has this lane");
+        Self { pool, lane, ..self.clone() }
+    }
+
+    /// Often the same handle, so that the pool's own is used too.
+    pub(super) fn in_any_lane(&self) -> Self {
+        let lanes = self.ledger.books().plan.lanes;
+        if lanes == 1 || one_in(4) { self.clone() } else { self.in_lane(below(lanes)) }
+    }
 }
 
 pub(super) struct Stage {
+    /// With the pool's own handle.
     pub(super) props: Props,
-    pub(super) timers: Option<Scheduler>,
+    /// A scheduler, and the lane that it submits to.
+    pub(super) timers: Option<(Scheduler, Props)>,
+    pub(super) permits: Shelf<Reservation>,
+    pub(super) idle_watches: Shelf<IdleWatch>,
     /// Handles and futures that any client may take up.
     pub(super) pending: Shelf<Pending>,
     pub(super) series: Shelf<Periodic>,

@@ -7,11 +7,12 @@ use std::time::Duration;
 use super::dice::{below, millis, one_in, one_of};
 use super::gates::GATES;
 use super::ledger::{Ticket, Via};
+use super::plan::WhenFull;
 use super::search::trace;
 use super::stage::Props;
-use super::{oracles, results};
+use super::{events, keys, results};
 use crate::pool::parker::Parker;
-use crate::pool::role::depends_on_caller;
+use crate::pool::role::{Role, caller_is, depends_on_caller};
 use crate::sync::scheduler::fail;
 use crate::{JoinError, TaskSet};
 
@@ -24,6 +25,8 @@ pub(super) enum Body {
     Nap,
     /// Runs a batch on its own pool. The children may do so too, while there are levels left.
     Nest(Batch, Levels),
+    /// Hands another task to its own pool, and waits for room if it must.
+    Forward,
 }
 
 /// How many more levels of batches a task may start.
@@ -36,6 +39,7 @@ impl Body {
             5 => Self::Nap,
             6 if one_in(4) => Self::Panic,
             7 if levels > 0 => Self::Nest(Batch::draw(), levels - 1),
+            8 if levels > 0 && one_in(2) => Self::Forward,
             _ => Self::Return,
         }
     }
@@ -51,8 +55,8 @@ pub(super) struct Work {
 impl Work {
     /// Work that has not been offered yet.
     pub(super) fn new(props: &Props, via: Via, body: Body) -> Self {
-        let ticket = props.ledger.ticket(via);
-        trace(format_args!("task {} is {body:?}, by {via:?}", ticket.id));
+        let ticket = props.ledger.ticket(via, props.lane);
+        trace(format_args!("task {} is {body:?}, by {via:?} in lane {}", ticket.id, props.lane));
         Self { props: props.clone(), body, ticket }
     }
 
@@ -63,6 +67,10 @@ impl Work {
         work
     }
 
+    pub(super) fn props(&self) -> &Props {
+        &self.props
+    }
+
     pub(super) fn id(&self) -> usize {
         self.ticket.id
     }
@@ -71,7 +79,8 @@ impl Work {
     pub(super) fn run(&self) -> usize {
         let (Props { ledger, gates, .. }, id) = (&self.props, self.id());
         trace(format_args!("task {id} starts"));
-        oracles::task_started(&mut ledger.books(), id);
+        let is_on_a_worker = caller_is(&self.props.pool.pool, Role::Worker);
+        events::task_started(&mut ledger.books(), id, is_on_a_worker);
         match self.body {
             Body::Return => {}
             Body::Panic => self.panic(),
@@ -79,17 +88,20 @@ impl Work {
             Body::Nap => {
                 ledger.while_asleep(|| _ = crate::current::sleep(Duration::from_millis(6)))
             }
-            Body::Nest(batch, levels) => batch.run(&self.props, Via::HeldBatch, levels),
+            Body::Nest(batch, levels) => {
+                batch.run(&self.props.in_any_lane(), Via::HeldBatch, levels)
+            }
+            Body::Forward => forward(&self.props.in_any_lane()),
         }
         trace(format_args!("task {id} ends"));
-        ledger.note_activity();
+        events::task_ended(&mut ledger.books(), id);
         id
     }
 
     /// Calls no panic hook, which would take it for a fault.
     pub(super) fn panic(&self) -> ! {
         self.props.ledger.entry(self.id(), |entry| entry.panicked = true);
-        self.props.ledger.note_activity();
+        events::task_ended(&mut self.props.ledger.books(), self.id());
         resume_unwind(Box::new("a task that was meant to panic"))
     }
 }
@@ -123,7 +135,12 @@ impl Batch {
     pub(super) fn run(self, props: &Props, via: Via, levels: Levels) {
         let (pool, ledger) = (&props.pool, &props.ledger);
         let via = if matches!(self, Self::InvokeAny) { Via::HeldBatch } else { via };
-        let children = (0..2 + below(2)).map(|_| Work::offered(props, via, Body::draw(levels)));
+        let body = || match (self, Body::draw(levels)) {
+            // The pool cannot see that a worker is blocked in a join, so that could be a deadlock.
+            (Self::JoinOrRun, Body::Forward) => Body::Return,
+            (_, body) => body,
+        };
+        let children = (0..2 + below(2)).map(|_| Work::offered(props, via, body()));
         match self {
             Self::Scope => pool.scope(|scope| {
                 let spawn = |work: Work| (work.id(), scope.spawn(move || work.run()));
@@ -148,7 +165,7 @@ impl Batch {
             Self::JoinOrRun => {
                 let submit = |work: Work| {
                     let id = work.id();
-                    results::may_expire(ledger, id, None);
+                    ledger.entry(id, |entry| entry.may_be_shed = true);
                     results::answer(ledger, id, pool.try_submit(move || work.run())).zip(Some(id))
                 };
                 for (handle, id) in children.filter_map(submit).collect::<Vec<_>>() {
@@ -157,6 +174,16 @@ impl Batch {
             }
         }
     }
+}
+
+fn forward(props: &Props) {
+    let work = Work::new(props, Via::Call, Body::draw(0));
+    let id = work.id();
+    keys::with_options(props, id, |options| {
+        props.ledger.offer(id);
+        let options = options.policy(WhenFull::Wait(Duration::MAX).policy());
+        results::answer(&props.ledger, id, options.execute(move || _ = work.run()));
+    });
 }
 
 fn run_set(props: &Props, children: impl Iterator<Item = Work>) {

@@ -1,0 +1,159 @@
+//! The rules that are checked as things happen, and at the end.
+
+use super::ledger::{Books, Entry, Via};
+use crate::Stats;
+use crate::sync::scheduler::{self, fail, thread_number, time};
+
+pub(super) fn task_started(books: &mut Books, id: usize, is_on_a_worker: bool) {
+    books.last_activity = time();
+    let thread = Some(thread_number());
+    let has_a_worker = is_on_a_worker && books.count(|it| it.thread == thread) == 0;
+    let entry = &mut books.entries[id];
+    (entry.thread, entry.has_a_worker) = (thread, has_a_worker);
+    entry.runs += 1;
+    entry.took_a_place |= matches!(entry.via, Via::Run | Via::TryRun);
+    if entry.is_accepted || matches!(entry.via, Via::Batch | Via::HeldBatch) {
+        books.lanes[entry.lane].joined_outside += u64::from(!is_on_a_worker);
+    }
+    if entry.is_ruled_out || (entry.runs > 1 && entry.via != Via::Series) {
+        fail("a task has one fate", format!("task {id} has started: {entry:?}"));
+    }
+    if entry.not_before.is_some_and(|earliest| time() < earliest) {
+        fail("no timer runs early", format!("task {id}"));
+    }
+    let lane = entry.lane;
+    let running = books.count(|it| it.lane == lane && it.has_a_worker);
+    if has_a_worker && running > books.lanes[lane].loosest_cap {
+        fail("no lane runs more than `max_running`", format!("task {id} makes {running}"));
+    }
+    key_allows_start(books, id);
+}
+
+fn key_allows_start(books: &Books, id: usize) {
+    let entry = &books.entries[id];
+    let Some(key) = entry.key else { return };
+    let is_peer = |it: &Entry| (it.lane, it.key) == (entry.lane, entry.key);
+    // Unless the key is strictly ordered, a policy may run its tasks outside the pool.
+    let counts = |it: &Entry| it.has_a_worker || (it.thread.is_some() && key.concurrency() == 1);
+    if books.count(|it| is_peer(it) && counts(it)) > key.concurrency() {
+        fail("no key runs more than its concurrency", format!("task {id}"));
+    }
+    let Some(turn) = entry.in_turn_at.filter(|_| key.concurrency() == 1) else { return };
+    // A forced task may pass those who wait, and this one may have been among them.
+    let may_have_waited = entry.is_patient || matches!(entry.via, Via::Run | Via::TryRun);
+    let has_passed = |it: &Entry| {
+        it.runs > 0 && it.offered_at > turn && !(it.via == Via::Forced && may_have_waited)
+    };
+    if let Some(later) = books.entries.iter().position(|it| is_peer(it) && has_passed(it)) {
+        fail("a key's tasks start in order", format!("task {later} has passed task {id}"));
+    }
+}
+
+pub(super) fn task_ended(books: &mut Books, id: usize) {
+    books.last_activity = time();
+    let entry = &mut books.entries[id];
+    (entry.thread, entry.has_a_worker) = (None, false);
+}
+
+/// The pool has said that the task was refused, or will never run.
+pub(super) fn task_ruled_out(books: &mut Books, id: usize) {
+    let entry = &mut books.entries[id];
+    entry.is_ruled_out = true;
+    if entry.runs > 0 {
+        fail("a task has one fate", format!("task {id} is said not to have run: {entry:?}"));
+    }
+}
+
+/// Whether the delay settings must leave it alone.
+pub(super) fn is_protected(entry: &Entry) -> bool {
+    !entry.may_be_shed || entry.key.is_some_and(|key| key.concurrency() == 1)
+}
+
+pub(super) fn may_expire(books: &Books, id: usize) -> bool {
+    let entry = &books.entries[id];
+    let lane = &books.lanes[entry.lane];
+    let has_had_a_limit = lane.live.longest_wait().is_some() || lane.last_expiry >= entry.round;
+    entry.start_by.is_some() || (has_had_a_limit && !is_protected(entry))
+}
+
+/// Whether the ledger's bounds on the places hold for the whole of the call that offered it. That
+/// may have begun, or a future been refused, some rounds ago.
+fn can_judge_refusal(books: &Books, id: usize) -> bool {
+    let began = books.entries[id].round;
+    began == Some(books.round) && books.last_reload < began && books.last_failed_start < began
+}
+
+/// The bound on the places is loose in a race, and close for a lone call after a rest.
+pub(super) fn refused_as_full(books: &Books, id: usize) {
+    let number = books.entries[id].lane;
+    let lane = &books.lanes[number];
+    let least_limit = lane.live.target_delay.map_or(usize::MAX, |_| 1).min(lane.live.capacity);
+    let (others, places) =
+        (lane.most_places.saturating_sub(1), books.threads_of(number) + least_limit);
+    if can_judge_refusal(books, id) && others < places {
+        fail("each `Full` is true", format!("task {id}: at most {others} of {places} were taken"));
+    }
+}
+
+pub(super) fn refused_for_its_key(books: &Books, id: usize) {
+    let Entry { lane: number, key, .. } = books.entries[id];
+    let lane = &books.lanes[number];
+    let peers = key.map_or(0, |key| lane.most_of_key[key.index()].saturating_sub(2));
+    let places = books.threads_of(number) + lane.live.capacity;
+    let free = places.saturating_sub(lane.most_places.saturating_sub(1));
+    // Nobody may pass those who wait for the key.
+    let may_be_full = peers > 0 && (peers >= free || lane.may_have_lines);
+    if can_judge_refusal(books, id) && !may_be_full {
+        let detail = format!("task {id}: at most {peers} waited, and {free} places were free");
+        fail("each `KeyFull` is true", detail);
+    }
+}
+
+/// `idle` has resolved. These tasks were accepted before it was called.
+pub(super) fn said_to_be_idle(books: &Books, accepted: &[usize]) {
+    // Those that `shutdown_now` returns are out of the pool before they are dropped.
+    let is_in_pool =
+        |it: &Entry| it.thread.is_some() || (it.is_outstanding() && !books.was_stopped);
+    if let Some(id) = accepted.iter().find(|&&id| is_in_pool(&books.entries[id])) {
+        fail("an idle pool holds no task", format!("task {id}: {:?}", books.entries[*id]));
+    }
+}
+
+pub(super) fn thread_started(books: &Books, index: usize) {
+    let most = books.highest_max;
+    // An overflow thread frees its share of the limit before its stop hook, so those can pile up.
+    if !books.may_overflow && (books.hooked_threads > most || index >= most) {
+        let detail = format!("thread {} of {most} has index {index}", books.hooked_threads);
+        fail("threads between their hooks never outnumber the maximum", detail);
+    }
+}
+
+/// Runs the poll of a future, which must not wait for a hook.
+pub(super) fn without_sleeping<R>(id: usize, poll: impl FnOnce() -> R) -> R {
+    let before = scheduler::lulls();
+    let result = poll();
+    if scheduler::lulls() != before {
+        fail("no poll blocks", format!("task {id}"));
+    }
+    result
+}
+
+/// Once the pool has terminated, and every handle and future is gone.
+pub(super) fn at_the_end(lanes: &[Stats], books: &Books) {
+    if let Some(id) = books.entries.iter().position(|entry| !entry.is_dropped) {
+        fail("every closure is dropped", format!("task {id}: {:?}", books.entries[id]));
+    }
+    for (lane, stats) in lanes.iter().enumerate() {
+        let left = books.hooked_threads + books.live_keys.len();
+        if stats.threads + stats.active + stats.queued + stats.waiting + left != 0 {
+            fail("a terminated pool is empty", format!("{stats:?}, keys {:?}", books.live_keys));
+        }
+        // A series that is cancelled may have one more task, which does not call its closure.
+        let series = books.count(|it| it.lane == lane && it.via == Via::Series) as u64;
+        let runs: u64 = books.entries.iter().filter(|it| it.lane == lane).map(|it| it.runs).sum();
+        let counted = stats.completed + stats.panicked + stats.ran_outside;
+        if !(runs..=runs + series).contains(&counted) {
+            fail("each run is counted once", format!("{runs} runs in lane {lane}, {stats:?}"));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The keys that tasks may be given.
+
+use std::hash::{Hash, Hasher};
+use std::sync::OnceLock;
+
+use super::dice::{below, one_in};
+use super::ledger::Ledger;
+use super::plan::Plan;
+use super::search::trace;
+use super::stage::Props;
+use crate::{Keyed, TaskBuilder};
+
+/// In each lane, two keys of a strictly ordered space, and two of one with concurrency 2.
+pub(super) const KEYS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Key(usize);
+
+impl Key {
+    pub(super) fn index(self) -> usize {
+        self.0
+    }
+
+    pub(super) fn concurrency(self) -> usize {
+        1 + self.0 / 2
+    }
+}
+
+/// A key as the pool has it. The ledger lists it until it is dropped.
+struct Listed {
+    lane: usize,
+    key: Key,
+    ledger: Ledger,
+}
+
+impl Listed {
+    fn new(lane: usize, key: Key, ledger: &Ledger) -> Self {
+        ledger.books().live_keys.push((lane, key));
+        Self { lane, key, ledger: ledger.clone() }
+    }
+}
+
+impl Clone for Listed {
+    fn clone(&self) -> Self {
+        Self::new(self.lane, self.key, &self.ledger)
+    }
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        let keys = &mut self.ledger.books().live_keys;
+        let at = keys.iter().position(|&it| it == (self.lane, self.key));
+        keys.swap_remove(at.expect("it is listed"));
+    }
+}
+
+impl PartialEq for Listed {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key
+    }
+}
+
+impl Eq for Listed {}
+
+impl Hash for Listed {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.key.hash(hasher);
+    }
+}
+
+/// Each is made when it is first used, so a pool may get its first while it is busy.
+pub(super) struct Spaces {
+    /// By lane, and then by concurrency.
+    spaces: Vec<[OnceLock<Keyed<Listed>>; 2]>,
+    /// A scenario may use few keys, so that their tasks meet often.
+    in_use: Vec<Key>,
+}
+
+impl Spaces {
+    pub(super) fn new(plan: Plan) -> Self {
+        let count = if plan.has_keys { 1 + below(3) } else { 0 };
+        Self {
+            spaces: (0..plan.lanes).map(|_| Default::default()).collect(),
+            in_use: (0..count).map(|_| Key(below(KEYS))).collect(),
+        }
+    }
+}
+
+/// Gives `call` the options for the task with this id, which may have a key.
+pub(super) fn with_options(props: &Props, id: usize, call: impl FnOnce(TaskBuilder<'_>)) {
+    let Props { pool, lane, ledger, keys, .. } = props;
+    if keys.in_use.is_empty() || one_in(4) {
+        return call(pool.task());
+    }
+    let key = keys.in_use[below(keys.in_use.len())];
+    trace(format_args!("task {id} has {key:?}"));
+    ledger.entry(id, |entry| entry.key = Some(key));
+    let slot = &keys.spaces[*lane][key.concurrency() - 1];
+    // To make one takes steps, and so cannot be done under the slot's lock.
+    if slot.get().is_none() {
+        drop(slot.set(Keyed::with_concurrency(pool, key.concurrency())));
+    }
+    call(slot.get().expect("it has been set").task(Listed::new(*lane, key, ledger)));
+}
