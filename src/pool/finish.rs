@@ -6,7 +6,7 @@
 use super::Pool;
 use super::hand_over::hand_over_if_waited_for;
 use super::lane::Lane;
-use super::notify::notify_after_write;
+use super::notify::{notify_after_write, notify_if_deadlocked};
 use super::permits::{return_permit, return_to_lane};
 use super::role::act_as_resolver;
 use crate::state::admission::Stripe;
@@ -93,4 +93,5 @@ pub(super) fn remove_tombstone(pool: &Pool, lane: &Lane, tombstone: Tombstone) {
 pub(super) fn release(pool: &Pool, lane: &Lane) {
     return_permit(pool, lane);
     hand_over_if_waited_for(pool, lane);
+    notify_if_deadlocked(pool);
 }

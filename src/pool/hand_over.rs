@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::ptr;
 
 use super::lane::Lane;
+use super::notify::notify_if_deadlocked;
 use super::permits::{return_permit, set_aside, wake_worker};
 use super::{Pool, keys};
 use crate::error::Cause;
@@ -96,6 +97,7 @@ fn serve(pool: &Pool, lane: &Lane, mut send: impl FnMut(TaskRef, Timing)) {
         lane.waiters.queue.serve(decide, &mut give);
     }
     SERVING.with(|serving| serving.set(outer));
+    notify_if_deadlocked(pool);
 }
 
 fn place_under_key(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>, task: &TaskRef) -> bool {

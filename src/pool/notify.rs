@@ -55,6 +55,15 @@ pub(super) fn notify_after_write(pool: &Pool, event: Event) {
     }
 }
 
+/// Under lanes or keys, blocked workers may have been counting on a place that has now been freed, or
+/// gone to a task that cannot run. It must follow a `SeqCst` write, and any hand-over.
+#[inline]
+pub(super) fn notify_if_deadlocked(pool: &Pool) {
+    if pool.lane(0).settings.is_indirect() {
+        notify_after_write(pool, Event::Deadlock);
+    }
+}
+
 pub(crate) fn has_come(pool: &Pool, event: Event) -> bool {
     match event {
         Event::Idle => pool

@@ -288,3 +288,48 @@ fn a_task_that_its_joiner_runs_counts_for_its_key() {
     hold.open();
     result.unwrap();
 }
+
+#[test]
+fn a_worker_gives_up_waiting_once_the_last_place_goes_to_its_own_key() {
+    let pool = sized(2, 2, 0).policy(Policy::Wait(FOR_EVER)).build().unwrap();
+    let (keys, gate, own) = (Keyed::new(&pool), Gate::default(), pool.executor().clone());
+    let (permit, hold) = (pool.try_reserve().unwrap(), gate.task());
+    let first = keys.task(1).submit(move || {
+        hold();
+        refusal(own.execute(|| ()))
+    });
+    gate.await_arrivals(1);
+    let second = Polled::pending(keys.task(1).run(|| ()));
+    gate.open();
+    pool.await_waiters(2);
+    // Time for the worker to see that the permit may yet make room, and to sleep.
+    thread::sleep(5 * A_MOMENT);
+    drop(permit);
+    let refused = first.unwrap().join_timeout(PATIENCE);
+    pool.shutdown();
+    assert_is!(refused, Ok(Ok(Some(Reason::Full))));
+    second.finish().unwrap();
+}
+
+#[test]
+fn a_queue_that_a_busy_key_overfills_gets_a_thread_for_the_other_tasks() {
+    let pool = sized(1, 4, 2).growth(Growth::QueueFirst).build().unwrap();
+    let (keys, gate) = (Keyed::new(&pool), Gate::default());
+    keys.task(1).execute(gate.task()).unwrap();
+    gate.await_arrivals(1);
+    let other = pool.submit(|| 1).unwrap();
+    (0..2).for_each(|_| keys.task(1).execute(|| ()).unwrap());
+    let other = other.join_timeout(PATIENCE);
+    gate.open();
+    assert_is!(other, Ok(Ok(1)));
+}
+
+#[test]
+fn a_full_key_is_named_as_the_reason_when_overflow_threads_run_out() {
+    let (pool, gate) = blocked(sized(1, 1, 4).policy(Policy::NewThread { limit: 1 }));
+    let keys = Keyed::with_concurrency(&pool, 2);
+    (0..3).for_each(|_| keys.task(1).execute(gate.task()).unwrap());
+    let refused = refusal(keys.task(1).execute(|| ()));
+    gate.open();
+    assert_eq!(refused, Some(Reason::KeyFull));
+}

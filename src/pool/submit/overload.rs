@@ -117,6 +117,11 @@ fn admit_under(
         Policy::DiscardOldest => discard_oldest(executor, &full, options, accept),
         Policy::NewThread { limit } => overflow(executor, (*limit).min(MAX_THREADS), || {
             accept_outside(executor, unplaced(executor, options, accept))
+        })
+        .map_err(|cause| match (cause, full) {
+            // The pool itself has room.
+            (Cause::Limit(..), full @ Cause::KeyFull(_)) => full,
+            (cause, _) => cause,
         }),
     }
 }

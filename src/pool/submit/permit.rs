@@ -6,6 +6,7 @@ use crate::config::Policy;
 use crate::pool::Executor;
 use crate::pool::finish::release;
 use crate::pool::keys;
+use crate::pool::notify::notify_if_deadlocked;
 use crate::pool::permits::{set_aside, wake_worker};
 use crate::pool::spawn::NewThread;
 use crate::pool::spawn::grow_if_needed;
@@ -166,8 +167,10 @@ impl<'a> Permit<'a> {
                 // Counted first, since the monitor may expire the task as soon as it has been made.
                 let is_runnable = keys::add_task(lane, key);
                 keys::push(pool, lane, key, make());
-                if is_runnable {
-                    grow_if_needed(pool);
+                // One that cannot run yet still fills the queue, in which others may lack a thread.
+                grow_if_needed(pool);
+                if !is_runnable {
+                    notify_if_deadlocked(pool);
                 }
             }
         }
