@@ -1,14 +1,18 @@
 //! The rules that are checked as things happen, and at the end.
 
-use super::ledger::{Books, Entry, Via};
-use crate::Stats;
+use super::ledger::{Books, Entry, Via, id_of};
+use super::plan::{LANE_NAMES, NAME};
 use crate::sync::scheduler::{self, fail, thread_number, time};
+use crate::{RunningTask, Stats};
 
 pub(super) fn task_started(books: &mut Books, id: usize, is_on_a_worker: bool) {
     books.last_activity = time();
     let thread = Some(thread_number());
-    let has_a_worker = is_on_a_worker && books.count(|it| it.thread == thread) == 0;
+    let is_outermost = books.count(|it| it.thread == thread) == 0;
+    let (has_a_worker, name) = (is_on_a_worker && is_outermost, scheduler::thread_name());
     let entry = &mut books.entries[id];
+    // An overflow thread is named as a worker is.
+    entry.shown = (is_outermost && name.starts_with(NAME)).then(|| (name, time()));
     (entry.thread, entry.has_a_worker) = (thread, has_a_worker);
     entry.runs += 1;
     entry.took_a_place |= matches!(entry.via, Via::Run | Via::TryRun);
@@ -52,7 +56,7 @@ fn key_allows_start(books: &Books, id: usize) {
 pub(super) fn task_ended(books: &mut Books, id: usize) {
     books.last_activity = time();
     let entry = &mut books.entries[id];
-    (entry.thread, entry.has_a_worker) = (None, false);
+    (entry.thread, entry.has_a_worker, entry.shown) = (None, false, None);
 }
 
 /// The pool has said that the task was refused, or will never run.
@@ -106,6 +110,21 @@ pub(super) fn refused_for_its_key(books: &Books, id: usize) {
     if can_judge_refusal(books, id) && !may_be_full {
         let detail = format!("task {id}: at most {peers} waited, and {free} places were free");
         fail("each `KeyFull` is true", detail);
+    }
+}
+
+/// Its label and its lane must be those of one task, however the reading raced with its worker.
+pub(super) fn said_to_be_running(books: &Books, task: &RunningTask) {
+    if id_of(task.label()).is_some_and(|id| LANE_NAMES[books.entries[id].lane] != task.lane()) {
+        fail("a running task is shown whole", format!("{task:?}"));
+    }
+}
+
+pub(super) fn reported_as_slow(books: &mut Books, task: &RunningTask) {
+    said_to_be_running(books, task);
+    let report = |id: usize| std::mem::replace(&mut books.entries[id].is_reported_as_slow, true);
+    if id_of(task.label()).is_some_and(report) || task.elapsed() < books.plan.slow_after {
+        fail("a slow task is reported once, and not early", format!("{task:?}"));
     }
 }
 

@@ -46,6 +46,11 @@ pub(super) struct Entry {
     pub(super) thread: Option<usize>,
     /// A worker has taken it from the pool, and is running it.
     pub(super) has_a_worker: bool,
+    /// The name of the worker or overflow thread that has taken it and is running it, and since when.
+    pub(super) shown: Option<(String, Instant)>,
+    /// It has been given its [`label`].
+    pub(super) is_labelled: bool,
+    pub(super) is_reported_as_slow: bool,
     /// The round in which it was offered. A future is offered by its first poll.
     pub(super) round: Option<usize>,
     /// When a timer is due, at the earliest and the latest: the clock may jump while it is set.
@@ -69,6 +74,16 @@ impl Entry {
     pub(super) fn is_outstanding(&self) -> bool {
         self.round.is_some() && self.runs == 0 && !self.is_dropped
     }
+}
+
+/// A label whose length tells the entry.
+pub(super) fn label(id: usize) -> Option<&'static str> {
+    const MARKS: &[u8] = &[b'#'; 256];
+    std::str::from_utf8(MARKS.get(..=id)?).ok()
+}
+
+pub(super) fn id_of(label: &str) -> Option<usize> {
+    label.starts_with('#').then(|| label.len() - 1)
 }
 
 pub(super) struct LaneBooks {
@@ -233,6 +248,9 @@ impl Ledger {
             is_accepted: false,
             thread: None,
             has_a_worker: false,
+            shown: None,
+            is_labelled: false,
+            is_reported_as_slow: false,
             round: None,
             not_before: None,
             due: None,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::dice::{below, millis, one_in};
 use super::gates::GATES;
-use super::ledger::Via;
+use super::ledger::{self, Via};
 use super::permits::{drop_permit, reserve, try_reserve, use_permit};
 use super::plan::{LaneLive, Live, Plan, WhenFull};
 use super::results::{self, Future, IdleWatch, Pending};
@@ -53,6 +53,7 @@ const OPS: &[Op] = &[
     op!(1, prestart),
     op!(1, watch_idle),
     op!(1, poll_idle),
+    op!(1, list_running),
 ];
 
 /// For the scenarios that use permits.
@@ -92,7 +93,9 @@ fn with_task(stage: &Stage, via: Via, call: impl FnOnce(usize, TaskBuilder<'_>, 
         if !matches!(via, Via::Run | Via::TryRun) {
             props.ledger.offer(id);
         }
-        call(id, options, work);
+        let label = ledger::label(id).filter(|_| one_in(2));
+        props.ledger.entry(id, |entry| entry.is_labelled = label.is_some());
+        call(id, label.into_iter().fold(options, TaskBuilder::label), work);
     });
 }
 
@@ -135,9 +138,9 @@ pub(super) fn try_submit(stage: &Stage) {
     with_task(stage, Via::Call, |id, options, work| {
         let pool = work.props().pool.clone();
         let task = move || work.run();
-        let answer = match ledger.entry(id, |entry| entry.key) {
-            Some(_) => options.policy(WhenFull::Abort.policy()).submit(task),
-            None => pool.try_submit(task),
+        let answer = match ledger.entry(id, |entry| entry.key.is_some() || entry.is_labelled) {
+            true => options.policy(WhenFull::Abort.policy()).submit(task),
+            false => pool.try_submit(task),
         };
         if let Some(handle) = results::answer(ledger, id, answer) {
             results::must_expire(ledger, id);
@@ -310,6 +313,12 @@ fn watch_idle(stage: &Stage) {
 fn poll_idle(stage: &Stage) {
     if let Some(watch) = stage.idle_watches.take_any().and_then(|it| it.poll(&stage.props.ledger)) {
         stage.idle_watches.put(watch);
+    }
+}
+
+fn list_running(stage: &Stage) {
+    for task in stage.props.pool.running() {
+        events::said_to_be_running(&stage.props.ledger.books(), &task);
     }
 }
 

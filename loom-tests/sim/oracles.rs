@@ -4,9 +4,10 @@
 
 use std::time::Duration;
 
-use super::ledger::{Books, Entry, LaneBooks, Via};
+use super::ledger::{Books, Entry, LaneBooks, Via, id_of};
+use super::plan::LANE_NAMES;
 use crate::sync::scheduler::time;
-use crate::{Growth, RunState, Stats};
+use crate::{Growth, RunState, RunningTask, Stats};
 
 /// How late the pool may act on a deadline: the 10 ms that expiry is allowed, and a little more.
 const LATENESS: Duration = Duration::from_millis(15);
@@ -15,6 +16,7 @@ const LATENESS: Duration = Duration::from_millis(15);
 pub(super) struct Rest<'a> {
     pub(super) stats: Stats,
     pub(super) lanes: &'a [Stats],
+    pub(super) running: &'a [RunningTask],
     pub(super) state: RunState,
     pub(super) books: &'a Books,
     /// The tasks whose handle has not resolved, or whose polled future has not been woken.
@@ -55,6 +57,8 @@ const FOR_THE_POOL: &[PoolRule] = &[
     ("a task that has ended resolves", ended_tasks_have_resolved),
     ("idle keys are forgotten", idle_keys_are_forgotten),
     ("`idle` resolves once the pool holds no task", idle_has_resolved),
+    ("`running` lists the tasks that run", running_tasks_are_listed),
+    ("a slow task is reported while it runs", slow_tasks_are_reported),
 ];
 
 impl Rest<'_> {
@@ -270,4 +274,21 @@ fn idle_keys_are_forgotten(&Rest { books, .. }: &Rest) -> bool {
 
 fn idle_has_resolved(&Rest { stats, books, awaits_idle, .. }: &Rest) -> bool {
     !awaits_idle || stats.queued + stats.waiting + books.count(|it| it.thread.is_some()) > 0
+}
+
+fn running_tasks_are_listed(&Rest { running, books, .. }: &Rest) -> bool {
+    let is_listed = |(id, entry): (usize, &Entry)| {
+        let Some((thread, _)) = &entry.shown else { return true };
+        let expected = (thread.as_str(), LANE_NAMES[entry.lane], entry.is_labelled.then_some(id));
+        running.iter().any(|task| (task.thread(), task.lane(), id_of(task.label())) == expected)
+    };
+    running.len() == books.count(|it| it.shown.is_some())
+        && books.entries.iter().enumerate().all(is_listed)
+}
+
+fn slow_tasks_are_reported(&Rest { books, .. }: &Rest) -> bool {
+    let Some(threshold) = books.plan.slow_after else { return true };
+    let is_slow =
+        |it: &Entry| it.shown.as_ref().is_some_and(|it| it.1 + threshold + LATENESS < time());
+    books.count(|it| it.is_labelled && is_slow(it) && !it.is_reported_as_slow) == 0
 }

@@ -8,6 +8,7 @@ use super::events;
 use super::ledger::Ledger;
 use crate::{Builder, Config, Growth, Idle, Lane, Policy, ThreadPool};
 
+pub(super) const NAME: &str = "pool";
 pub(super) const LANE_NAMES: [&str; 3] = ["default", "second", "third"];
 
 /// A policy, in a form that can be copied and compared.
@@ -155,6 +156,8 @@ pub(super) struct Plan {
     pub(super) expires: bool,
     /// Whether a lane may be given a `target_delay`.
     pub(super) sheds: bool,
+    /// The threshold of `on_slow_task`.
+    pub(super) slow_after: Option<Duration>,
 }
 
 impl Plan {
@@ -171,12 +174,13 @@ impl Plan {
             has_permits: uses(),
             expires: one_in(4),
             sheds: uses(),
+            slow_after: (uses() && one_in(3)).then(|| millis(&[5, 50])),
         }
     }
 
     pub(super) fn build(self, live: Live, lanes: &[LaneLive], ledger: &Ledger) -> ThreadPool {
         let mut builder = Builder::new()
-            .name("pool")
+            .name(NAME)
             .config(live.config(lanes[0]))
             .growth(self.growth)
             .idle(self.idle)
@@ -185,6 +189,12 @@ impl Plan {
             .on_panic(|_| {});
         for (name, lane) in LANE_NAMES.into_iter().zip(lanes).skip(1) {
             builder = builder.lane(name, lane.lane());
+        }
+        if let Some(threshold) = self.slow_after {
+            let ledger = ledger.clone();
+            builder = builder.on_slow_task(threshold, move |task| {
+                events::reported_as_slow(&mut ledger.books(), task)
+            });
         }
         if let Some((starting, stopping)) = self.hooks {
             let (start, stop) = (ledger.clone(), ledger.clone());

@@ -141,9 +141,17 @@ impl Scenario {
             let pool = &self.stage.props.pool;
             let (stats, state, unresolved) = (pool.stats(), pool.state(), self.unresolved());
             let (lanes, awaits_idle) = (&lane_stats(&self.stage.props), self.awaits_idle());
+            let running = &pool.running();
             let mut books = self.ledger().books();
-            let rest =
-                Rest { stats, lanes, state, books: &books, unresolved: &unresolved, awaits_idle };
+            let rest = Rest {
+                stats,
+                lanes,
+                running,
+                state,
+                books: &books,
+                unresolved: &unresolved,
+                awaits_idle,
+            };
             match rest.broken_rule() {
                 Some(rule) if looks_left == 0 => fail(rule, rest.describe()),
                 Some(_) => drop(books),
