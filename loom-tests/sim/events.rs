@@ -84,16 +84,20 @@ pub(super) fn may_expire(books: &Books, id: usize) -> bool {
 /// may have begun, or a future been refused, some rounds ago.
 fn can_judge_refusal(books: &Books, id: usize) -> bool {
     let began = books.entries[id].round;
-    began == Some(books.round) && books.last_reload < began && books.last_failed_start < began
+    began == Some(books.round)
+        && books.reloads.last().copied() < began
+        && books.last_failed_start < began
 }
 
 /// The bound on the places is loose in a race, and close for a lone call after a rest.
 pub(super) fn refused_as_full(books: &Books, id: usize) {
     let number = books.entries[id].lane;
     let lane = &books.lanes[number];
+    // A place that is on its way to a caller who has given up is taken until the giver sees that.
+    let own = usize::from(!books.entries[id].may_give_up);
     let least_limit = lane.live.target_delay.map_or(usize::MAX, |_| 1).min(lane.live.capacity);
     let (others, places) =
-        (lane.most_places.saturating_sub(1), books.threads_of(number) + least_limit);
+        (lane.most_places.saturating_sub(own), books.threads_of(number) + least_limit);
     if can_judge_refusal(books, id) && others < places {
         fail("each `Full` is true", format!("task {id}: at most {others} of {places} were taken"));
     }
@@ -106,7 +110,7 @@ pub(super) fn refused_for_its_key(books: &Books, id: usize) {
     let places = books.threads_of(number) + lane.live.capacity;
     let free = places.saturating_sub(lane.most_places.saturating_sub(1));
     // Nobody may pass those who wait for the key.
-    let may_be_full = peers > 0 && (peers >= free || lane.may_have_lines);
+    let may_be_full = peers > 0 && (peers >= free || lane.may_have_lines || lane.has_had_a_target);
     if can_judge_refusal(books, id) && !may_be_full {
         let detail = format!("task {id}: at most {peers} waited, and {free} places were free");
         fail("each `KeyFull` is true", detail);

@@ -37,6 +37,8 @@ pub(super) struct Entry {
     pub(super) may_be_shed: bool,
     /// It was offered under `Wait`, with no time-out, from outside the pool.
     pub(super) is_patient: bool,
+    /// Its caller may stop waiting for room just as it is given a place.
+    pub(super) may_give_up: bool,
     /// The [stamps](Books::stamp) before which it had no turn, and from which it surely had one.
     pub(super) offered_at: u64,
     pub(super) in_turn_at: Option<u64>,
@@ -132,8 +134,8 @@ pub(super) struct Books {
     pub(super) entries: Vec<Entry>,
     /// How many rests have been checked.
     pub(super) round: usize,
-    /// The last round in which the settings changed.
-    pub(super) last_reload: Option<usize>,
+    /// The rounds in which the settings changed.
+    pub(super) reloads: Vec<usize>,
     pub(super) last_failed_start: Option<usize>,
     pub(super) starts_to_fail: usize,
     pub(super) highest_max: usize,
@@ -171,7 +173,7 @@ impl Books {
     /// Notes settings that are about to be applied.
     pub(super) fn reload(&mut self, live: Live, lane: usize, of_lane: LaneLive) {
         self.live = live;
-        self.last_reload = Some(self.round);
+        self.reloads.push(self.round);
         self.highest_max = self.highest_max.max(live.max);
         self.may_overflow |= of_lane.when_full == WhenFull::NewThread;
         let lane = &mut self.lanes[lane];
@@ -214,7 +216,7 @@ impl Ledger {
             stamps: 0,
             entries: Vec::new(),
             round: 0,
-            last_reload: None,
+            reloads: Vec::new(),
             last_failed_start: None,
             starts_to_fail: 0,
             highest_max: live.max,
@@ -243,6 +245,7 @@ impl Ledger {
             start_by: None,
             may_be_shed: matches!(via, Via::Call | Via::Run | Via::TryRun | Via::Permit),
             is_patient: false,
+            may_give_up: false,
             offered_at: 0,
             in_turn_at: None,
             is_accepted: false,

@@ -115,7 +115,10 @@ fn submit(stage: &Stage) {
     trace(format_args!("{when_full:?}"));
     ledger.books().may_overflow |= when_full == WhenFull::NewThread;
     with_task(stage, Via::Call, |id, options, work| {
-        ledger.entry(id, |entry| entry.is_patient = when_full == WhenFull::Wait(Duration::MAX));
+        ledger.entry(id, |entry| {
+            entry.is_patient = when_full == WhenFull::Wait(Duration::MAX);
+            entry.may_give_up = when_full.times_out();
+        });
         let options = maybe_with_deadline(stage, id, options.policy(when_full.policy()));
         if let Some(handle) = results::answer(ledger, id, options.submit(move || work.run())) {
             results::must_expire(ledger, id);
@@ -129,6 +132,9 @@ fn submit(stage: &Stage) {
 /// Under the lane's policy.
 fn execute(stage: &Stage) {
     with_task(stage, Via::Call, |id, options, work| {
+        let mut books = stage.props.ledger.books();
+        books.entries[id].may_give_up = books.lanes[work.props().lane].live.when_full.times_out();
+        drop(books);
         results::answer(&stage.props.ledger, id, options.execute(move || _ = work.run()));
     });
 }

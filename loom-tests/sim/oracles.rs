@@ -159,7 +159,8 @@ impl Lane<'_> {
         };
         let is_free = self.stats.queued > self.count(|it| it.is_outstanding() && key_is_busy(it))
             || self.entries().any(|it| is_queued(it) && !key_is_busy(it));
-        is_free && self.count(|it| it.has_a_worker) < self.books.live.max_running
+        // A thread that runs a task by joining it counts against the cap too.
+        is_free && self.count(|it| it.thread.is_some()) < self.books.live.max_running
     }
 }
 
@@ -195,14 +196,20 @@ fn waiters_are_counted(lane: &Lane) -> bool {
     }
 }
 
-/// While the lane has room, one may wait only behind a queued task of the same key.
+/// While the lane has room, one may wait only for a key that has its share of the free places.
 fn waiters_have_no_room(lane: &Lane) -> bool {
     let Stats { active, queued, waiting, queue_limit, .. } = lane.stats;
     let taken = active + queued + lane.count(may_hold_a_permit) + lane.dead_places();
     let is_full = taken >= lane.pool.books.threads_of(lane.number) + queue_limit;
+    let places = lane.pool.books.threads_of(lane.number) + lane.stats.queue_capacity;
+    let share = places.saturating_sub(taken).max(1);
     let may_wait_for_its_key = |it: &Entry| {
         let peers = || lane.count(|peer| peer.key == it.key && peer.is_outstanding());
-        it.key.is_some() && it.is_outstanding() && !it.is_accepted && queued > 0 && peers() > 1
+        it.key.is_some()
+            && it.is_outstanding()
+            && !it.is_accepted
+            && queued >= share
+            && peers() > share
     };
     !lane.pool.is_running() || is_full || waiting <= lane.count(may_wait_for_its_key)
 }
@@ -211,8 +218,10 @@ fn waiters_have_no_room(lane: &Lane) -> bool {
 /// rounds were in line before it, so those that are still outstanding must fit in the queue.
 ///
 /// One that waits for its key holds up nobody, and one behind its key is outside the queue's limit.
+/// A call that races with a reload may be admitted by the limits from before it.
 fn nobody_passed_a_waiter(lane: &Lane) -> bool {
-    let may_pass = |it: &Entry| it.key.is_some() && lane.books.has_had_a_target;
+    let raced = |it: &Entry| it.round.is_some_and(|round| lane.pool.books.reloads.contains(&round));
+    let may_pass = |it: &Entry| raced(it) || (it.key.is_some() && lane.books.has_had_a_target);
     let placed = lane.entries().filter(|it| it.took_a_place && !may_pass(it));
     let newest = placed.filter_map(|entry| entry.round).max();
     let ahead =

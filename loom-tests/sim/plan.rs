@@ -58,6 +58,10 @@ impl WhenFull {
         }
     }
 
+    pub(super) fn times_out(self) -> bool {
+        matches!(self, Self::Wait(timeout) if timeout != Duration::MAX)
+    }
+
     /// Whether a call that succeeds has been given a free place.
     pub(super) fn needs_a_place(self) -> bool {
         matches!(self, Self::Abort | Self::Report | Self::Wait(_))

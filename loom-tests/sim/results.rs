@@ -25,7 +25,7 @@ pub(super) fn must_expire(ledger: &Ledger, id: usize) {
     let books = &mut *ledger.books();
     let entry = &mut books.entries[id];
     // After a reload, the task may have had either setting.
-    let applies = !events::is_protected(entry) && books.last_reload < entry.round;
+    let applies = !events::is_protected(entry) && books.reloads.last().copied() < entry.round;
     let wait = books.lanes[entry.lane].live.longest_wait().filter(|_| applies);
     let by_pool = wait.map(|wait| time() + wait);
     entry.deadline = by_pool.into_iter().chain(entry.start_by).min().map(|it| it.max(time()));

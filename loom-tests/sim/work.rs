@@ -181,6 +181,7 @@ fn forward(props: &Props) {
     let id = work.id();
     keys::with_options(props, id, |options| {
         props.ledger.offer(id);
+        props.ledger.entry(id, |entry| entry.may_give_up = true);
         let options = options.policy(WhenFull::Wait(Duration::MAX).policy());
         results::answer(&props.ledger, id, options.execute(move || _ = work.run()));
     });

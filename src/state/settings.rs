@@ -83,13 +83,16 @@ impl LiveSettings {
         self.weight.load(Relaxed) as u32
     }
 
-    /// Whether core and the maximum are still as in `limits`.
+    /// Whether what decides on threads is still as in `limits`. Under a target delay, their capacity
+    /// is not the setting.
     #[inline]
     pub(crate) fn has_threads_of(&self, limits: Limits) -> bool {
         // ORDERING: follows a `SeqCst` write to `ctl`, and pairs with the fence that follows
         // `replace`. Either we see the change, or its maker sees that write.
-        let now = unpack(self.packed.load(SeqCst));
+        let packed = self.packed.load(SeqCst);
+        let now = unpack(packed);
         (now.core, now.max) == (limits.core, limits.max)
+            && (now.capacity == limits.capacity || packed & SHEDS != 0)
     }
 
     #[inline]
