@@ -23,13 +23,17 @@ impl<'a> Slot<'a> {
         let counts = lane.is_capped(max_threads) && !is_in_lane(lane) && !is_in_a_capped_lane();
         let Some(shared) = lane.shared.as_ref().filter(|_| counts) else { return Some(Self(None)) };
         let has_entered = shared.share.enter(lane.settings.limits().max);
-        has_entered.then(|| Self(Some((pool, lane, enter_lane(lane, max_threads)))))
+        has_entered.then(|| {
+            shared.share.begin_joined();
+            Self(Some((pool, lane, enter_lane(lane, max_threads))))
+        })
     }
 }
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
         if let Some((pool, lane, _)) = self.0 {
+            lane.shared.iter().for_each(|shared| shared.share.end_joined());
             lane.leave_slot();
             if !lane.queue.is_empty() {
                 wake_worker(pool, lane);

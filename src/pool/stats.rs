@@ -52,7 +52,7 @@ fn lane_stats(pool: &Pool, lane: &Lane) -> Stats {
 fn active_and_queued(lane: &Lane, placed: usize, threads: usize) -> (usize, usize) {
     let dead = lane.queue.tombstones(Tombstone::Lingering);
     if lane.settings.is_indirect() {
-        let threads = lane.shared.as_ref().map_or(threads, |shared| shared.share.running());
+        let threads = lane.shared.as_ref().map_or(threads, |shared| shared.share.active());
         let active = runnable_in(lane, placed).min(threads);
         return (active, placed.saturating_sub(active + dead));
     }

@@ -25,6 +25,8 @@ pub(crate) struct Clock(AtomicU64);
 #[derive(Default)]
 pub(crate) struct Share {
     running: AtomicUsize,
+    /// Those of them that a thread runs by joining them. They have given up their places.
+    joined: AtomicUsize,
     /// Those of its running tasks that wait for room in this very lane.
     blocked: AtomicUsize,
     virtual_time: AtomicU64,
@@ -95,6 +97,20 @@ impl Share {
 
     pub(crate) fn unblock(&self) {
         self.blocked.fetch_sub(1, Relaxed);
+    }
+
+    /// Follows [`enter`](Self::enter), for a task that is run by joining it.
+    pub(crate) fn begin_joined(&self) {
+        self.joined.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn end_joined(&self) {
+        self.joined.fetch_sub(1, Relaxed);
+    }
+
+    /// The running tasks that workers have taken from the queue.
+    pub(crate) fn active(&self) -> usize {
+        self.running().saturating_sub(self.joined.load(Relaxed))
     }
 
     pub(crate) fn task_started(&self, clock: &Clock, weight: u32) -> Charge {

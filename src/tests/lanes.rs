@@ -208,3 +208,17 @@ fn advice_on_a_lanes_handle_is_the_pools() {
     });
     assert_is!(lane(&pool, "idle").advice(), Ok(_));
 }
+
+#[test]
+fn a_task_that_its_joiner_runs_makes_no_queued_one_seem_active() {
+    let (pool, gate) = (sized(2, 2, 8).lane("batch", Lane::new().max_running(1)), Gate::default());
+    let pool = pool.build().unwrap();
+    (0..2).for_each(|_| pool.execute(gate.task()).unwrap());
+    gate.await_arrivals(2);
+    let (batch, own) = (lane(&pool, "batch"), lane(&pool, "batch"));
+    let joined = batch.submit(move || own.stats()).unwrap();
+    batch.execute(|| ()).unwrap();
+    let stats = joined.join_or_run().unwrap();
+    gate.open();
+    assert_eq!((stats.active, stats.queued), (0, 1));
+}
