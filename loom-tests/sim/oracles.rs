@@ -254,7 +254,12 @@ fn excess_threads_have_left(rest: &Rest) -> bool {
 /// A permit keeps a thread, and so does a waiter, who has taken one in advance.
 fn surplus_threads_have_retired(&Rest { stats, books, .. }: &Rest) -> bool {
     let kept = if books.live.core_timeout { 0 } else { stats.core_threads };
-    let needed = stats.active + stats.waiting + books.count(may_hold_a_permit);
+    // So does the task that will have the slot of a joiner in a capped lane.
+    let is_joined = |it: &Entry| books.plan.lanes > 1 && it.thread.is_some() && !it.has_a_worker;
+    let needed = stats.active
+        + stats.waiting
+        + books.count(is_joined).min(stats.queued)
+        + books.count(may_hold_a_permit);
     let is_time = time() > books.last_activity + books.live.keep_alive + LATENESS;
     !is_time || stats.threads <= kept.max(needed).max(stats.queued.min(1))
 }

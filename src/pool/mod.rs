@@ -4,9 +4,11 @@
 //! that are declared before it. `docs/architecture.md` follows one task through them.
 
 pub(crate) mod lane;
-pub(crate) mod role;
 
 mod current;
+
+pub(crate) mod role;
+
 mod demand;
 pub(crate) mod watch;
 

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ptr;
 
 use super::Pool;
+use super::current::is_in_lane;
 use crate::sync::{self, Arc};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,5 +104,6 @@ pub(super) fn must_not_wait(pool: &Pool) -> bool {
 
 /// Whether queued tasks may have no thread but the caller's, which must then not wait for them.
 pub(crate) fn depends_on_caller(pool: &Pool) -> bool {
-    caller_is(pool, Role::Worker) || must_not_wait(pool)
+    // A thread that runs a task by joining it may hold the only slot of that lane.
+    caller_is(pool, Role::Worker) || must_not_wait(pool) || pool.lanes.iter().any(is_in_lane)
 }

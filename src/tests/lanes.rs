@@ -222,3 +222,20 @@ fn a_task_that_its_joiner_runs_makes_no_queued_one_seem_active() {
     gate.open();
     assert_eq!((stats.active, stats.queued), (0, 1));
 }
+
+#[test]
+fn a_joiner_that_holds_the_only_slot_does_not_wait_for_its_own_lane() {
+    let capped = Lane::new().max_running(1).queue_capacity(4).policy(Policy::Wait(PATIENCE));
+    let pool = sized(2, 2, 8).lane("batch", capped).build().unwrap();
+    let (gate, batch, own) =
+        (Gate::occupying(&pool, 2), lane(&pool, "batch"), lane(&pool, "batch"));
+    let joined = batch.submit(move || {
+        gate.open();
+        let mut set = own.task_set();
+        set.spawn(|| 1).unwrap();
+        let (child, began) = (set.join_next().unwrap().unwrap(), Instant::now());
+        while own.execute(|| ()).is_ok() {}
+        (child, began.elapsed() < PATIENCE)
+    });
+    assert_eq!(joined.unwrap().join_or_run().unwrap(), (1, true));
+}

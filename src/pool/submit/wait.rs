@@ -218,11 +218,7 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
         }
     }
     // Room in a lane is made by its own running tasks, so they must not all wait for it.
-    let own = lane
-        .shared
-        .as_ref()
-        .filter(|_| caller == Caller::Worker && is_in_lane(lane))
-        .map(|shared| &shared.share);
+    let own = lane.shared.as_ref().filter(|_| is_in_lane(lane)).map(|shared| &shared.share);
     let caller = match own {
         Some(share) if !share.block(lane.settings.limits().max) => return try_acquire(executor),
         Some(_) => Caller::WorkerOfLane,
