@@ -215,7 +215,7 @@ impl Mailbox {
 
     /// Those who wait for this key to have room, if any ever have.
     pub(crate) fn line(&self) -> Option<&KeyLine> {
-        self.line.get()
+        self.line.get_after_write()
     }
 
     /// Adds a waiter, who keeps the key from being forgotten until it calls [`let_go`](Self::let_go).
@@ -223,6 +223,9 @@ impl Mailbox {
     pub(crate) fn join_line(&self, waiter: KeyWaiter) {
         self.holders.fetch_add(1, Relaxed);
         self.line.get_or_init(KeyLine::default).join(waiter);
+        // ORDERING: pairs with `line`. Either whoever makes room or shuts the pool down sees that
+        // the key has a line, or the caller sees what they did.
+        fence(SeqCst);
     }
 }
 
