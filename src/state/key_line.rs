@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use super::waiters::Patience;
 use crate::lockfree::signal::Signal;
 use crate::lockfree::stack::Stack;
-use crate::sync::{AcqRel, Arc, AtomicUsize, Mutex, Relaxed, SeqCst};
+use crate::sync::{AcqRel, Arc, AtomicUsize, Mutex, Relaxed, Release, SeqCst};
 use crate::task::{Standing, TaskRef, Timing};
 
 /// How many more entries of waiters that have left may stay listed than there are waiters.
@@ -70,7 +70,8 @@ impl KeyLine {
 
     /// The one who had gone on has added its task, or has left.
     pub(crate) fn done(&self) {
-        self.len.fetch_sub(1, Relaxed);
+        // ORDERING: pairs with `len`, so that whoever misses the waiter here sees its task.
+        self.len.fetch_sub(1, Release);
         // ORDERING: pairs with `is_busy`. It is `SeqCst` so that the caller can look for a stop
         // without a fence.
         self.is_busy.store(0, SeqCst);

@@ -56,6 +56,8 @@ pub(super) fn enter_key<'a>(
     if !pool.admission.ctl().is_running() {
         return Err(Cause::ShutDown);
     }
+    // Read first, so that one who moves from the line to the mailbox is seen in at least one.
+    let in_line = key.line().map_or(0, |line| line.len());
     let waiting = key.begin_entering() + key.waiting();
     let pass = KeyPass::Entering(executor, key);
     // A task that waits behind its own key is outside the queue's limit.
@@ -64,7 +66,6 @@ pub(super) fn enter_key<'a>(
     } else {
         lane.limits()
     };
-    let in_line = key.line().map_or(0, |line| line.len());
     // While the pool has no thread yet, those in line wait only for that.
     let is_owed = in_line > 0 && pool.admission.ctl().started() > 0;
     if !is_owed && !keys::has_its_share(pool, lane, waiting + in_line) {
