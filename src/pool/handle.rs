@@ -148,6 +148,7 @@ fn withdraw_placed(
     // A worker compacts the queue itself, so its tombstones need no permit to bound them.
     let (is_worker, capacity) = (caller_is(pool, Role::Worker), lane.settings.limits().capacity);
     let allowance = if is_worker { usize::MAX } else { capacity };
+    let mailbox = Mailbox::of(task);
     let Some((task, tombstone)) = claim_placed(pool, lane, task, allowance) else { return false };
     lane.metrics.task_dequeued();
     let lingers = tombstone == Some(Tombstone::Lingering);
@@ -157,6 +158,11 @@ fn withdraw_placed(
         fate,
         if lingers { PermitGoes::Elsewhere } else { PermitGoes::Back },
         || {
+            if let Some(mailbox) = &mailbox {
+                // Only now does the key's rule of admission see the free place.
+                keys::advance_line(pool, lane, mailbox);
+                hand_over_if_waited_for(pool, lane);
+            }
             if lingers {
                 // The next worker to finish a task compacts the queue.
                 pool.workers.notify_one();
@@ -169,7 +175,8 @@ fn withdraw_placed(
     true
 }
 
-/// Also returns the tombstone that this leaves in the run queue, if any.
+/// Also returns the tombstone that this leaves in the run queue, if any. The caller must then
+/// advance the line of the task's key.
 fn claim_placed(
     pool: &Pool,
     lane: &Lane,
@@ -179,7 +186,7 @@ fn claim_placed(
     if let Some(mailbox) = Mailbox::of(task) {
         // Any thread may sweep a mailbox, so the entry there needs no permit to bound it.
         let task = Claimed::withdraw(task, Standing::Placed, Tombstone::Freed)?;
-        keys::task_is_gone(pool, lane, &mailbox);
+        keys::remove_task(pool, lane, &mailbox);
         return Some((task, keys::bury_token(lane, &mailbox, allowance)));
     }
     let tombstone = lane.queue.add_tombstone(allowance);

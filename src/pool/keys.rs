@@ -77,9 +77,14 @@ pub(super) fn add_task(lane: &Lane, mailbox: &Mailbox) -> bool {
 
 /// One of the key's tasks has ended without running. The caller must then hand room over.
 pub(super) fn task_is_gone(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
+    remove_task(pool, lane, mailbox);
+    advance_line(pool, lane, mailbox);
+}
+
+/// The first half of that, for a caller that has a permit to return before it advances the line.
+pub(super) fn remove_task(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
     lane.keys.apply(mailbox.remove_task());
     apply(pool, lane, mailbox, mailbox.sweep_if_crowded());
-    advance_line(pool, lane, mailbox);
 }
 
 /// Whether a key with this many tasks `waiting` must leave the free places to others.

@@ -49,6 +49,19 @@ fn those_who_wait_for_a_full_key_keep_their_order_and_hold_up_nobody() {
 }
 
 #[test]
+fn the_place_of_a_cancelled_task_counts_as_free_for_its_keys_waiter() {
+    let (pool, gate) = blocked(sized(1, 1, 3));
+    let keys = Keyed::new(&pool);
+    let [first, _second] = [(); 2].map(|()| keys.task(1).submit(|| ()).unwrap());
+    let waiter = Polled::pending(keys.task(1).run(|| ()));
+    assert_eq!((pool.stats().queued, pool.stats().waiting), (2, 1));
+    assert!(first.cancel());
+    assert_eq!((pool.stats().queued, pool.stats().waiting), (2, 0));
+    gate.open();
+    waiter.finish().unwrap();
+}
+
+#[test]
 fn later_tasks_run_in_order_after_a_panic_and_a_cancel() {
     let (pool, gate) = blocked(sized(1, 1, 16));
     let (keys, order) = (Keyed::new(&pool), Journal::new());
