@@ -109,9 +109,10 @@ impl KeyLine {
             if waiters.len() > 2 * self.len() + SLACK {
                 waiters.retain(|waiter| !waiter.has_left());
             }
-            while waiters.front().is_some_and(|first| {
-                first.has_left() || (self.is_busy.load(Relaxed) == 0 && has_room())
-            }) {
+            while waiters
+                .front()
+                .is_some_and(|first| first.has_left() || (!self.is_busy() && has_room()))
+            {
                 let first = waiters.pop_front().expect("it has just been seen");
                 if !first.has_left() {
                     // Set first, since the waiter may be done before `send_on` returns.
