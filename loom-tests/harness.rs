@@ -27,6 +27,7 @@ pub(super) fn model(preemptions: usize, stale_loads: usize) -> Model {
         preemptions: preemptions + deeper,
         stale_loads: stale_loads + deeper,
         races_fences: deeper > 0,
+        holds_locks: false,
         reclaims: false,
     })
 }
@@ -36,6 +37,12 @@ impl Model {
     /// can hide that a write was not yet visible.
     pub(super) fn with_racing_fences(self) -> Self {
         Self(Bounds { races_fences: true, ..self.0 })
+    }
+
+    /// Also stops threads while they hold a lock, so that `try_lock` fails. Loom by itself does that
+    /// only by chance, and never lets it fail on a stale value.
+    pub(super) fn with_held_locks(self) -> Self {
+        Self(Bounds { holds_locks: true, ..self.0 })
     }
 
     /// Runs crossbeam-epoch on loom too. A model that reconfigures a pool must.

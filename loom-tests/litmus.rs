@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use super::harness::{Plain, model, race, share, spawn};
-use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed, Release, SeqCst, fence};
+use crate::sync::{AcqRel, Acquire, AtomicU64, Mutex, Relaxed, Release, SeqCst, fence};
 
 /// One thread writes plain data, and another reads it once it sees the flag. `publish` raises the
 /// flag. Returns what was read, if anything.
@@ -110,4 +110,27 @@ fn store_that_races_an_addition_comes_before_or_after_it() {
         number.store(10, Relaxed);
         (adder.join(), number.load(Relaxed))
     });
+}
+
+#[test]
+fn try_lock_can_fail_after_an_unlock_that_does_not_happen_before_it() {
+    let outcomes = [(0, true), (0, false), (1, true), (1, false)];
+    model(3, 2).with_held_locks().reaches(outcomes, || try_lock_after(Relaxed, Relaxed));
+}
+
+#[test]
+fn try_lock_succeeds_after_an_unlock_that_happens_before_it() {
+    let outcomes = [(0, true), (0, false), (1, true)];
+    model(3, 2).with_held_locks().reaches(outcomes, || try_lock_after(Release, Acquire));
+}
+
+/// Returns a flag that is raised after the unlock, and whether the lock could then be had.
+fn try_lock_after(store: Ordering, load: Ordering) -> (u64, bool) {
+    let shared = share((Mutex::new(()), AtomicU64::new(0)));
+    race();
+    spawn(&shared, move |shared| {
+        drop(shared.0.lock());
+        shared.1.store(1, store);
+    });
+    (shared.1.load(load), shared.0.try_lock().is_some())
 }

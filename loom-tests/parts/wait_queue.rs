@@ -43,6 +43,12 @@ impl Semaphore {
         signal
     }
 
+    /// Takes a permit without waiting, if one is free.
+    fn try_take(&self) -> bool {
+        let if_free = |taken| (taken < self.permits.load(SeqCst)).then_some(taken + 1);
+        self.taken.fetch_update(SeqCst, SeqCst, if_free).is_ok()
+    }
+
     /// Says whether the waiter had been given a permit, which it returns.
     fn leave(&self, signal: &Signal) -> bool {
         let (was_served, _) = signal.close();
@@ -130,6 +136,25 @@ fn a_permit_that_finds_nobody_is_not_lost_to_a_newcomer() {
         rest();
         assert_eq!((second.is_fired(), semaphore.queue.len()), (true, 0));
         at_once
+    });
+}
+
+/// The giver finds room for the first waiter, who leaves. By the time that it pops an entry, the
+/// permit has gone to a caller that did not wait.
+#[test]
+fn a_verdict_on_a_waiter_that_has_left_is_not_given_to_a_newcomer() {
+    model(3, 2).reaches([false, true], || {
+        let semaphore = share(Semaphore::new());
+        let first = semaphore.join();
+        semaphore.permits.fetch_add(1, SeqCst);
+        race();
+        spawn(&semaphore, |semaphore| semaphore.serve());
+        let was_served = semaphore.leave(&first);
+        assert!(semaphore.try_take());
+        let second = semaphore.join();
+        rest();
+        assert_eq!((second.is_fired(), semaphore.queue.len()), (false, 1));
+        was_served
     });
 }
 

@@ -5,21 +5,26 @@ mod batches;
 mod blocked;
 mod cancelling;
 mod handles;
+mod keys;
+mod lanes;
 mod monitor;
+mod permits;
 mod room;
 mod scheduler;
 mod settings;
+mod shedding;
 mod shutdown;
 mod threads;
 mod waiting;
 
 use std::io;
 use std::ops::Range;
+use std::task::Waker;
 use std::time::Duration;
 
-use super::harness::{Spawned, rest, share, spawn};
+use super::harness::{Spawned, poll, rest, share, spawn};
 use crate::sync::{self, Arc, Tally, handoff};
-use crate::{Builder, Executor, Idle, Policy, Reason, Rejected, RunState};
+use crate::{Builder, Executor, Idle, JoinHandle, Policy, Reason, Rejected, RunState};
 
 const FOR_EVER: Policy = Policy::Wait(Duration::MAX);
 
@@ -68,6 +73,16 @@ type Gate = handoff::Sender<()>;
 fn gated() -> (Gate, impl FnOnce() + Send) {
     let (gate, opened) = handoff::channel();
     (gate, || _ = opened.receive())
+}
+
+fn cancel_beside(task: &JoinHandle<()>) {
+    spawn(&task.cancel_handle(), |task| assert!(task.cancel()));
+}
+
+/// Polls a future once, which must leave it waiting.
+fn line_up<F: Future + Unpin>(mut future: F) -> F {
+    assert!(poll(&mut future, Waker::noop()).is_pending());
+    future
 }
 
 fn reason<T, F>(result: Result<T, Rejected<F>>) -> Result<T, Reason> {

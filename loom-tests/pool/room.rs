@@ -3,8 +3,8 @@
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::{Checked, FOR_EVER, Gate, build, busy, failing, reason, sized};
-use crate::loom_tests::harness::{Plain, block_on, model, poll, race, rest, spawn, unparker};
+use super::{Checked, FOR_EVER, Gate, build, busy, cancel_beside, failing, line_up, reason, sized};
+use crate::loom_tests::harness::{Plain, block_on, model, poll, race, rest, unparker};
 use crate::sync;
 use crate::{JoinHandle, Policy, Reason};
 
@@ -17,16 +17,6 @@ fn full(capacity: usize) -> (Checked, Gate, Vec<JoinHandle<()>>) {
     let (pool, gate) = busy(sized(1, 1, capacity).policy(FOR_EVER));
     let queued = (0..capacity).map(|_| pool.submit(|| ()).unwrap()).collect();
     (pool, gate, queued)
-}
-
-fn cancel_beside(task: &JoinHandle<()>) {
-    spawn(&task.cancel_handle(), |task| assert!(task.cancel()));
-}
-
-/// Polls a future once, which must leave it waiting.
-fn line_up<F: Future + Unpin>(mut future: F) -> F {
-    assert!(poll(&mut future, Waker::noop()).is_pending());
-    future
 }
 
 #[test]

@@ -2,12 +2,17 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::search::Conflict;
+use super::AtomicUsize;
+use super::search::{self, Conflict};
 use super::thread::{self, Wait};
-use crate::sync::Deadline;
+use crate::sync::{Deadline, Relaxed};
 
-#[derive(Default)]
-pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
+pub(crate) struct Mutex<T> {
+    inner: loom::sync::Mutex<T>,
+    /// 1 while the lock is held, in a model that asks for it. A `try_lock` that fails is a relaxed
+    /// load of this, which loom races against the unlock and may find stale.
+    is_held: Option<AtomicUsize>,
+}
 
 pub(crate) struct MutexGuard<'a, T> {
     mutex: &'a Mutex<T>,
@@ -16,15 +21,42 @@ pub(crate) struct MutexGuard<'a, T> {
 
 impl<T> Mutex<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self(loom::sync::Mutex::new(value))
+        let is_held = search::bounds().holds_locks.then(|| AtomicUsize::new(0));
+        Self { inner: loom::sync::Mutex::new(value), is_held }
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        MutexGuard { mutex: self, held: self.0.lock().unwrap() }
+        self.guard(self.inner.lock().unwrap())
     }
 
     pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        self.0.try_lock().ok().map(|held| MutexGuard { mutex: self, held })
+        if self.is_held.as_ref().is_some_and(|is_held| is_held.load(Relaxed) == 1) {
+            return None;
+        }
+        self.inner.try_lock().ok().map(|held| self.guard(held))
+    }
+
+    fn guard<'a>(&'a self, held: loom::sync::MutexGuard<'a, T>) -> MutexGuard<'a, T> {
+        self.set_held(1);
+        MutexGuard { mutex: self, held }
+    }
+
+    fn set_held(&self, value: usize) {
+        if let Some(is_held) = &self.is_held {
+            is_held.store(value, Relaxed);
+        }
+    }
+}
+
+impl<T: Default> Default for Mutex<T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
+impl<T> Drop for MutexGuard<'_, T> {
+    fn drop(&mut self) {
+        self.mutex.set_held(0);
     }
 }
 

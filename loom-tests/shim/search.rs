@@ -11,6 +11,8 @@ pub(crate) struct Bounds {
     pub(crate) stale_loads: usize,
     /// Whether each order of two `SeqCst` fences is tried, even where nothing else tells them apart.
     pub(crate) races_fences: bool,
+    /// Whether `try_lock` is tried against each hold of the lock.
+    pub(crate) holds_locks: bool,
     /// Whether crossbeam-epoch takes part.
     pub(crate) reclaims: bool,
 }
