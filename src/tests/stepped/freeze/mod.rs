@@ -1,6 +1,8 @@
 //! Lock-freedom: a thread is stopped before each of its atomic steps in turn, and the others must
 //! carry on.
 
+mod features;
+mod keys;
 mod pool;
 mod rig;
 mod ring;

@@ -11,14 +11,14 @@ use crate::tests::support::{Gate, PATIENCE, Polled, eventually};
 use crate::{Executor, Idle, Policy};
 
 /// Runs `case` at each step, for each of these queue capacities.
-fn sweep(capacities: &[usize], case: impl Fn(usize, Spot) -> bool) {
+pub(super) fn sweep(capacities: &[usize], case: impl Fn(usize, Spot) -> bool) {
     for &capacity in capacities {
         println!("capacity {capacity}: {} steps", at_each_step(|spot| case(capacity, spot)));
     }
 }
 
 /// Freezes `call` on a pool that `rig` sets up.
-fn sweep_call(capacities: &[usize], rig: fn(usize) -> Rig, call: fn(&Executor)) {
+pub(super) fn sweep_call(capacities: &[usize], rig: fn(usize) -> Rig, call: fn(&Executor)) {
     sweep(capacities, |capacity, spot| {
         let rig = rig(capacity);
         let trap = rig.spring(spot, call);
@@ -116,7 +116,7 @@ fn sweep_worker(capacities: &[usize], idle: Idle, feed: fn(&Rig, &Trap)) {
     });
 }
 
-fn each_kind_of_task(Rig { pool, .. }: &Rig, trap: &Trap) {
+pub(super) fn each_kind_of_task(Rig { pool, .. }: &Rig, trap: &Trap) {
     trap.provoke(|| pool.execute(|| ()).unwrap());
     trap.provoke(|| pool.submit(|| ()).unwrap());
     trap.provoke(|| pool.execute(|| resume_unwind(Box::new(PLANNED))).unwrap());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Spot, Trap};
 use crate::tests::support::{Counter, Gate, PATIENCE, eventually, sized};
-use crate::{Executor, Idle, Policy, ThreadPool};
+use crate::{Builder, Executor, Idle, Policy, ThreadPool};
 
 pub(super) const THREADS: usize = 3;
 pub(super) const WAIT: Policy = Policy::Wait(Duration::MAX);
@@ -25,34 +25,54 @@ pub(super) struct Rig {
 
 impl Rig {
     pub(super) fn occupied(capacity: usize, idle: Idle, busy: usize) -> Self {
+        Self::with(|builder| builder, capacity, idle, busy)
+    }
+
+    /// The same, with whatever `feature` adds to the pool.
+    pub(super) fn with(
+        feature: impl FnOnce(Builder) -> Builder,
+        capacity: usize,
+        idle: Idle,
+        busy: usize,
+    ) -> Self {
         let stray_panics = Counter::default();
         let strays = stray_panics.clone();
-        let builder = sized(THREADS, THREADS, capacity).idle(idle).prestart(true);
+        let builder = feature(sized(THREADS, THREADS, capacity)).idle(idle).prestart(true);
         let builder = builder.on_panic(move |panic| {
             if panic.to_string() != PLANNED {
                 strays.bump();
             }
         });
         let (pool, places) = (builder.build().unwrap(), THREADS + capacity);
-        let mut rig = Self { pool, places, busy: Vec::new(), stray_panics, uncounted: 0 };
-        for _ in 0..busy {
-            let watch = Trap::new(Spot::Nowhere);
-            rig.busy.push((rig.occupy_then(watch.bait()), watch));
-        }
-        rig
+        Self { pool, places, busy: Vec::new(), stray_panics, uncounted: 0 }.occupy(busy)
     }
 
     /// Its workers are all asleep.
     pub(super) fn idle(capacity: usize) -> Self {
-        let mut rig = Self::occupied(capacity, Idle::Park, THREADS);
-        rig.vacate();
-        rig
+        Self::occupied(capacity, Idle::Park, THREADS).vacated()
     }
 
     pub(super) fn full(capacity: usize) -> Self {
-        let rig = Self::occupied(capacity, Idle::Park, THREADS);
-        (0..capacity).for_each(|_| rig.pool.execute(|| ()).unwrap());
-        rig
+        Self::occupied(capacity, Idle::Park, THREADS).filled()
+    }
+
+    pub(super) fn occupy(mut self, workers: usize) -> Self {
+        for _ in 0..workers {
+            let watch = Trap::new(Spot::Nowhere);
+            self.busy.push((self.occupy_then(watch.bait()), watch));
+        }
+        self
+    }
+
+    pub(super) fn vacated(mut self) -> Self {
+        self.vacate();
+        self
+    }
+
+    /// Fills the queue. Every worker must be busy.
+    pub(super) fn filled(self) -> Self {
+        (THREADS..self.places).for_each(|_| self.pool.execute(|| ()).unwrap());
+        self
     }
 
     pub(super) fn not_counting_the_callers_task(self) -> Self {
