@@ -138,6 +138,7 @@ impl Batch {
         let body = || match (self, Body::draw(levels)) {
             // The pool cannot see that a worker is blocked in a join, so that could be a deadlock.
             (Self::JoinOrRun, Body::Forward) => Body::Return,
+            (Self::JoinOrRun, Body::Nest(..)) if ledger.books().plan.lanes > 1 => Body::Return,
             (_, body) => body,
         };
         let children = (0..2 + below(2)).map(|_| Work::offered(props, via, body()));

@@ -166,6 +166,8 @@ fn withdraw_placed(
             if lingers {
                 // The next worker to finish a task compacts the queue.
                 pool.workers.notify_one();
+                // No place has come free, but the task's key may have let a waiter go on.
+                hand_over_if_waited_for(pool, lane);
             } else if is_worker && lane.queue.tombstones(Tombstone::Freed) > capacity {
                 compact(pool, lane);
             }

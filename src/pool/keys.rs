@@ -156,6 +156,8 @@ pub(super) fn send_on(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) -> bool 
             false
         }
     });
+    // A waiter that did not go on after all seemed, for a moment, to be entering.
+    has_entered(pool);
     if has_changed {
         lane.full_keys.post(Arc::clone(mailbox));
     }

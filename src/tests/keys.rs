@@ -346,3 +346,18 @@ fn a_full_key_is_named_as_the_reason_when_overflow_threads_run_out() {
     gate.open();
     assert_eq!(refused, Some(Reason::KeyFull));
 }
+
+#[test]
+fn a_cancel_that_frees_no_place_still_lets_its_keys_waiter_in() {
+    let pool = sized(3, 3, 0).lane("other", crate::Lane::new()).build().unwrap();
+    let (gate, keys) = (Gate::occupying(&pool.lane("other").unwrap(), 3), Keyed::new(&pool));
+    let first = keys.task(1).submit(|| ()).unwrap();
+    pool.execute(|| ()).unwrap();
+    let waiter = Polled::pending(keys.task(1).run(|| ()));
+    let before = pool.stats().waiting;
+    assert!(first.cancel());
+    let after = pool.stats().waiting;
+    gate.open();
+    assert_eq!((before, after), (1, 0));
+    waiter.finish().unwrap();
+}
