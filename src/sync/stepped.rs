@@ -1,7 +1,8 @@
 //! The real primitives, with a hook before each use. Only the library's own tests have them.
 //!
 //! A thread that has set a hook can be stopped, or made to give way, between any two of its steps.
-//! The hook of any other thread does nothing, and orders nothing.
+//! The hook of any other thread does nothing, and orders nothing. A second hook is told which memory
+//! each step touches.
 
 use std::cell::Cell;
 use std::ops::Deref;
@@ -40,7 +41,35 @@ fn announce(step: Step) {
     }
 }
 
-/// An atomic whose every method is one step.
+/// One use of an atomic or a lock.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Access {
+    pub(crate) address: usize,
+    /// A compare-and-swap that fails counts too, since it takes the cache line all the same.
+    pub(crate) writes: bool,
+}
+
+type AccessHook = Box<dyn FnMut(Access)>;
+
+thread_local!(static ACCESS_HOOK: Cell<Option<AccessHook>> = const { Cell::new(None) });
+
+/// Tells `hook` of each later access by this thread.
+pub(crate) fn on_each_access(hook: impl FnMut(Access) + 'static) {
+    ACCESS_HOOK.set(Some(Box::new(hook)));
+}
+
+pub(crate) fn remove_access_hook() {
+    ACCESS_HOOK.take();
+}
+
+fn report<T>(place: &T, writes: bool) {
+    if let Ok(Some(mut hook)) = ACCESS_HOOK.try_with(Cell::take) {
+        hook(Access { address: std::ptr::from_ref(place).addr(), writes });
+        ACCESS_HOOK.set(Some(hook));
+    }
+}
+
+/// An atomic whose every method is one step. Those reached through `Deref` count as writes.
 #[derive(Default)]
 pub(crate) struct Stepped<A>(A);
 
@@ -62,9 +91,46 @@ impl<A> Deref for Stepped<A> {
 
     fn deref(&self) -> &A {
         announce(Step::Other);
+        report(self, true);
         &self.0
     }
 }
+
+impl<T> AtomicPtr<T> {
+    pub(crate) fn load(&self, ordering: Ordering) -> *mut T {
+        announce(Step::Other);
+        report(self, false);
+        self.0.load(ordering)
+    }
+}
+
+/// The methods of an integer that may leave it unwritten.
+macro_rules! reading_methods {
+    ($atomic:ty, $value:ty) => {
+        impl $atomic {
+            pub(crate) fn load(&self, ordering: Ordering) -> $value {
+                announce(Step::Other);
+                report(self, false);
+                self.0.load(ordering)
+            }
+
+            #[allow(dead_code, reason = "without it, a later use would always count as a write")]
+            pub(crate) fn fetch_update(
+                &self,
+                set: Ordering,
+                fetch: Ordering,
+                change: impl FnMut($value) -> Option<$value>,
+            ) -> Result<$value, $value> {
+                announce(Step::Other);
+                report(self, false);
+                self.0.fetch_update(set, fetch, change).inspect(|_| report(self, true))
+            }
+        }
+    };
+}
+
+reading_methods!(AtomicU64, u64);
+reading_methods!(AtomicUsize, usize);
 
 impl AtomicU64 {
     pub(crate) fn compare_exchange(
@@ -75,6 +141,7 @@ impl AtomicU64 {
         failure: Ordering,
     ) -> Result<u64, u64> {
         announce(Step::Exchange);
+        report(self, true);
         self.0.compare_exchange(current, new, success, failure)
     }
 }
@@ -91,12 +158,14 @@ impl<T> Mutex<T> {
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         let guard = self.0.lock();
         announce(Step::Other);
+        report(self, true);
         guard
     }
 
     pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         let guard = self.0.try_lock();
         announce(Step::Other);
+        report(self, true);
         guard
     }
 }
