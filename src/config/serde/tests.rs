@@ -311,6 +311,33 @@ proptest! {
 
     #[test]
     #[cfg_attr(miri, ignore = "slow, and has no unsafe code")]
+    fn a_pools_settings_read_back_through_every_format(
+        (core, max, cap) in (0..=8_usize, 8..=64_usize, 1..=65_535_usize),
+        (capacity, weight) in (1..=64_usize, 1..=10_000_u32),
+        times in prop::array::uniform3(durations().prop_filter("zero", |time| !time.is_zero())),
+        policy in policies().prop_filter("zero", |it| !matches!(it, Policy::NewThread { limit: 0 })),
+        core_timeout: bool,
+    ) {
+        let [keep_alive, max_queue_wait, target_delay] = times.map(Some);
+        let config = Config {
+            core_threads: Some(core), max_threads: Some(max), queue_capacity: Some(capacity),
+            keep_alive, core_timeout: Some(core_timeout), policy: Some(policy), max_queue_wait,
+            target_delay, weight: Some(weight), max_running: Some(cap),
+        };
+        let live = Builder::new().config(config.clone()).build()?.config();
+        for loaded in [
+            toml::from_str(&toml::to_string(&live)?)?,
+            serde_json::from_str(&serde_json::to_string(&live)?)?,
+            serde_norway::from_str(&serde_norway::to_string(&live)?)?,
+        ] {
+            let other = Builder::new().build()?;
+            other.reload(loaded)?;
+            assert_same(&other.config(), &config);
+        }
+    }
+
+    #[test]
+    #[cfg_attr(miri, ignore = "slow, and has no unsafe code")]
     fn a_duration_near_the_largest_is_exact_or_an_error(below in 0..3_u64, millis in 0..4000_u64) {
         let seconds = u64::MAX - below;
         let read = Config::deserialize(json!({"keep_alive": format!("{seconds}s {millis}ms")}));
