@@ -7,9 +7,6 @@ use ringpool::{Stopped, current};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-/// How many requests may wait for a thread, until the admin route says otherwise.
-pub const QUEUE_CAPACITY: usize = 16;
-
 /// The longest body. With the queue's capacity, it bounds the memory that a backlog takes.
 pub const MAX_BYTES: usize = 4096;
 
@@ -18,6 +15,8 @@ pub const MAX_ROUNDS: u32 = 100_000_000;
 
 /// A request that has been read, and is within the limits.
 pub struct Job {
+    /// Requests that name no tenant share one.
+    pub tenant: Option<u64>,
     data: Vec<u8>,
     rounds: u32,
 }
@@ -40,6 +39,7 @@ impl Job {
 #[serde(deny_unknown_fields)]
 struct Params {
     rounds: Option<u32>,
+    tenant: Option<u64>,
 }
 
 impl<S: Sync> FromRequest<S> for Job {
@@ -48,13 +48,14 @@ impl<S: Sync> FromRequest<S> for Job {
     async fn from_request(request: Request, _: &S) -> Result<Self, Self::Rejection> {
         let bad = |why| (StatusCode::BAD_REQUEST, why);
         let params = Query::<Params>::try_from_uri(request.uri());
-        let rounds = params.map_err(|error| bad(error.body_text()))?.rounds.unwrap_or(100_000);
+        let params = params.map_err(|error| bad(error.body_text()))?;
+        let rounds = params.rounds.unwrap_or(100_000);
         if !(1..=MAX_ROUNDS).contains(&rounds) {
             return Err(bad(format!("rounds is {rounds}, but must be from 1 to {MAX_ROUNDS}")));
         }
         let body = to_bytes(request.into_body(), MAX_BYTES).await;
         let unread = |error| bad(format!("expected a body of at most {MAX_BYTES} bytes: {error}"));
         // A copy, because the body may be a slice that keeps a larger buffer alive.
-        Ok(Self { data: body.map_err(unread)?.to_vec(), rounds })
+        Ok(Self { tenant: params.tenant, data: body.map_err(unread)?.to_vec(), rounds })
     }
 }

@@ -10,13 +10,24 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use ringpool::{Builder, Config, Error, Executor, JoinError, Stats, ThreadPool};
-use ringpool_service::{Job, QUEUE_CAPACITY};
+use ringpool::{Builder, Config, Error, Executor, Keyed, Lane, Reason, Stats, ThreadPool};
+use ringpool_service::Job;
+use serde::Serialize;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 const USAGE: &str = "usage: ringpool-service [--port 3000] [--grace 10s]";
+
+/// The longest that a request to `/hash` should queue.
+const TARGET_DELAY: Duration = Duration::from_millis(100);
+
+/// The most that may queue, for each CPU. The target delay does not limit what one tenant queues, so
+/// this does: a tenant gets half.
+const QUEUE_PER_CPU: usize = 16;
+
+/// A hash that has run for this long is logged.
+const SLOW: Duration = Duration::from_secs(5);
 
 /// After the grace: how long hashes get to stop, and then how long answers get to leave.
 const LAST_CALL: Duration = Duration::from_secs(1);
@@ -31,13 +42,22 @@ async fn main() -> anyhow::Result<()> {
 
     // The recorder comes first: a pool registers its metrics as it is built.
     let metrics = install_recorder()?;
-    let pool = Builder::cpu_bound().name("hash").queue_capacity(QUEUE_CAPACITY).build()?;
+    let pool = Builder::cpu_bound()
+        .name("hash")
+        .target_delay(TARGET_DELAY)
+        .queue_capacity(QUEUE_PER_CPU * std::thread::available_parallelism()?.get())
+        .lane("batch", Lane::new().max_running(1).queue_capacity(64))
+        .on_slow_task(SLOW, |task| eprintln!("slow: {task}"))
+        .build()?;
+    let batch = pool.lane("batch").expect("it was added above");
 
     let routes = Router::new()
-        .route("/hash", post(hash))
+        .route("/hash", post(hash).with_state(tenants_of(&pool)))
+        .route("/batch", post(hash).with_state(tenants_of(&batch)))
         .route("/health", get("ok\n"))
         .route("/metrics", get(async move || metrics.render()))
         .route("/admin/pool", get(stats).patch(resize))
+        .route("/admin/running", get(running))
         .with_state(pool.executor().clone());
 
     let mut terminate = signal(SignalKind::terminate())?;
@@ -62,20 +82,53 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The keys of one lane.
+type Tenants = Keyed<Option<u64>>;
+
+/// Tenants take turns, and one that is alone may use every thread.
+fn tenants_of(lane: &Executor) -> Tenants {
+    Keyed::with_concurrency(lane, MAX_THREADS)
+}
+
 /// When a client leaves, axum drops this future, and that cancels the task.
-async fn hash(State(pool): State<Executor>, job: Job) -> Response {
-    let unavailable = |why: String| {
-        (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1")], why).into_response()
-    };
-    match pool.try_run(|| job.hash()).await {
+async fn hash(State(tenants): State<Tenants>, job: Job) -> Response {
+    let task = tenants.task(job.tenant).label("hash");
+    match task.try_run(|| job.hash()).await {
         Ok(Ok(digest)) => digest.into_response(),
-        Ok(Err(stopped)) => unavailable(stopped.to_string()),
-        Err(Error::Join(JoinError::Panicked(_))) => {
+        Ok(Err(stopped)) => try_later(StatusCode::SERVICE_UNAVAILABLE, None, stopped),
+        Err(Error::Join(error)) if error.is_panic() => {
             StatusCode::INTERNAL_SERVER_ERROR.into_response()
         }
-        // The pool is full or shut down, or the grace ran out before the task started.
-        Err(error) => unavailable(error.to_string()),
+        Err(error) if error.reason() == Some(Reason::KeyFull) => {
+            try_later(StatusCode::TOO_MANY_REQUESTS, error.retry_after(), error)
+        }
+        // The lane is full or shut down, the task expired, or the grace ran out before it started.
+        Err(error) => try_later(StatusCode::SERVICE_UNAVAILABLE, error.retry_after(), error),
     }
+}
+
+fn try_later(status: StatusCode, wait: Option<Duration>, why: impl ToString) -> Response {
+    // The header counts whole seconds, and 0 would ask for a retry at once.
+    let seconds = wait.unwrap_or_default().as_secs_f64().ceil().max(1.0);
+    (status, [(header::RETRY_AFTER, seconds.to_string())], why.to_string()).into_response()
+}
+
+#[derive(Serialize)]
+struct Running {
+    label: &'static str,
+    thread: String,
+    lane: String,
+    seconds: Option<f64>,
+}
+
+async fn running(State(pool): State<Executor>) -> Json<Vec<Running>> {
+    let tasks = pool.running().into_iter().map(|task| Running {
+        label: task.label(),
+        thread: task.thread().to_owned(),
+        lane: task.lane().to_owned(),
+        seconds: task.elapsed().map(|elapsed| elapsed.as_secs_f64()),
+    });
+    Json(tasks.collect())
 }
 
 async fn stats(State(pool): State<Executor>) -> Json<Stats> {
@@ -103,6 +156,9 @@ fn drain(pool: ThreadPool, grace: Duration) {
         report.unrun.len(),
         report.still_running
     );
+    for task in &report.running {
+        println!("still running: {task}");
+    }
     // Dropping the unrun tasks resolves their futures, so their clients get an answer too.
     drop(report.unrun);
 }

@@ -34,12 +34,13 @@ struct Service {
 }
 
 impl Service {
-    /// With one thread and a queue of one.
+    /// With one thread and a queue of one, and a target delay that no test reaches.
     async fn start(grace: &str) -> Self {
         let started = support::start(support::service().args(["--grace", grace])).await;
         let (process, address) = started.unwrap();
         let service = Self { process, address, client: Client::new(address) };
-        let resized = service.resize(json!({"threads": 1, "queue_capacity": 1})).await;
+        let config = json!({"threads": 1, "queue_capacity": 1, "target_delay": "1h"});
+        let resized = service.resize(config).await;
         assert_eq!(resized.status(), StatusCode::OK);
         service
     }
@@ -57,8 +58,17 @@ impl Service {
     }
 
     fn begin_hash(&self, rounds: u32) -> Pending {
-        let client = self.client.clone();
-        tokio::spawn(async move { client.hash(rounds).await.unwrap() })
+        self.begin(&format!("/hash?rounds={rounds}"))
+    }
+
+    /// Posts `abc`.
+    fn begin(&self, path: &str) -> Pending {
+        let (client, path) = (self.client.clone(), path.to_owned());
+        tokio::spawn(async move { client.send(Method::POST, &path, "abc").await.unwrap() })
+    }
+
+    async fn running(&self) -> Vec<Value> {
+        serde_json::from_str(self.client.get("/admin/running").await.unwrap().body()).unwrap()
     }
 
     async fn resize(&self, config: Value) -> Response<String> {
@@ -122,6 +132,7 @@ async fn input_beyond_the_limits_never_reaches_the_pool() {
     assert_says(&post("rounds=0", 1).await, 400, "rounds is 0");
     assert_says(&post(&format!("rounds={}", MAX_ROUNDS + 1), 1).await, 400, "must be from 1 to");
     assert_says(&post("rounds=many", 1).await, 400, "rounds: invalid digit");
+    assert_says(&post("tenant=alice", 1).await, 400, "tenant: invalid digit");
     assert_says(&post("round=1", 1).await, 400, "unknown field `round`");
     assert_says(&post("rounds=1", MAX_BYTES + 1).await, 400, "at most 4096 bytes");
     assert_eq!(service.stats().await["accepted"], 0);
@@ -133,12 +144,99 @@ async fn a_full_pool_answers_503_stays_healthy_and_recovers() {
     let (service, running, queued) = Service::full("1h").await;
     let refused = service.client.hash(1).await.unwrap();
     assert_says(&refused, 503, r#"pool "hash" is full"#);
-    assert_eq!(refused.headers()["retry-after"], "1");
+    // No task has been measured, so the pool's estimate is its target.
+    assert_eq!(refused.headers()["retry-after"], "3600");
     assert_says(&service.client.get("/health").await.unwrap(), 200, "ok");
 
     running.abort();
     assert_says(&answer(queued).await, 200, ONCE);
     assert_says(&service.client.hash(1).await.unwrap(), 200, ONCE);
+}
+
+#[tokio::test]
+async fn slow_hashes_shorten_the_queue_and_lengthen_retry_after() {
+    let service = Service::start("1h").await;
+    service.resize(json!({"queue_capacity": 100, "target_delay": "3s"})).await;
+    let slow = service.begin_hash(MAX_ROUNDS);
+    service.await_stats(json!({"active": 1})).await;
+    // This is the run time that the pool measures.
+    tokio::time::sleep(Duration::from_secs(4)).await;
+    slow.abort();
+    service.await_stats(json!({"completed": 1, "active": 0})).await;
+
+    let _running = service.begin_hash(MAX_ROUNDS);
+    service.await_stats(json!({"active": 1})).await;
+    // One may queue, and expires. The other is refused.
+    let (first, second) = (service.begin("/hash?tenant=1"), service.begin("/hash?tenant=2"));
+    let mut answers = [answer(first).await, answer(second).await];
+    answers.sort_by_key(|answer| answer.body().contains("is full"));
+    let [expired, refused] = answers;
+    assert_says(&expired, 503, "expired");
+    assert_says(&refused, 503, "is full");
+    let seconds: u64 = refused.headers()["retry-after"].to_str().unwrap().parse().unwrap();
+    assert!(seconds >= 4, "{refused:?}");
+}
+
+#[tokio::test]
+async fn a_request_that_queues_past_the_default_target_gets_503() {
+    let (process, address) = support::start(&mut support::service()).await.unwrap();
+    let service = Service { process, address, client: Client::new(address) };
+    service.resize(json!({"threads": 1})).await;
+    let _running = service.begin(&format!("/batch?rounds={MAX_ROUNDS}"));
+    service.await_stats(json!({"active": 1})).await;
+    let expired = answer(service.begin_hash(1)).await;
+    assert_says(&expired, 503, "expired");
+    assert_eq!(expired.headers()["retry-after"], "1");
+}
+
+#[tokio::test]
+async fn a_noisy_tenant_gets_429_and_leaves_room_for_another() {
+    let service = Service::start("1h").await;
+    service.resize(json!({"queue_capacity": 4})).await;
+    let running = service.begin(&format!("/hash?tenant=1&rounds={MAX_ROUNDS}"));
+    service.await_stats(json!({"active": 1})).await;
+    let noisy = [(); 2].map(|()| service.begin("/hash?tenant=1&rounds=1"));
+    service.await_stats(json!({"queued": 2})).await;
+
+    let refused = answer(service.begin("/hash?tenant=1&rounds=1")).await;
+    assert_says(&refused, 429, "key");
+    assert_eq!(refused.headers()["retry-after"], "1");
+    let quiet = service.begin("/hash?tenant=2&rounds=1");
+    service.await_stats(json!({"queued": 3})).await;
+
+    running.abort();
+    for request in noisy.into_iter().chain([quiet]) {
+        assert_says(&answer(request).await, 200, ONCE);
+    }
+}
+
+#[tokio::test]
+async fn batch_work_takes_one_thread_and_requests_pass_it() {
+    let service = Service::start("1h").await;
+    service.resize(json!({"threads": 2})).await;
+    let running = service.begin(&format!("/batch?rounds={MAX_ROUNDS}"));
+    service.await_stats(json!({"active": 1})).await;
+    let queued = service.begin("/batch?rounds=1");
+    service.await_stats(json!({"queued": 1})).await;
+
+    assert_says(&answer(service.begin_hash(1)).await, 200, ONCE);
+    assert!(!queued.is_finished());
+    running.abort();
+    assert_says(&answer(queued).await, 200, ONCE);
+}
+
+#[tokio::test]
+async fn the_admin_route_lists_the_running_tasks() {
+    let service = Service::start("1h").await;
+    let running = service.begin(&format!("/batch?rounds={MAX_ROUNDS}"));
+    eventually("a task is listed", async || service.running().await.len() == 1).await;
+    let task = &service.running().await[0];
+    assert_eq!([&task["label"], &task["thread"], &task["lane"]], ["hash", "hash-1", "batch"]);
+    assert!(task["seconds"].as_f64() > Some(0.0), "{task}");
+
+    running.abort();
+    service.await_stats(json!({"active": 0})).await;
+    assert!(service.running().await.is_empty());
 }
 
 #[tokio::test]
@@ -162,22 +260,26 @@ async fn the_metrics_route_has_every_figure_and_both_histograms() {
     service.resize(json!({"threads": 2})).await;
     answer(queued).await;
 
-    let mut expected = vec![
-        r#"ringpool_queue_wait_seconds_bucket{pool="hash",le="+Inf"} 2"#.to_owned(),
-        r#"ringpool_run_time_seconds_count{pool="hash"} 1"#.to_owned(),
+    let expected = [
+        r#"ringpool_queue_wait_seconds_bucket{pool="hash",lane="default",le="+Inf"} 2"#.to_owned(),
+        r#"ringpool_run_time_seconds_count{pool="hash",lane="default"} 1"#.to_owned(),
         "# TYPE ringpool_rejected_total counter".to_owned(),
         "# HELP ringpool_queued Tasks waiting for a worker.".to_owned(),
     ];
     let stats = service.stats().await;
     assert_eq!([&stats["active"], &stats["rejected"], &stats["completed"]], [1, 1, 1]);
-    expected.extend(
-        stats.iter().map(|(field, value)| format!(r#"ringpool_{field}{{pool="hash"}} {value}"#)),
-    );
 
     let scrape = service.client.get("/metrics").await.unwrap().into_body();
     for line in expected {
-        let is_there = |found: &str| found == line || found.replace("_total{", "{") == line;
-        assert!(scrape.lines().any(is_there), "no {line} in\n{scrape}");
+        assert!(scrape.lines().any(|found| found == line), "no {line} in\n{scrape}");
+    }
+    // The lanes' series add up to the pool's figure.
+    let series = scrape.replace("_total{", "{");
+    for (field, total) in stats {
+        let name = format!(r#"ringpool_{field}{{pool="hash""#);
+        let lanes = series.lines().filter_map(|line| line.strip_prefix(&name)?.split_once("} "));
+        let sum = lanes.map(|(_, value)| value.parse::<u64>().unwrap()).reduce(|a, b| a + b);
+        assert_eq!(sum, total.as_u64(), "{field} in\n{scrape}");
     }
 }
 

@@ -15,6 +15,9 @@ pub const PLAIN: &str = "spawn_blocking";
 pub const LIMITED: &str = "semaphore";
 pub const SHEDDING: &str = "two-semaphores";
 
+/// How many requests `SHEDDING` lets wait: about as many as start within the service's target delay.
+const QUEUE_CAPACITY: usize = 16;
+
 type Answer = Result<String, StatusCode>;
 
 /// Hashes on a blocking thread, and holds `permit` until that is done.
@@ -41,7 +44,7 @@ async fn hash_or_refuse(job: Job, cpus: Arc<Semaphore>, places: Arc<Semaphore>) 
 pub async fn serve(baseline: &str) -> anyhow::Result<()> {
     let threads = std::thread::available_parallelism()?.get();
     let cpus = Arc::new(Semaphore::new(threads));
-    let places = Arc::new(Semaphore::new(threads + ringpool_service::QUEUE_CAPACITY));
+    let places = Arc::new(Semaphore::new(threads + QUEUE_CAPACITY));
     let handler = match baseline {
         PLAIN => post(|job| hash(job, ())),
         LIMITED => post(|job| hash_in_turn(job, cpus)),

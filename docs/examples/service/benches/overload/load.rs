@@ -86,7 +86,8 @@ where
 /// False for a refusal. Any other failure spoils the run.
 fn is_served(response: Response<String>) -> anyhow::Result<bool> {
     let status = response.status();
-    ensure!(status.is_success() || status == StatusCode::SERVICE_UNAVAILABLE, "got {response:?}");
+    let refusals = [StatusCode::SERVICE_UNAVAILABLE, StatusCode::TOO_MANY_REQUESTS];
+    ensure!(status.is_success() || refusals.contains(&status), "got {response:?}");
     Ok(status.is_success())
 }
 
