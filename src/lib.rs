@@ -136,6 +136,8 @@ mod manual {
     struct Integrations;
     #[doc = include_str!("../docs/lanes-and-keys.md")]
     struct LanesAndKeys;
+    #[doc = include_str!("../docs/operating.md")]
+    struct Operating;
     #[doc = include_str!("../docs/overload.md")]
     struct Overload;
     #[doc = include_str!("../docs/scheduler.md")]
