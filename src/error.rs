@@ -55,6 +55,7 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
+    #[inline]
     pub(crate) fn reason(&self) -> Reason {
         match self {
             Self::Full { .. } | Self::Limit(..) => Reason::Full,
@@ -200,6 +201,7 @@ pub struct Rejected<F> {
 }
 
 impl Rejected<()> {
+    #[inline]
     pub(crate) fn new(pool: Arc<str>, cause: Cause, retry_after: Option<Duration>) -> Self {
         let nanos = |wait: Duration| wait.as_nanos().try_into().unwrap_or(u64::MAX).max(1);
         let retry_after = retry_after.map(nanos).and_then(NonZero::new);
@@ -209,6 +211,7 @@ impl Rejected<()> {
 
 impl<F> Rejected<F> {
     /// The same refusal, for another closure.
+    #[inline]
     pub(crate) fn with<G>(self, closure: G) -> Rejected<G> {
         Rejected {
             closure: Mutex::new(closure),

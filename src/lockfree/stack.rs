@@ -33,7 +33,7 @@ impl<T> Stack<T> {
             unsafe { (*node).older.with_mut(|older| *older = newest) };
             Some(node)
         };
-        // ORDERING: releases the node to `take_all`. It is `SeqCst` so that the caller can go on to
+        // ORDERING: releases the node to `take_each`. It is `SeqCst` so that the caller can go on to
         // look for a sleeping reader without a fence.
         let _ = self.newest.fetch_update(SeqCst, Relaxed, link);
     }
@@ -48,6 +48,13 @@ impl<T> Stack<T> {
     /// Every value, oldest first.
     pub(crate) fn take_all(&self) -> Vec<T> {
         let mut values = Vec::new();
+        self.take_each(|value| values.push(value));
+        values.reverse();
+        values
+    }
+
+    /// Gives every value to `take`, newest first.
+    pub(crate) fn take_each(&self, mut take: impl FnMut(T)) {
         // ORDERING: acquires the nodes from `push`, and is in one order with it and `is_empty`.
         let mut next = self.newest.swap(ptr::null_mut(), SeqCst);
         while !next.is_null() {
@@ -55,10 +62,8 @@ impl<T> Stack<T> {
             let node = unsafe { Box::from_raw(next) };
             // SAFETY: we own the node.
             next = node.older.with_mut(|older| unsafe { *older });
-            values.push(node.value);
+            take(node.value);
         }
-        values.reverse();
-        values
     }
 }
 

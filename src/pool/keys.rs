@@ -6,6 +6,7 @@ use super::lane::Lane;
 use super::permits::{return_permit, take_ahead, wake_worker};
 use super::watch::wake_monitor_soon;
 use crate::error::Cause;
+use crate::lockfree::signal;
 use crate::state::ctl::{Admit, MAX_WAITERS};
 use crate::state::key_line::KeyWaiter;
 use crate::state::mailbox::{Effect, Mailbox, is_full};
@@ -13,6 +14,9 @@ use crate::state::waiters::Waiter;
 use crate::stats::RunState;
 use crate::sync::Arc;
 use crate::task::{Claimed, Job, NoValue, Standing, Tombstone};
+
+/// A thread that waits behind this many of its key's tasks may have its unpark put off.
+pub(super) const LONG_BACKLOG: usize = 32;
 
 /// Passes a transition's effect on to the lane, and wakes a worker for any token.
 pub(super) fn apply(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>, effect: Effect) {
@@ -133,7 +137,17 @@ pub(super) fn send_on(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) -> bool 
     let has_room =
         || !pool.admission.ctl().is_running() || !has_its_share(pool, lane, mailbox.waiting());
     let has_changed = line.advance(has_room, |waiter| match waiter {
-        KeyWaiter::Thread(signal) => signal.fire().map(|thread| thread.map(|it| it.wake())).is_ok(),
+        KeyWaiter::Thread(grant) => {
+            let wake = |thread: signal::Waiter| {
+                // As in the lane's wait queue, a producer is not woken for each place.
+                if grant.take_wakes_soon() && mailbox.waiting() >= LONG_BACKLOG / 2 {
+                    lane.waiters.wake_later(thread);
+                } else {
+                    thread.wake();
+                }
+            };
+            grant.answered.fire().map(|thread| thread.map(wake)).is_ok()
+        }
         KeyWaiter::Task { task, timing, patience } => {
             let cause = match take_ahead(pool, lane, MAX_WAITERS) {
                 Admit::Queue if task.set_standing(Standing::Waiting).is_ok() => {

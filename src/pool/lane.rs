@@ -159,7 +159,7 @@ impl Lane {
     /// Whether a quarter of the queue is free, which makes it worth waking a producer.
     pub(super) fn has_room_for_a_batch(&self) -> bool {
         let limit = self.queue_limit();
-        self.queue.len() <= limit - limit / 4
+        self.queue.len() + self.keys.unseen() <= limit - limit / 4
     }
 
     pub(super) fn dead_tasks(&self) -> DeadTasks {

@@ -148,6 +148,15 @@ impl Admission {
         })
     }
 
+    /// Whether the pool is running, has all its threads, and was full at some instant of the call.
+    #[inline]
+    pub(crate) fn is_full(&self, limits: Limits) -> bool {
+        let ctl = self.ctl.load();
+        (ctl.is_running() && ctl.started() == limits.max && ctl.starting() == 0)
+            && ctl.in_flight(self.refresh()) >= limits.max + limits.capacity
+            && self.ctl.load() == ctl
+    }
+
     /// Decides on one task by fresh counts. Returns the snapshot that the verdict was reached on.
     pub(crate) fn admit(
         &self,
@@ -226,12 +235,14 @@ impl Admission {
         &self.stripes[number % STRIPES]
     }
 
+    #[inline]
     pub(crate) fn completed(&self) -> u64 {
         // ORDERING: see `finished`.
         self.stripes.iter().map(|stripe| stripe.completed.load(Acquire)).sum()
     }
 
     /// Sums the permits that have come back, and caches that for the fast path.
+    #[inline]
     pub(crate) fn refresh(&self) -> u64 {
         let finished = self.finished();
         if finished > self.cached.load(Relaxed) {
@@ -241,6 +252,7 @@ impl Admission {
         finished
     }
 
+    #[inline]
     fn finished(&self) -> u64 {
         // ORDERING: pairs with `Stripe::complete` and `release`. Each permit counted here was given
         // out before, so a later reading of `ctl` includes it.

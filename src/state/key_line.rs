@@ -6,8 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::waiters::Patience;
-use crate::lockfree::signal::Signal;
+use super::waiters::{Grant, Patience};
 use crate::lockfree::stack::Stack;
 use crate::sync::{AcqRel, Arc, AtomicUsize, Mutex, Relaxed, Release, SeqCst};
 use crate::task::{Standing, TaskRef, Timing};
@@ -16,8 +15,8 @@ use crate::task::{Standing, TaskRef, Timing};
 const SLACK: usize = 16;
 
 pub(crate) enum KeyWaiter {
-    /// A thread. The signal tells it to go on to the wait queue by itself.
-    Thread(Arc<Signal>),
+    /// A thread. The answer tells it to go on to the wait queue by itself.
+    Thread(Arc<Grant>),
     Task {
         task: TaskRef,
         timing: Timing,
@@ -28,7 +27,7 @@ pub(crate) enum KeyWaiter {
 impl KeyWaiter {
     fn has_left(&self) -> bool {
         match self {
-            Self::Thread(signal) => signal.is_closed(),
+            Self::Thread(grant) => grant.answered.is_closed(),
             Self::Task { task, .. } => task.standing() != Some(Standing::WaitingForKey),
         }
     }

@@ -409,10 +409,14 @@ impl Mailbox {
     }
 
     fn oldest(&self, front: &mut VecDeque<Job>) -> Option<Job> {
-        if front.is_empty() {
-            *front = self.inbox.take_all().into();
-        }
-        front.pop_front()
+        front.pop_front().or_else(|| {
+            // A lone task, which is the usual case, allocates no list.
+            let mut oldest = None;
+            self.inbox.take_each(|older| {
+                oldest.replace(older).into_iter().for_each(|job| front.push_front(job))
+            });
+            oldest
+        })
     }
 
     fn turns(&self) -> Turns {

@@ -10,9 +10,13 @@ use crate::sync::{AtomicUsize, Relaxed};
 use crate::task::{Job, Timing, Tombstone};
 
 pub(crate) struct RunQueue {
-    jobs: CompactingQueue<Job>,
+    jobs: CompactingQueue<Entry>,
     tombstones: CachePadded<Tombstones>,
 }
+
+/// A job on a cache line of its own. Elsewhere that alignment would only slow the allocator.
+#[repr(C, align(64))]
+pub(crate) struct Entry(Job);
 
 /// How many of each [`Tombstone`] the queue lists.
 #[derive(Default)]
@@ -27,7 +31,7 @@ fn mark(timing: Timing) -> Mark {
 }
 
 impl RunQueue {
-    pub(crate) fn new(jobs: Queue<Job>) -> Self {
+    pub(crate) fn new(jobs: Queue<Entry>) -> Self {
         Self { jobs: CompactingQueue::new(jobs), tombstones: CachePadded::default() }
     }
 
@@ -39,22 +43,22 @@ impl RunQueue {
         make: impl FnOnce() -> Job,
         bound: impl Fn() -> usize,
     ) {
-        self.jobs.push_with(mark(timing), make, bound);
+        self.jobs.push_with(mark(timing), || Entry(make()), bound);
     }
 
     #[inline(always)]
     pub(crate) fn pop(&self) -> Option<Job> {
-        self.jobs.pop()
+        self.jobs.pop().map(|entry| entry.0)
     }
 
     /// Pops the oldest task, unless it is protected.
     pub(crate) fn evict(&self) -> Option<Job> {
-        self.jobs.pop_if(&|mark| mark == Mark::Plain)
+        self.jobs.pop_if(&|mark| mark == Mark::Plain).map(|entry| entry.0)
     }
 
     /// Pops every task, in order. One that a compaction has in hand may be left behind.
     pub(crate) fn take_all(&self) -> Vec<Job> {
-        self.jobs.take_all()
+        self.jobs.take_all().into_iter().map(|entry| entry.0).collect()
     }
 
     #[inline]
@@ -115,10 +119,12 @@ impl RunQueue {
         keep: impl Fn(Job) -> Option<Job>,
         next: impl FnMut() -> ControlFlow<()>,
     ) -> bool {
-        let sift = |job: Job| {
+        let sift = |Entry(job)| {
             if !job.is_dead() {
                 let mark = mark(job.timing);
-                return if job.is_token() { keep(job) } else { Some(job) }.zip(Some(mark));
+                return if job.is_token() { keep(job) } else { Some(job) }
+                    .map(Entry)
+                    .zip(Some(mark));
             }
             removed(job.claim().err().expect("a claim is for good"));
             None

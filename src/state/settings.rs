@@ -100,8 +100,13 @@ impl LiveSettings {
         from_nanos(self.max_queue_wait.load(Relaxed))
     }
 
+    #[inline]
+    pub(crate) fn aborts(&self) -> bool {
+        self.packed.load(Relaxed) & ABORTS != 0
+    }
+
     pub(crate) fn policy(&self) -> Policy {
-        if self.packed.load(Relaxed) & ABORTS != 0 {
+        if self.aborts() {
             return Policy::Abort;
         }
         loop {

@@ -17,6 +17,9 @@ const SCALE: u64 = 1024;
 /// An idle lane is never left further behind than this, or wrapping would put it ahead.
 const FURTHEST_BEHIND: i64 = 1 << 60;
 
+/// A task that is expected to take fewer nanoseconds is charged only as it ends, to save a write.
+const WORTH_CHARGING: u64 = 1000;
+
 /// The virtual time of the lane that was last picked.
 #[derive(Default)]
 pub(crate) struct Clock(AtomicU64);
@@ -39,7 +42,7 @@ pub(crate) struct Share {
 /// What a task was charged as it started.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Charge {
-    nanos: u64,
+    charged: u64,
     weight: u32,
 }
 
@@ -120,17 +123,21 @@ impl Share {
             self.was_idle.store(0, Relaxed);
             self.catch_up(now, 0);
         }
-        let nanos = self.estimate.load(Relaxed);
-        let before = self.virtual_time.fetch_add(cost(nanos, weight), Relaxed);
+        let nanos = Some(self.estimate.load(Relaxed)).filter(|&nanos| nanos >= WORTH_CHARGING);
+        let charged = nanos.map_or(0, |nanos| cost(nanos, weight));
+        let before = match charged {
+            0 => self.virtual_time.load(Relaxed),
+            _ => self.virtual_time.fetch_add(charged, Relaxed),
+        };
         if before.wrapping_sub(now) as i64 > 0 {
             clock.0.store(before, Relaxed);
         }
-        Charge { nanos, weight }
+        Charge { charged, weight }
     }
 
     pub(crate) fn task_ended(&self, charge: Charge, ran: Duration) {
         let ran = ran.as_nanos() as u64;
-        let rest = cost(ran, charge.weight).wrapping_sub(cost(charge.nanos, charge.weight));
+        let rest = cost(ran, charge.weight).wrapping_sub(charge.charged);
         self.virtual_time.fetch_add(rest, Relaxed);
         let estimate = self.estimate.load(Relaxed);
         self.estimate.store(estimate - estimate / 8 + ran / 8, Relaxed);

@@ -75,14 +75,14 @@ impl From<Outcome> for Fate {
     }
 }
 
-/// An accepted task. It is exactly one cache line.
-#[repr(C, align(64))]
+/// An accepted task. It fits in one cache line.
+#[repr(C)]
 pub(crate) struct Job {
     body: Body,
     pub(crate) timing: Timing,
 }
 
-const _: () = assert!(size_of::<Job>() == 64);
+const _: () = assert!(size_of::<Job>() <= 64);
 
 /// With only two variants, it is no larger than a `Thunk`.
 enum Body {

@@ -115,6 +115,7 @@ pub(super) fn lacks_room(pool: &Pool, cause: &Cause) -> bool {
     }
 }
 
+#[inline]
 pub(super) fn full(executor: &Executor, limits: Limits) -> Cause {
     Cause::Full {
         threads: limits.max,

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use super::acquire::{acquire, acquire_quickly_within, full, try_acquire};
 use super::permit::{Permit, SubmitOptions};
-use super::wait::{wait_for_permit, wait_unless_deadlocked};
+use super::wait::{wait_as_producer, wait_for_permit, wait_unless_deadlocked};
 use crate::config::Limits;
 use crate::error::Cause;
-use crate::lockfree::signal::Signal;
 use crate::pool::current::{is_in_key, is_in_lane};
 use crate::pool::hand_over::hand_over_if_waited_for;
 use crate::pool::lane::Lane;
@@ -18,7 +17,7 @@ use crate::pool::{Executor, keys};
 use crate::state::key_line::KeyWaiter;
 use crate::state::mailbox::{KeyRef, Mailbox, is_full};
 use crate::state::share::Share;
-use crate::state::waiters::Patience;
+use crate::state::waiters::{Caller, Grant, Patience};
 use crate::sync::{self, Arc};
 use crate::task::{TaskRef, Timing};
 use crate::util::time::Tick;
@@ -113,10 +112,15 @@ pub(super) fn wait_under<'a>(
     if blocked.is_none() {
         return acquire_under(executor, key);
     }
-    let (until, signal) = (sync::deadline_after(timeout), Arc::new(Signal::new()));
-    join_line(executor, key, KeyWaiter::Thread(Arc::clone(&signal)));
-    if caller_is(pool, Role::Worker) {
-        wait_unless_deadlocked(pool, &signal, || true, until);
+    let (until, is_worker) = (sync::deadline_after(timeout), caller_is(pool, Role::Worker));
+    let is_producer = !is_worker && key.waiting() >= keys::LONG_BACKLOG;
+    let grant = Arc::new(Grant::new(if is_producer { Caller::Producer } else { Caller::Other }));
+    let signal = &grant.answered;
+    join_line(executor, key, KeyWaiter::Thread(Arc::clone(&grant)));
+    if is_worker {
+        wait_unless_deadlocked(pool, signal, || true, until);
+    } else if is_producer {
+        wait_as_producer(lane, &grant, until);
     } else {
         signal.wait(until);
     }

@@ -24,9 +24,10 @@ pub(crate) use permit::{Permit, SubmitOptions};
 pub(crate) use wait::{PermitWaiter, Turn, poll_acquire, poll_reserve, wait_for_permit};
 
 use super::Executor;
+use crate::config::Policy;
 use crate::error::Rejected;
 use crate::task::{Job, Standing, Timing};
-use acquire::acquire_quickly;
+use acquire::{acquire_quickly, full};
 use overload::Accept;
 
 /// Offers `closure` to the pool. If it is accepted, `erase` makes the job and a receipt.
@@ -61,5 +62,12 @@ fn offer_slowly(
     options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Rejected<()>> {
+    // The usual refusal comes first, since an overloaded service makes little else.
+    let settings = &executor.target().settings;
+    let aborts = options.policy.map_or(settings.aborts(), |policy| matches!(policy, Policy::Abort));
+    let limits = settings.plain_limits().filter(|_| aborts && !options.forced);
+    if let Some(limits) = limits.filter(|&limits| executor.pool.admission.is_full(limits)) {
+        return Err(refuse(executor, full(executor, limits)));
+    }
     overload::admit(executor, options, accept).map_err(|cause| refuse(executor, cause))
 }

@@ -245,6 +245,7 @@ fn ask(
 }
 
 /// How long the backlog of a full lane will take, if it has a target delay.
+#[inline]
 fn retry_after(executor: &Executor) -> Option<Duration> {
     let lane = executor.target();
     let target = lane.settings.target_delay()?;
@@ -253,25 +254,31 @@ fn retry_after(executor: &Executor) -> Option<Duration> {
 }
 
 /// Counts a refusal, calls `on_reject`, and builds the error.
+#[inline]
 pub(crate) fn refuse(executor: &Executor, mut cause: Cause) -> Rejected<()> {
-    executor.target().metrics.task_rejected(cause.reason());
+    let (pool, reason) = (&executor.pool, cause.reason());
+    executor.target().metrics.task_rejected(reason);
     if let Cause::Report(report) = &mut cause {
         // The report was drawn up a moment ago. It should include its own refusal.
         report.stats.rejected += 1;
     }
-    let retry_after = retry_after(executor).filter(|_| cause.reason() == Reason::Full);
-    let rejected = Rejected::new(Arc::clone(&executor.pool.options.name), cause, retry_after);
-    if rejected.report().is_some() && executor.target().metrics.may_warn() {
-        executor.pool.guard(|| log::warn!(target: "ringpool", "{rejected}"));
-    }
-    if let Some(on_reject) = &executor.pool.hooks.on_reject {
-        executor
-            .pool
-            .hooks
-            .panics
-            .absorb(Reentrant::OnReject.call(|| on_reject(rejected.reason())));
+    let retry_after = retry_after(executor).filter(|_| reason == Reason::Full);
+    let rejected = Rejected::new(Arc::clone(&pool.options.name), cause, retry_after);
+    if rejected.report().is_some() || pool.hooks.on_reject.is_some() {
+        tell_of(executor, &rejected);
     }
     rejected
+}
+
+#[inline(never)]
+fn tell_of(executor: &Executor, rejected: &Rejected<()>) {
+    let pool = &executor.pool;
+    if rejected.report().is_some() && executor.target().metrics.may_warn() {
+        pool.guard(|| log::warn!(target: "ringpool", "{rejected}"));
+    }
+    if let Some(on_reject) = &pool.hooks.on_reject {
+        pool.hooks.panics.absorb(Reentrant::OnReject.call(|| on_reject(rejected.reason())));
+    }
 }
 
 /// A task that a full pool has not accepted, shown to a [`RejectionHandler`].

@@ -12,6 +12,7 @@ use crate::pool::current::is_in_lane;
 use crate::pool::demand::deadlock_at;
 use crate::pool::finish::release;
 use crate::pool::hand_over::{claim, join, leave};
+use crate::pool::lane::Lane;
 use crate::pool::notify::{Subscription, notify_after_write};
 use crate::pool::permits::take_ahead;
 use crate::pool::role::{Role, caller_is, must_not_wait};
@@ -231,14 +232,7 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
         Caller::Worker | Caller::WorkerOfLane => {
             wait_unless_deadlocked(pool, &grant.answered, || grant.take_blocked(), until)
         }
-        Caller::Producer => {
-            grant.answered.wait(sync::deadline_after(timeout.min(LONGEST_DELAY)));
-            // If this thread has woken by itself, the list may still name it.
-            if !grant.take_wakes_soon() && lane.waiters.has_unwoken() {
-                lane.waiters.wake_unwoken();
-            }
-            grant.answered.wait(until);
-        }
+        Caller::Producer => wait_as_producer(lane, grant, until),
         Caller::Other | Caller::Reserver => _ = grant.answered.wait(until),
     }
     match waiter.end() {
@@ -246,6 +240,16 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
         // It is refused only if the pool is full now, or cannot start the thread that it needs.
         None => try_acquire(executor),
     }
+}
+
+/// At first the thread wakes by itself, so that whoever answers it may put off the unpark.
+pub(super) fn wait_as_producer(lane: &Lane, grant: &Grant, until: Deadline) {
+    grant.answered.wait(sync::earlier(until, sync::deadline_after(LONGEST_DELAY)));
+    // If this thread has woken by itself, the list may still name it.
+    if !grant.take_wakes_soon() && lane.waiters.has_unwoken() {
+        lane.waiters.wake_unwoken();
+    }
+    grant.answered.wait(until);
 }
 
 /// Room is made by workers, so they must not all wait for it. When all are blocked, one gives up.
