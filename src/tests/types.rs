@@ -36,7 +36,10 @@ const _: fn() = || {
 #[test]
 #[cfg(target_pointer_width = "64")]
 fn a_task_is_one_cache_line_and_handles_and_errors_are_small() {
-    assert_eq!((size_of::<crate::task::Job>(), align_of::<crate::task::Job>()), (64, 64));
+    assert_eq!(
+        (size_of::<crate::state::run_queue::Entry>(), align_of::<crate::state::run_queue::Entry>()),
+        (64, 64)
+    );
     assert_eq!(size_of::<Executor>(), 16);
     assert!(size_of::<JoinHandle<[u8; 999]>>() <= 48);
     assert!(size_of::<JoinError>() <= 16);

@@ -46,7 +46,8 @@ impl Drop for KeyPass<'_> {
 }
 
 /// Applies the key's rule of admission. Returns the limits that the task then has to fit in, or
-/// `None` if the key has room, but others are in its line until the pool's first thread has started.
+/// `None` if the key has room, but must first let in those in its line, who may be waiting for the
+/// pool's first thread.
 pub(super) fn enter_key<'a>(
     executor: &'a Executor,
     key: &'a KeyRef,
@@ -65,17 +66,17 @@ pub(super) fn enter_key<'a>(
     } else {
         lane.limits()
     };
-    // While the pool has no thread yet, those in line wait only for that.
-    let is_owed = in_line > 0 && pool.admission.ctl().started() > 0;
-    if !is_owed && !keys::has_its_share(pool, lane, waiting + in_line) {
-        return Ok((in_line == 0).then_some((pass, limits)));
+    let has_its_share = keys::has_its_share(pool, lane, waiting + in_line);
+    if in_line == 0 && !has_its_share {
+        return Ok(Some((pass, limits)));
     }
     let load = pool.admission.load();
-    Err(match lane.in_flight(|| load.in_flight) {
-        _ if !load.ctl.is_running() => Cause::ShutDown,
-        in_flight if in_flight >= limits.max + limits.capacity => full(executor, limits),
-        _ => Cause::KeyFull(waiting),
-    })
+    match lane.in_flight(|| load.in_flight) {
+        _ if !load.ctl.is_running() => Err(Cause::ShutDown),
+        in_flight if in_flight >= limits.max + limits.capacity => Err(full(executor, limits)),
+        _ if has_its_share => Err(Cause::KeyFull(waiting)),
+        _ => Ok(None),
+    }
 }
 
 /// A permit now, or a refusal.
