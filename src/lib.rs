@@ -15,9 +15,13 @@
 //! | Make a pool, or start from a preset | [`Builder`], [`ThreadPool`] |
 //! | Run a task from a thread | [`Executor::execute`], [`Executor::submit`], [`JoinHandle`] |
 //! | Run one from async code, on any runtime | [`Executor::run`], [`Executor::try_run`] |
-//! | Run a batch | [`Executor::map`], [`Executor::scope`], [`Executor::invoke_any`] |
+//! | Run a batch | [`Executor::map`], [`Executor::scope`], [`Executor::task_set`], [`Executor::invoke_any`] |
 //! | Run one later, or again and again | [`Scheduler`] |
-//! | Decide what a full pool does | [`Policy`], [`Executor::task`] |
+//! | Keep queueing delay short under overload | [`Builder::target_delay`] |
+//! | Decide what a full pool does | [`Policy`], [`Executor::task`], [`Executor::reserve`] |
+//! | Share the threads among kinds of work | [`Lane`] |
+//! | Keep order for each account, or be fair to each tenant | [`Keyed`] |
+//! | Find a task that hangs | [`Executor::running`], [`Builder::on_slow_task`] |
 //! | Watch and resize a pool | [`Stats`], [`Executor::reconfigure`], [`sizing`] |
 //! | End it | [`ThreadPool::shutdown_timeout`], [`Executor::shutdown_now`], [`current`] |
 //! | Use the queue by itself | [`Ring`] |
@@ -26,9 +30,9 @@
 //!
 //! 1. **Lock-free.** Submitting a task and taking one never lock or wait. A thread that is frozen
 //!    at any instruction withholds at most one task, one place and one worker. This does not cover
-//!    starting and ending threads, the allocator, your own code, waits that you ask for
-//!    (batches among them), setting and cancelling timers, or the tasks that `shutdown_now` is
-//!    taking out. A worker that is frozen while it wakes another withholds that one too. A large
+//!    starting and ending threads, the allocator, your own code, waits that you ask for (batches
+//!    among them), finding a key, setting and cancelling timers, or the tasks that `shutdown_now`
+//!    is taking out. A worker that is frozen while it wakes another withholds that one too. A large
 //!    pool keeps one wake-up in flight for each CPU, and at least 4: only if frozen threads hold
 //!    all of those do its other sleepers wait.
 //! 2. **One fate.** A call either hands the closure back or accepts it. An accepted task runs at
@@ -36,10 +40,12 @@
 //!    timer's task is accepted when it is due.
 //! 3. **No early refusal.** While the settings stay the same and threads can start,
 //!    [`Reason::Full`] means that `max_threads + queue_capacity` places were taken at some instant
-//!    of the call. When `join` returns a result, that task's place is free.
-//! 4. **No stranded task.** Once every submitting call has returned and every woken worker has
-//!    run, no task is queued while a worker sleeps or while the pool has no thread. A worker that
-//!    naps during a flood of tiny tasks wakes by itself within 1 ms, and counts as woken.
+//!    of the call: in that lane, and with [`Stats::queue_limit`] for the capacity. When `join`
+//!    returns a result, that task's place is free.
+//! 4. **No stranded task.** Once every submitting call has returned and every woken worker has run,
+//!    no task that its lane and key allow to start is queued while a worker sleeps or while the
+//!    pool has no thread. A worker that naps during a flood of tiny tasks wakes by itself within 1
+//!    ms, and counts as woken.
 //! 5. **No fault takes the pool down.** No unwinding panic in a task, hook, handler, waker or
 //!    destructor, no failed thread start, and no call from the pool's own thread kills a worker or
 //!    corrupts the pool.
@@ -52,7 +58,8 @@
 //! |---|---|
 //! | `tracing` | The submitter's span follows its task. |
 //! | `metrics` | Every figure of [`Stats`], and histograms of queue wait and run time, go to the `metrics` facade. |
-//! | `serde` | [`Stats`] serializes and [`Config`] deserializes, for [`Executor::reload`]. |
+//! | `serde` | [`Stats`] serializes, and [`Config`] goes both ways, for [`Executor::reload`] and [`Executor::config`]. |
+//! | `tower` | `Executor::service` makes a tower service that is ready when the pool has room. |
 //! | `advice` | A running pool can measure its tasks, and suggest its sizes. See [`sizing`]. |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]

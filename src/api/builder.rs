@@ -237,6 +237,9 @@ impl Builder {
     }
 
     /// Checks the settings and builds the pool.
+    ///
+    /// # Errors
+    /// If a setting is out of range, or a thread that was asked for does not start.
     pub fn build(self) -> Result<ThreadPool, BuildError> {
         let Self { options, config, lanes, prestart, hooks } = self;
         if options.name.contains('\0') {

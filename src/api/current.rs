@@ -41,6 +41,9 @@ pub fn shutdown_requested() -> bool {
 }
 
 /// Sleeps for `duration`, unless this task is, or has been, asked to stop.
+///
+/// # Errors
+/// If the task is asked to stop before the time is up.
 pub fn sleep(duration: Duration) -> Result<(), Stopped> {
     let until = sync::deadline_after(duration);
     // A request comes by one of two ways, and either unparks this thread.

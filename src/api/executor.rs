@@ -45,6 +45,10 @@ impl Executor {
     /// let count = 1;
     /// let _ = pool.execute(|| println!("{count}"));
     /// ```
+    ///
+    /// # Errors
+    /// If the pool is shut down, cannot start a thread that the task needs, or is full and its policy
+    /// refuses. The error holds `task`.
     #[inline]
     pub fn execute<F>(&self, task: F) -> Result<(), Rejected<F>>
     where
@@ -67,6 +71,10 @@ impl Executor {
     /// # let pool = ringpool::Builder::fixed(2).build().unwrap();
     /// let _ = pool.submit(|| std::rc::Rc::new(1));
     /// ```
+    ///
+    /// # Errors
+    /// If the pool is shut down, cannot start a thread that the task needs, or is full and its policy
+    /// refuses. The error holds `task`.
     #[inline]
     #[doc(alias = "supplyAsync")]
     pub fn submit<F, T>(&self, task: F) -> Result<JoinHandle<T>, Rejected<F>>
@@ -80,6 +88,10 @@ impl Executor {
     /// Like [`execute`](Self::execute), but a full pool refuses, whatever its policy.
     ///
     /// It never waits for room. Like every call, it may wait for a thread to start.
+    ///
+    /// # Errors
+    /// If the pool is full or shut down, or cannot start a thread that the task needs. The error holds
+    /// `task`.
     #[inline]
     pub fn try_execute<F>(&self, task: F) -> Result<(), Rejected<F>>
     where
@@ -89,6 +101,10 @@ impl Executor {
     }
 
     /// Like [`submit`](Self::submit), but a full pool refuses, whatever its policy.
+    ///
+    /// # Errors
+    /// If the pool is full or shut down, or cannot start a thread that the task needs. The error holds
+    /// `task`.
     #[inline]
     pub fn try_submit<F, T>(&self, task: F) -> Result<JoinHandle<T>, Rejected<F>>
     where
@@ -150,12 +166,18 @@ impl Executor {
     }
 
     /// Waits until the pool has terminated and every one of its threads has been joined.
+    ///
+    /// # Errors
+    /// If the time runs out, or the caller is one of the pool's own threads.
     #[doc(alias = "awaitTermination")]
     pub fn await_termination(&self, timeout: Duration) -> Result<(), WaitError> {
         shutdown::await_termination(&self.pool, sync::deadline_after(timeout))
     }
 
     /// Waits until the pool holds no task, and the handles of those it held have resolved.
+    ///
+    /// # Errors
+    /// If the time runs out, or the caller is one of the pool's own threads.
     pub fn wait_idle(&self, timeout: Duration) -> Result<(), WaitError> {
         shutdown::wait_idle(&self.pool, sync::deadline_after(timeout))
     }

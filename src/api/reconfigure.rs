@@ -28,6 +28,9 @@ impl Executor {
     }
 
     /// Applies the settings that `config` names, as [`reconfigure`](Self::reconfigure) does.
+    ///
+    /// # Errors
+    /// If a setting is out of range. Nothing has changed then.
     pub fn reload(&self, config: Config) -> Result<(), BuildError> {
         resize::reconfigure(self, config)
     }
@@ -126,6 +129,9 @@ impl Reconfigure<'_> {
     }
 
     /// Makes the change. If the resulting settings are not valid, nothing changes.
+    ///
+    /// # Errors
+    /// If a setting is out of range. Nothing has changed then.
     pub fn apply(self) -> Result<(), BuildError> {
         self.executor.reload(self.change)
     }

@@ -84,6 +84,9 @@ impl<'a> TaskBuilder<'a> {
     }
 
     /// See [`Executor::execute`].
+    ///
+    /// # Errors
+    /// As there, or if the task's key is full.
     pub fn execute<F>(self, task: F) -> Result<(), Rejected<F>>
     where
         F: FnOnce() + Send + 'static,
@@ -96,6 +99,9 @@ impl<'a> TaskBuilder<'a> {
     }
 
     /// See [`Executor::submit`].
+    ///
+    /// # Errors
+    /// As there, or if the task's key is full.
     pub fn submit<F, T>(self, task: F) -> Result<JoinHandle<T>, Rejected<F>>
     where
         F: FnOnce() -> T + Send + 'static,

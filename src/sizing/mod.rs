@@ -30,8 +30,10 @@ use crate::config::{MAX_PLACES, MAX_THREADS};
 
 /// The threads that keep `cpus` busy: `cpus / (1 − blocking_share)`, to the nearest whole thread.
 ///
-/// The share is the time that a task is blocked, over that plus its CPU time. It must be at least
-/// 0 and below 1. A result that no pool can have is an error too.
+/// The share is the time that a task is blocked, over that plus its CPU time.
+///
+/// # Errors
+/// If the share is not at least 0 and below 1, or no pool can have the result.
 pub fn threads(cpus: usize, blocking_share: f64) -> Result<usize, OutOfRange> {
     let allowed = || format!("from 1 to {MAX_THREADS}");
     if !(1..=MAX_THREADS).contains(&cpus) {
@@ -49,8 +51,10 @@ pub fn threads(cpus: usize, blocking_share: f64) -> Result<usize, OutOfRange> {
 
 /// The queue that holds a burst: `(peak_per_second − served_per_second) × burst`, rounded up.
 ///
-/// It is 0 if the pool keeps up with the peak. Both rates must be finite and at least 0. A result
-/// that no pool can have is an error too.
+/// It is 0 if the pool keeps up with the peak.
+///
+/// # Errors
+/// If a rate is not finite and at least 0, or no pool can have the result.
 pub fn queue_capacity(
     peak_per_second: f64,
     served_per_second: f64,

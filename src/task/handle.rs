@@ -40,6 +40,9 @@ impl<T> JoinHandle<T> {
     ///
     /// From a task of the same pool, use [`join_or_run`](Self::join_or_run). On the pool's own
     /// threads, either gives `Cancelled` for a task that `shutdown_now` has returned.
+    ///
+    /// # Errors
+    /// If the task panicked, or never ran.
     #[doc(alias = "get")]
     pub fn join(mut self) -> Result<T, JoinError> {
         self.wait(None);
@@ -47,6 +50,9 @@ impl<T> JoinHandle<T> {
     }
 
     /// Like [`join`](Self::join), but gives the handle back if `timeout` passes first.
+    ///
+    /// # Errors
+    /// The outer error is this handle, if the time ran out.
     pub fn join_timeout(mut self, timeout: Duration) -> Result<Result<T, JoinError>, Self> {
         if self.wait(sync::deadline_after(timeout)) { Ok(self.take()) } else { Err(self) }
     }
@@ -59,6 +65,9 @@ impl<T> JoinHandle<T> {
     ///
     /// It only waits for a task of an ordered [key](crate::Keyed), so a task must not join a later
     /// one of its own key. It keeps to a key's concurrency and a lane's `max_running`.
+    ///
+    /// # Errors
+    /// If the task panicked, or never ran.
     pub fn join_or_run(self) -> Result<T, JoinError> {
         self.run_if_queued();
         self.join()

@@ -67,6 +67,9 @@ impl Scheduler {
     ///
     /// The thread is named after the pool, as in `api-timer`. The pool's thread factory and thread
     /// hooks do not apply to it.
+    ///
+    /// # Errors
+    /// If the timer thread does not start.
     pub fn new(executor: &Executor) -> io::Result<Self> {
         let queue = Arc::new(TimerQueue::new(executor.clone()));
         let shared = Arc::clone(&queue);
@@ -98,6 +101,10 @@ impl Scheduler {
     ///
     /// [Cancelling](JoinHandle::cancel) a pending timer drops its closure, and frees its share of
     /// [`max_pending`](Self::max_pending), at once.
+    ///
+    /// # Errors
+    /// If the pool is shut down, or [`max_pending`](Self::max_pending) timers are pending. The error
+    /// holds `task`.
     pub fn schedule<F, T>(&self, delay: Duration, task: F) -> Result<JoinHandle<T>, Rejected<F>>
     where
         F: FnOnce() -> T + Send + 'static,
@@ -119,6 +126,9 @@ impl Scheduler {
     ///
     /// Runs never overlap: see [`MissedTicks`]. A `period` of zero is refused with
     /// [`Reason::ZeroPeriod`](crate::Reason::ZeroPeriod).
+    ///
+    /// # Errors
+    /// As for [`schedule`](Self::schedule), or if the period is zero.
     #[doc(alias = "scheduleAtFixedRate")]
     pub fn at_fixed_rate<F>(
         &self,
@@ -135,6 +145,9 @@ impl Scheduler {
     /// Runs `task` after `first`, and then `delay` after the end of each run.
     ///
     /// A `delay` of zero is refused with [`Reason::ZeroPeriod`](crate::Reason::ZeroPeriod).
+    ///
+    /// # Errors
+    /// As for [`schedule`](Self::schedule), or if the period is zero.
     #[doc(alias = "scheduleWithFixedDelay")]
     pub fn with_fixed_delay<F>(
         &self,

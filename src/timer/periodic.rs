@@ -172,11 +172,17 @@ impl Periodic {
     }
 
     /// Blocks until the series has ended. The error is the panic that ended it.
+    ///
+    /// # Errors
+    /// The panic that ended the series, if one did.
     pub fn join(self) -> Result<(), Panic> {
         self.join_until(None).expect("a wait with no deadline does not time out")
     }
 
     /// Like [`join`](Self::join), but gives the handle back if `timeout` passes first.
+    ///
+    /// # Errors
+    /// The outer error is this handle, if the time ran out.
     pub fn join_timeout(self, timeout: Duration) -> Result<Result<(), Panic>, Self> {
         self.join_until(sync::deadline_after(timeout))
     }

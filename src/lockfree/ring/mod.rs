@@ -157,6 +157,9 @@ impl<T> Ring<T> {
     }
 
     /// Adds `value` at the back, or hands it back if the ring is full or closed.
+    ///
+    /// # Errors
+    /// If the ring is full or closed. The error holds `value`.
     #[inline(always)]
     pub fn push(&self, value: T) -> Result<(), PushError<T>> {
         let tail = self.find_tail();
@@ -229,6 +232,9 @@ impl<T> Ring<T> {
     /// assert_eq!(ring.try_pop(), Ok('a'));
     /// assert_eq!(ring.try_pop(), Err(TryPopError::Closed));
     /// ```
+    ///
+    /// # Errors
+    /// If the ring is empty. The error says whether it is closed too.
     #[inline]
     pub fn try_pop(&self) -> Result<T, TryPopError> {
         self.pop_if(|_| true)?.map(Popped::into_value).ok_or(TryPopError::Empty)

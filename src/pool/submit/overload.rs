@@ -310,6 +310,9 @@ impl Offer<'_> {
     /// Takes the task and queues it in `other`, if that has room now. If not, the offer stands.
     ///
     /// Should `other` drop the task, its handle resolves as `Cancelled`.
+    ///
+    /// # Errors
+    /// This offer, if `other` refuses.
     pub fn spill_to(self, other: &Executor) -> Result<(), Self> {
         let spill = |other: &Executor, offer: Self, timing, _| {
             let task = offer.take();

@@ -46,6 +46,9 @@ impl Executor {
     /// }
     /// # Ok::<(), ringpool::BuildError>(())
     /// ```
+    ///
+    /// # Errors
+    /// If the pool does not sample its tasks, or has not measured enough yet.
     pub fn advice(&self) -> Result<Advice, NoAdvice> {
         let marks = self
             .pool
