@@ -2,13 +2,14 @@
 
 use std::hash::{Hash, Hasher};
 use std::task::Waker;
+use std::time::Duration;
 
 use super::{
     Checked, FOR_EVER, Gate, asleep, build, busy, cancel_beside, gated, line_up, reason, sized,
 };
 use crate::loom_tests::harness::{Plain, block_on, model, poll, race, rest, spawn};
-use crate::sync::Arc;
-use crate::{JoinHandle, Keyed, Reason};
+use crate::sync::{self, Arc};
+use crate::{JoinHandle, Keyed, Policy, Reason};
 
 /// A task that must be the `nth` to run, counted from 0, and must see what the earlier ones did.
 fn nth(turns: &Plain, nth: u32) -> impl FnOnce() + Send + use<> {
@@ -144,6 +145,27 @@ fn a_future_that_leaves_the_line_as_room_comes_passes_it_on() {
         drop(gate);
         block_on(second).unwrap();
         pool.stats().cancelled
+    });
+}
+
+#[test]
+fn a_thread_whose_time_runs_out_in_the_line_passes_the_room_on() {
+    const TIMEOUT: Duration = Duration::from_secs(1);
+    model(2, 1).reaches([(Ok(()), 1), (Err(Reason::KeyFull), 0), (Err(Reason::Full), 0)], || {
+        let (pool, gate, keys, queued) = full_key();
+        let hasty =
+            spawn(&keys, |keys| reason(keys.task(()).policy(Policy::Wait(TIMEOUT)).execute(|| ())));
+        rest();
+        let future = line_up(keys.task(()).run(|| ()));
+        sync::advance_clock(TIMEOUT);
+        race();
+        assert!(queued.cancel());
+        rest();
+        assert_eq!(pool.stats().queued, 1);
+        let outcome = (hasty.join(), pool.stats().waiting);
+        drop(gate);
+        block_on(future).unwrap();
+        outcome
     });
 }
 

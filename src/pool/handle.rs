@@ -17,7 +17,7 @@ use crate::config::Idle;
 use crate::error::JoinError;
 use crate::state::mailbox::Mailbox;
 use crate::stats::{Fate, RunState};
-use crate::sync::{Arc, Deadline};
+use crate::sync::{Arc, Deadline, SeqCst, fence};
 use crate::task::{Claimed, Ended, Job, Owner, Standing, TaskRef, Tombstone};
 use crate::util::panic::PanicSink;
 
@@ -163,11 +163,14 @@ fn withdraw_placed(
                 keys::advance_line(pool, lane, mailbox);
                 hand_over_if_waited_for(pool, lane);
             }
+            if pool.has_lanes() {
+                // ORDERING: pairs with the fence in `slot_for`, which may be waiting for this task.
+                fence(SeqCst);
+                lane.wake_helpers();
+            }
             if lingers {
                 // The next worker to finish a task compacts the queue.
                 pool.workers.notify_one();
-                // No place has come free, but the task's key may have let a waiter go on.
-                hand_over_if_waited_for(pool, lane);
             } else if is_worker && lane.queue.tombstones(Tombstone::Freed) > capacity {
                 compact(pool, lane);
             }
@@ -243,15 +246,17 @@ pub(super) fn compact(pool: &Pool, lane: &Lane) -> bool {
         if mailbox.tasks() > 0 {
             return Some(keys::token_for(mailbox));
         }
-        drop_token(pool, lane, &mailbox);
+        drop_token(pool, lane, &mailbox).into_iter().for_each(removed);
         None
     };
     lane.queue.compact(removed, keep, next)
 }
 
-/// Disposes of a token that has left the queue. The key issues another if it lists a task.
-pub(super) fn drop_token(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
+/// Disposes of a token that has left the queue. The key issues another if it lists a task. Returns
+/// the tombstone that the caller must remove.
+#[must_use]
+pub(super) fn drop_token(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) -> Option<Tombstone> {
     let effect = mailbox.give_up_token();
     keys::apply(pool, lane, mailbox, effect);
-    effect.tombstone.into_iter().for_each(|tombstone| remove_tombstone(pool, lane, tombstone));
+    effect.tombstone
 }

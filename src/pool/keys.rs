@@ -130,7 +130,8 @@ pub(super) fn advance_line(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
     }
 }
 
-/// Says whether a task has joined the lane's wait queue. After shutdown it refuses every waiter.
+/// Says whether the lane's wait queue has news: a task, or a permit back. After shutdown it refuses
+/// every waiter.
 pub(super) fn send_on(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) -> bool {
     let Some(line) = mailbox.line() else { return false };
     let (mut has_joined, mut unused_permits, mut refused) = (false, 0, Vec::new());
@@ -183,7 +184,7 @@ pub(super) fn send_on(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) -> bool 
         task.abandon(NoValue::Refused(cause.into()), &pool.hooks.panics)
             .publish(&pool.hooks.panics);
     }
-    has_joined
+    has_joined || unused_permits > 0
 }
 
 /// Lets waiters go on whose keys have room now that other tasks have ended. Says whether any task has

@@ -6,7 +6,7 @@ use super::lane::Lane;
 use super::parker::Parker;
 use super::permits::wake_worker;
 use super::role::depends_on_caller;
-use crate::sync::Arc;
+use crate::sync::{Arc, SeqCst, fence};
 use crate::task::{Standing, TaskRef};
 
 /// The right to run one of a lane's tasks on this thread. The default is one that is not counted.
@@ -57,7 +57,11 @@ pub(super) fn slot_for<'a>(
             (None, Some(Standing::Placed)) if depends_on_caller(pool) => {
                 let (parker, waker) = Parker::new(pool);
                 lane.wake_when_a_slot_is_left(waker);
-                parker.park();
+                // ORDERING: pairs with the fence in `withdraw_placed`.
+                fence(SeqCst);
+                if !task.is_claimed() {
+                    parker.park();
+                }
             }
             (None, _) => return None,
         }

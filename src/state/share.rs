@@ -143,7 +143,7 @@ impl Share {
         self.estimate.store(estimate - estimate / 8 + ran / 8, Relaxed);
     }
 
-    /// No other lane wants a thread, so this one owes nothing for the time that it has had.
+    /// No other lane wanted the thread, so this one owes nothing for the time that it has had.
     pub(crate) fn forgive(&self, clock: &Clock) {
         let time = self.virtual_time.load(Relaxed);
         if time.wrapping_sub(clock.0.load(Relaxed)) as i64 > 0 {

@@ -361,3 +361,13 @@ fn a_cancel_that_frees_no_place_still_lets_its_keys_waiter_in() {
     assert_eq!((before, after), (1, 0));
     waiter.finish().unwrap();
 }
+
+#[test]
+fn discard_oldest_takes_a_dead_keys_place_before_any_live_task() {
+    let (pool, gate) = blocked(sized(1, 1, 2).policy(Policy::DiscardOldest));
+    let keys = Keyed::with_concurrency(&pool, 2);
+    (0..3).for_each(|key| assert!(keys.task(key).submit(|| ()).unwrap().cancel()));
+    (0..2).for_each(|_| pool.execute(|| ()).unwrap());
+    gate.open();
+    assert_eq!(drained(&pool).discarded, 0);
+}

@@ -239,3 +239,16 @@ fn a_joiner_that_holds_the_only_slot_does_not_wait_for_its_own_lane() {
     });
     assert_eq!(joined.unwrap().join_or_run().unwrap(), (1, true));
 }
+
+#[test]
+fn a_worker_that_waits_for_a_slot_learns_that_its_task_has_expired() {
+    let pool = sized(2, 2, 4).lane("capped", Lane::new().max_running(1)).build().unwrap();
+    let capped = lane(&pool, "capped");
+    let gate = Gate::occupying(&capped, 1);
+    let joins = pool.submit(move || {
+        let late = capped.task().start_by(Instant::now() + 10 * A_MOMENT).submit(|| ());
+        late.unwrap().join_or_run()
+    });
+    assert_is!(joins.unwrap().join_timeout(PATIENCE / 2), Ok(Ok(Err(JoinError::Expired))));
+    gate.open();
+}

@@ -11,7 +11,7 @@ use super::wait::wait_for_permit;
 use crate::config::{MAX_THREADS, Policy, RejectionHandler};
 use crate::error::{Cause, JoinError, Reason, Rejected, Report};
 use crate::pool::Executor;
-use crate::pool::finish::{PermitGoes, finish, while_resolving};
+use crate::pool::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
 use crate::pool::hand_over::hand_over_if_waited_for;
 use crate::pool::handle::drop_token;
 use crate::pool::keys;
@@ -204,25 +204,28 @@ fn evict_from_key(executor: &Executor, key: &Arc<Mailbox>) -> Option<Option<Clai
 
 /// Takes the oldest place in the queue, and its task unless that was cancelled.
 fn evict_oldest(executor: &Executor) -> Option<Option<Claimed>> {
+    let (pool, lane) = (&executor.pool, executor.target());
     loop {
-        let job = executor.target().queue.evict()?;
-        if job.is_token() {
+        let job = lane.queue.evict()?;
+        let tombstone = if job.is_token() {
             let mailbox = Mailbox::from_any(job.into_mailbox()?);
             let victim = evict_from_key(executor, &mailbox);
-            drop_token(&executor.pool, executor.target(), &mailbox);
+            let tombstone = drop_token(pool, lane, &mailbox);
             if victim.is_some() || mailbox.waiting() > 0 {
+                tombstone.into_iter().for_each(|it| remove_tombstone(pool, lane, it));
                 return victim;
             }
-            continue;
-        }
-        match job.claim() {
-            Ok(task) => return Some(Some(task)),
-            Err(tombstone) => {
-                executor.target().queue.remove_tombstone(tombstone);
-                if tombstone == Tombstone::Lingering {
-                    return Some(None);
-                }
+            let Some(tombstone) = tombstone else { continue };
+            tombstone
+        } else {
+            match job.claim() {
+                Ok(task) => return Some(Some(task)),
+                Err(tombstone) => tombstone,
             }
+        };
+        lane.queue.remove_tombstone(tombstone);
+        if tombstone == Tombstone::Lingering {
+            return Some(None);
         }
     }
 }

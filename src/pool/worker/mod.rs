@@ -150,6 +150,12 @@ impl Worker<'_> {
         let pool = self.pool;
         let Some((lane, share, job)) = lanes::take_job(pool) else { return false };
         let charge = share.task_started(&pool.clock, lane.settings.weight());
+        let has_rival =
+            pool.lanes.iter().any(|other| other.id != lane.id && lanes::could_run(other));
+        if has_rival {
+            // Its job may have been counting on this worker, which freed a slot or pushed a token.
+            pool.workers.wake_one();
+        }
         // This thread is now taken, which may leave another lane's queue over its capacity.
         if lacks_threads(pool) {
             wake_monitor_soon(pool);
@@ -158,7 +164,7 @@ impl Worker<'_> {
         let ran = self.run_job(lane, job);
         drop(inside);
         share.task_ended(charge, ran);
-        if !pool.lanes.iter().any(|other| other.id != lane.id && lanes::could_run(other)) {
+        if !has_rival {
             share.forgive(&pool.clock);
         }
         lane.leave_slot();

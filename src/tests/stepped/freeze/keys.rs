@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Trap;
 use super::pool::sweep;
 use super::rig::{Rig, THREADS, WAIT};
-use crate::tests::support::{Gate, PATIENCE, block_on, settles_on};
+use crate::tests::support::{Gate, PATIENCE, Polled, block_on, settles_on};
 use crate::{Idle, Keyed};
 
 /// All of these have one hash, and so are found under one lock.
@@ -29,6 +29,16 @@ fn frozen_in_execute_under_a_key() {
         let keys = Keyed::new(&rig.pool);
         rig.vacate();
         let trap = rig.spring(spot, move |_| keys.task(key(1)).execute(|| ()).unwrap());
+        rig.check(trap)
+    });
+}
+
+#[test]
+fn frozen_while_cancelling_a_keys_task() {
+    sweep(&[1], |capacity, spot| {
+        let rig = Rig::occupied(capacity, Idle::Park, THREADS);
+        let cancel = Keyed::new(&rig.pool).task(key(1)).submit(|| ()).unwrap().cancel_handle();
+        let trap = rig.spring(spot, move |_| _ = cancel.cancel());
         rig.check(trap)
     });
 }
@@ -56,6 +66,21 @@ fn frozen_as_a_worker_that_takes_a_keys_turn_and_forgets_the_key() {
         keys.task(key(1)).execute(|| ()).unwrap();
         trap.provoke(|| gate.open());
         rig.check(trap)
+    });
+}
+
+#[test]
+fn frozen_while_sending_a_future_on_from_a_keys_line() {
+    sweep(&[2], |capacity, spot| {
+        let rig = Rig::occupied(capacity, Idle::Park, THREADS);
+        let keys = Keyed::new(&rig.pool);
+        let cancel = keys.task(key(1)).submit(|| ()).unwrap().cancel_handle();
+        let future = Polled::pending(keys.task(key(1)).run(|| ()));
+        let trap = rig.spring(spot, move |_| _ = cancel.cancel());
+        // Besides the task that it cancels, it may have the waiter's in hand.
+        let was_frozen = rig.not_counting_the_callers_task().check(trap);
+        future.finish().unwrap();
+        was_frozen
     });
 }
 
