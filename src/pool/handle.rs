@@ -246,6 +246,7 @@ pub(super) fn compact(pool: &Pool, lane: &Lane) -> bool {
         if mailbox.tasks() > 0 {
             return Some(keys::token_for(mailbox));
         }
+        keys::apply(pool, lane, &mailbox, mailbox.sweep());
         drop_token(pool, lane, &mailbox).into_iter().for_each(removed);
         None
     };

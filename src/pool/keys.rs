@@ -47,12 +47,7 @@ pub(super) fn token_for(mailbox: Arc<Mailbox>) -> Job {
 /// Puts a task, which [`add_task`] has counted, in its key's mailbox.
 #[inline]
 pub(super) fn push(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>, job: Job) {
-    let can_be_withdrawn = job.task().is_some();
     apply(pool, lane, mailbox, mailbox.push(job));
-    if can_be_withdrawn {
-        // It may have been already.
-        apply(pool, lane, mailbox, mailbox.sweep_if_crowded());
-    }
 }
 
 /// One of the key's tasks has been withdrawn. If no other waits, that leaves its token a tombstone.

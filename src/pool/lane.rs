@@ -13,7 +13,7 @@ use crate::observe::metrics::Metrics;
 use crate::state::delay::DelayLimit;
 use crate::state::full_keys::FullKeys;
 use crate::state::lane_places::LanePlaces;
-use crate::state::mailbox::{KeyCounts, KeySpace};
+use crate::state::mailbox::{KeyCounts, KeySpace, Mailbox};
 use crate::state::reserved::Reserved;
 use crate::state::run_queue::RunQueue;
 use crate::state::settings::LiveSettings;
@@ -164,5 +164,16 @@ impl Lane {
 
     pub(super) fn dead_tasks(&self) -> DeadTasks {
         DeadTasks(self.queue.tombstones(Tombstone::Lingering))
+    }
+}
+
+impl Drop for Lane {
+    /// A key's dead entries and its mailbox keep each other alive until a worker takes its token,
+    /// and the last worker may have left first.
+    fn drop(&mut self) {
+        if self.settings.is_indirect() {
+            let tokens = self.queue.take_all().into_iter().filter_map(Job::into_mailbox);
+            tokens.for_each(|mailbox| drop(Mailbox::from_any(mailbox).take_all()));
+        }
     }
 }

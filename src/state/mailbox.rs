@@ -376,13 +376,14 @@ impl Mailbox {
         })
     }
 
-    /// Drops the dead entries, if they have piled up behind a task that is stuck, or are all that is
-    /// left. Each keeps this mailbox alive.
+    /// Drops the dead entries, if they have piled up behind a task that is stuck.
     pub(crate) fn sweep_if_crowded(&self) -> Effect {
-        let tasks = self.tasks();
-        if self.turns().listed() <= if tasks == 0 { 0 } else { (2 * tasks + SLACK) as isize } {
-            return Effect::default();
-        }
+        let is_crowded = self.turns().listed() > (2 * self.tasks() + SLACK) as isize;
+        if is_crowded { self.sweep() } else { Effect::default() }
+    }
+
+    /// Drops the dead entries, unless somebody has the lock.
+    pub(crate) fn sweep(&self) -> Effect {
         let sweep = |entries: &mut VecDeque<Job>| {
             let (dead, live): (Vec<_>, Vec<_>) = entries.drain(..).partition(Job::is_dead);
             *entries = live.into();
@@ -400,12 +401,13 @@ impl Mailbox {
         let Some(mut front) = front else { return (Vec::new(), Effect::default()) };
         front.extend(self.inbox.take_all());
         let taken = take(&mut front);
+        // Under the lock, or workers would pass the token round for entries that are not there.
+        let effect = self.apply(|turns| turns.wrapping_sub(taken.len() as u64 * ONE_LISTED), false);
         drop(front);
         // ORDERING: pairs with the fence in `begin_turn`. Either we see that a worker has given up
         // the token, or it finds the lock free.
         fence(SeqCst);
-        let effect = self.change(|turns| turns.wrapping_sub(taken.len() as u64 * ONE_LISTED));
-        (taken, effect)
+        (taken, effect.and(self.change(|turns| turns)))
     }
 
     fn oldest(&self, front: &mut VecDeque<Job>) -> Option<Job> {
