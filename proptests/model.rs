@@ -243,7 +243,14 @@ impl Model {
     }
 
     /// False if the change is refused.
-    pub(super) fn reconfigure(&mut self, sizes: [Option<usize>; 3], rule: Option<Rule>) -> bool {
+    /// `real_threads` settles one race. A new worker may clear a tombstone just as the pool counts its
+    /// tasks, which then takes that place for a task, and starts a thread for it.
+    pub(super) fn reconfigure(
+        &mut self,
+        sizes: [Option<usize>; 3],
+        rule: Option<Rule>,
+        real_threads: usize,
+    ) -> bool {
         let Stats { core_threads, max_threads, queue_capacity, threads, .. } = self.stats;
         let old = [core_threads, max_threads, queue_capacity];
         let new @ [core, max, capacity] = [0, 1, 2].map(|i| sizes[i].unwrap_or(old[i]));
@@ -255,7 +262,11 @@ impl Model {
         self.rule = rule.unwrap_or(self.rule);
         if new != old {
             let wanted = if self.growth == Growth::QueueFirst { core } else { max };
-            self.add_threads(wanted.saturating_sub(threads).min(self.queued().len()));
+            let has_place =
+                |entry: &&Entry| matches!(entry, Entry::Tombstone { has_place: true, .. });
+            let (live, dead) = (self.queued().len(), self.queue.iter().filter(has_place).count());
+            let needed = real_threads.saturating_sub(threads).clamp(live, live + dead);
+            self.add_threads(wanted.saturating_sub(threads).min(needed));
         }
         self.settle();
         true

@@ -111,7 +111,7 @@ impl Pair<'_> {
                 let config =
                     Config { core_threads, max_threads, queue_capacity, ..Config::default() };
                 let applied = pool.reload(Config { policy: rule.map(policy), ..config });
-                assert_eq!(applied.is_ok(), model.reconfigure(sizes, rule));
+                assert_eq!(applied.is_ok(), model.reconfigure(sizes, rule, pool.stats().threads));
             }
             Step::Prestart => assert_eq!(pool.prestart_core_threads(), model.prestart()),
             Step::Shutdown => {

@@ -181,7 +181,14 @@ impl Driver {
                     !self.tasks[id].was_cancelled && self.pool.state() < RunState::Stop
                 };
                 let id = pick(which, self.stage.running().into_iter().filter(goes_on))?;
-                let executor = self.clients[lane.index(lanes)].executor.clone();
+                // A batch waits for a lane at its cap, whose tasks end only when the script says.
+                let (view, lane) = (self.view(), lane.index(lanes));
+                let is_capped = |lane: &LaneView| lane.cap < lane.stats.max_threads;
+                let (own, target) = (self.tasks[id].lane, &view.lanes[lane]);
+                if own != lane && is_capped(target) && target.stats.active >= target.cap {
+                    return None;
+                }
+                let executor = self.clients[lane].executor.clone();
                 let children = self.children.clone();
                 self.stage.within(id, move || nested_batches(&executor, &children));
             }

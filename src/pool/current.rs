@@ -4,13 +4,14 @@
 use std::cell::Cell;
 use std::ptr;
 
+use super::Pool;
 use super::lane::Lane;
 use crate::state::mailbox::Mailbox;
 use crate::sync;
 
 sync::thread_local! {
-    /// The lane, and whether this or an outer task counts against a `max_running`.
-    static LANE: Cell<(*const Lane, bool)> = const { Cell::new((ptr::null(), false)) };
+    /// The lane, and the one against whose `max_running` this or an outer task counts.
+    static LANE: Cell<(*const Lane, *const Lane)> = const { Cell::new((ptr::null(), ptr::null())) };
 }
 
 sync::thread_local! {
@@ -18,12 +19,13 @@ sync::thread_local! {
 }
 
 /// Dropping it returns this thread to the lane that it was in before.
-pub(super) struct InLane((*const Lane, bool));
+pub(super) struct InLane((*const Lane, *const Lane));
 
 #[inline]
 pub(super) fn enter_lane(lane: &Lane, max_threads: usize) -> InLane {
     let outer = LANE.with(Cell::get);
-    LANE.with(|current| current.set((lane, outer.1 || lane.is_capped(max_threads))));
+    let capped = if outer.1.is_null() && lane.is_capped(max_threads) { lane } else { outer.1 };
+    LANE.with(|current| current.set((lane, capped)));
     InLane(outer)
 }
 
@@ -39,7 +41,22 @@ pub(super) fn is_in_lane(lane: &Lane) -> bool {
 }
 
 pub(super) fn is_in_a_capped_lane() -> bool {
-    LANE.with(Cell::get).1
+    !LANE.with(Cell::get).1.is_null()
+}
+
+/// Runs `wait`, which is for another task. Meanwhile that task's own batches may use the caller's slot
+/// in a capped lane, or they would wait for the caller in turn.
+pub(super) fn lending_slot<R>(pool: &Pool, wait: impl FnOnce() -> R) -> R {
+    let capped = LANE.with(Cell::get).1;
+    let lane = pool.lanes.iter().find(|&lane| ptr::eq(lane, capped));
+    let Some((lane, shared)) = lane.and_then(|lane| Some((lane, lane.shared.as_ref()?))) else {
+        return wait();
+    };
+    shared.share.lend();
+    lane.wake_helpers();
+    let result = wait();
+    shared.share.end_lending();
+    result
 }
 
 /// Runs a task, which must not unwind.

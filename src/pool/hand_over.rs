@@ -12,7 +12,7 @@ use super::notify::notify_if_deadlocked;
 use super::permits::{return_permit, set_aside, wake_worker};
 use super::{Pool, keys};
 use crate::error::Cause;
-use crate::state::mailbox::Mailbox;
+use crate::state::mailbox::{KeyRef, Mailbox};
 use crate::state::waiters::{Caller, Grant, Patience, Waiter};
 use crate::sync::{self, Arc};
 use crate::task::{Claimed, Job, NoValue, Origin, Standing, TaskRef, Timing, Tombstone};
@@ -101,6 +101,8 @@ fn serve(pool: &Pool, lane: &Lane, mut send: impl FnMut(TaskRef, Timing)) {
 }
 
 fn place_under_key(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>, task: &TaskRef) -> bool {
+    // The waiter may have left, and let go of the key.
+    let _key = KeyRef::new(mailbox);
     // Counted first, since whoever cancels a placed task takes it off the key's count.
     keys::add_task(lane, mailbox);
     let is_placed = task.set_standing(Standing::Placed).is_ok();

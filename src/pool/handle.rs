@@ -5,6 +5,7 @@
 
 use std::ops::ControlFlow;
 
+use super::current::lending_slot;
 use super::demand::lacks_threads;
 use super::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
 use super::hand_over::{hand_over_if_waited_for, leave};
@@ -15,7 +16,7 @@ use super::watch::{stand_in, wake_monitor_soon};
 use super::{Pool, keys};
 use crate::config::Idle;
 use crate::error::JoinError;
-use crate::state::mailbox::Mailbox;
+use crate::state::mailbox::{KeyRef, Mailbox};
 use crate::stats::{Fate, RunState};
 use crate::sync::{Arc, Deadline, SeqCst, fence};
 use crate::task::{Claimed, Ended, Job, Owner, Standing, TaskRef, Tombstone};
@@ -64,6 +65,7 @@ impl Owner for Pool {
         }
         // It gives up its place as it starts, but counts for its key until it ends.
         if let Some(mailbox) = &mailbox {
+            let _key = KeyRef::new(mailbox);
             keys::add_task(lane, mailbox);
         }
         let run = |task: Claimed| act_as(&self, Role::Outside, || task.run()).0;
@@ -84,6 +86,10 @@ impl Owner for Pool {
 
     fn stand_in_for_monitor(&self) -> Deadline {
         stand_in(self)
+    }
+
+    fn lending_slot(&self, wait: &mut dyn FnMut() -> bool) -> bool {
+        lending_slot(self, wait)
     }
 
     fn allows_spinning(&self) -> bool {

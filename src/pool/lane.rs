@@ -129,10 +129,9 @@ impl Lane {
     }
 
     pub(super) fn wake_when_a_slot_is_left(&self, helper: Waker) {
-        if let Some(shared) = &self.shared {
-            shared.helpers.push(helper);
-        }
-        if !self.is_at_cap() {
+        let Some(shared) = &self.shared else { return };
+        shared.helpers.push(helper);
+        if shared.share.running() < self.settings.limits().max + shared.share.lent() {
             self.wake_helpers();
         }
     }

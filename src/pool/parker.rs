@@ -3,6 +3,7 @@
 use std::task::{Wake, Waker};
 
 use super::Pool;
+use super::current::lending_slot;
 use super::notify::notify;
 use super::role::{Role, caller_is};
 use crate::state::events::Event;
@@ -18,8 +19,8 @@ const WOKEN: usize = 2;
 pub(crate) struct Parker {
     state: AtomicUsize,
     thread: Thread,
-    /// The pool, if the thread is one of its workers.
-    worker_of: Option<Arc<Pool>>,
+    pool: Arc<Pool>,
+    is_worker: bool,
 }
 
 impl Parker {
@@ -28,7 +29,8 @@ impl Parker {
         let parker = Arc::new(Self {
             state: AtomicUsize::new(AWAKE),
             thread: sync::current_thread(),
-            worker_of: caller_is(pool, Role::Worker).then(|| Arc::clone(pool)),
+            pool: Arc::clone(pool),
+            is_worker: caller_is(pool, Role::Worker),
         });
         (Arc::clone(&parker), parker.into())
     }
@@ -41,15 +43,17 @@ impl Parker {
     /// The same, but it also returns once the deadline has passed.
     pub(crate) fn park_until(&self, until: Deadline) {
         if self.state.compare_exchange(AWAKE, PARKED, Relaxed, Relaxed).is_ok() {
-            if let Some(pool) = &self.worker_of {
-                pool.workers.block();
-                notify(pool, Event::Deadlock);
+            if self.is_worker {
+                self.pool.workers.block();
+                notify(&self.pool, Event::Deadlock);
             }
-            while self.state.load(Relaxed) == PARKED {
-                if !sync::park(until) {
-                    self.set_woken();
+            lending_slot(&self.pool, || {
+                while self.state.load(Relaxed) == PARKED {
+                    if !sync::park(until) {
+                        self.set_woken();
+                    }
                 }
-            }
+            });
         }
         // ORDERING: pairs with `set_woken`, so that what it was woken for is visible.
         self.state.swap(AWAKE, Acquire);
@@ -57,10 +61,8 @@ impl Parker {
 
     fn set_woken(&self) {
         // ORDERING: pairs with the swap in `park_until`.
-        if self.state.swap(WOKEN, Release) == PARKED {
-            if let Some(pool) = &self.worker_of {
-                pool.workers.unblock();
-            }
+        if self.state.swap(WOKEN, Release) == PARKED && self.is_worker {
+            self.pool.workers.unblock();
         }
     }
 }

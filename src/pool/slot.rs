@@ -22,7 +22,7 @@ impl<'a> Slot<'a> {
         let max_threads = pool.limits().max;
         let counts = lane.is_capped(max_threads) && !is_in_lane(lane) && !is_in_a_capped_lane();
         let Some(shared) = lane.shared.as_ref().filter(|_| counts) else { return Some(Self(None)) };
-        let has_entered = shared.share.enter(lane.settings.limits().max);
+        let has_entered = shared.share.enter(lane.settings.limits().max + shared.share.lent());
         has_entered.then(|| {
             shared.share.begin_joined();
             Self(Some((pool, lane, enter_lane(lane, max_threads))))

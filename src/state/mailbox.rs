@@ -146,7 +146,8 @@ pub(crate) struct Mailbox {
 pub(crate) struct KeyRef(Arc<Mailbox>);
 
 impl KeyRef {
-    /// The caller must hold the lock under which keys are forgotten, or another `KeyRef`.
+    /// The key may have been forgotten already, unless the caller has the directory's lock, another
+    /// `KeyRef` or one of the key's tasks.
     pub(crate) fn new(mailbox: &Arc<Mailbox>) -> Self {
         mailbox.holders.fetch_add(1, Relaxed);
         Self(Arc::clone(mailbox))
@@ -267,7 +268,7 @@ impl Mailbox {
         self.load.load(SeqCst) >= ONE_ENTERING || self.line().is_some_and(KeyLine::is_busy)
     }
 
-    /// Counts a task that is about to be pushed. The caller must hold the key, in either way.
+    /// Counts a task that is about to be pushed. The caller must hold a [`KeyRef`].
     pub(crate) fn add_task(&self) -> Effect {
         let before = self.load.fetch_add(1, Relaxed) as u32 as usize;
         if before == 0 {

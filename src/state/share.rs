@@ -24,7 +24,7 @@ const WORTH_CHARGING: u64 = 1000;
 #[derive(Default)]
 pub(crate) struct Clock(AtomicU64);
 
-/// One lane's part. Only the two counts have to be exact: a race on the rest shifts a little time.
+/// One lane's part. Only the counts have to be exact: a race on the rest shifts a little time.
 #[derive(Default)]
 pub(crate) struct Share {
     running: AtomicUsize,
@@ -32,6 +32,8 @@ pub(crate) struct Share {
     joined: AtomicUsize,
     /// Those of its running tasks that wait for room in this very lane.
     blocked: AtomicUsize,
+    /// Those that wait for another task.
+    lenders: AtomicUsize,
     virtual_time: AtomicU64,
     /// The mean of its recent tasks, in nanoseconds.
     estimate: AtomicU64,
@@ -100,6 +102,23 @@ impl Share {
 
     pub(crate) fn unblock(&self) {
         self.blocked.fetch_sub(1, Relaxed);
+    }
+
+    /// A running task is about to wait for another.
+    pub(crate) fn lend(&self) {
+        // ORDERING: pairs with `lent`. It is `SeqCst` so that the caller can look for helpers without
+        // a fence.
+        self.lenders.fetch_add(1, SeqCst);
+    }
+
+    pub(crate) fn end_lending(&self) {
+        self.lenders.fetch_sub(1, Relaxed);
+    }
+
+    /// How many slots beyond the cap may go to tasks that are run on the spot.
+    pub(crate) fn lent(&self) -> usize {
+        // ORDERING: pairs with `lend`.
+        self.lenders.load(SeqCst)
     }
 
     /// Follows [`enter`](Self::enter), for a task that is run by joining it.

@@ -127,7 +127,7 @@ impl<T> JoinHandle<T> {
         let is_own_thread = self.announce_own_thread();
         let is_done = loop {
             let wake = sync::earlier(until, self.owner.stand_in_for_monitor());
-            let is_done = self.output().done().wait(wake);
+            let is_done = self.owner.lending_slot(&mut || self.output().done().wait(wake));
             if is_done || wake == until {
                 break is_done;
             }

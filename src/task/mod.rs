@@ -44,6 +44,9 @@ pub(crate) trait Owner: Send + Sync {
     /// For a caller that is about to sleep: when it should wake, to call this again.
     fn stand_in_for_monitor(&self) -> Deadline;
 
+    /// Runs `wait`. If the caller's task counts against a lane's cap, what it waits for may use that.
+    fn lending_slot(&self, wait: &mut dyn FnMut() -> bool) -> bool;
+
     /// Whether `join` may spin before it sleeps.
     fn allows_spinning(&self) -> bool;
 }

@@ -251,3 +251,14 @@ fn a_worker_that_waits_for_a_slot_learns_that_its_task_has_expired() {
     assert_is!(joins.unwrap().join_timeout(PATIENCE / 2), Ok(Ok(Err(JoinError::Expired))));
     gate.open();
 }
+
+#[test]
+fn a_capped_task_lends_its_slot_to_the_batch_of_a_task_that_it_waits_for() {
+    let pool = sized(2, 2, 4).lane("capped", Lane::new().max_running(1)).build().unwrap();
+    let (own, capped) = (pool.executor().clone(), lane(&pool, "capped"));
+    let parent = lane(&pool, "capped").submit(move || {
+        let child = own.submit(move || capped.map(0..4, |n| n).map(Result::unwrap).sum::<i32>());
+        child.unwrap().join().unwrap()
+    });
+    assert_eq!(parent.unwrap().join_timeout(PATIENCE).unwrap().unwrap(), 6);
+}

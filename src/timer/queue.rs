@@ -203,6 +203,10 @@ impl Owner for TimerQueue {
         self.executor.pool.stand_in_for_monitor()
     }
 
+    fn lending_slot(&self, wait: &mut dyn FnMut() -> bool) -> bool {
+        self.executor.pool.lending_slot(wait)
+    }
+
     fn allows_spinning(&self) -> bool {
         self.executor.pool.allows_spinning()
     }
