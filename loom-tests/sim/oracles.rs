@@ -158,7 +158,8 @@ impl Lane<'_> {
             it.is_accepted && it.is_outstanding() && matches!(it.via, Via::Call | Via::Forced)
         };
         let is_free = self.stats.queued > self.count(|it| it.is_outstanding() && key_is_busy(it))
-            || self.entries().any(|it| is_queued(it) && !key_is_busy(it));
+            // `shutdown_timeout` keeps the tasks that it has taken out, until it returns.
+            || self.count(|it| is_queued(it) && !key_is_busy(it)) as u64 > self.stats.returned;
         // A thread that runs a task by joining it counts against the cap too.
         is_free && self.count(|it| it.thread.is_some()) < self.books.live.max_running
     }
