@@ -95,9 +95,11 @@ impl LiveSettings {
             && (now.capacity == limits.capacity || packed & SHEDS != 0)
     }
 
+    /// How long a task may queue. The target delay counts only if somebody would be told.
     #[inline]
-    pub(crate) fn max_queue_wait(&self) -> Option<Duration> {
-        from_nanos(self.max_queue_wait.load(Relaxed))
+    pub(crate) fn longest_wait(&self, has_handle: bool) -> Option<Duration> {
+        let target = if has_handle { self.target_delay.load(Relaxed) } else { u64::MAX };
+        from_nanos(self.max_queue_wait.load(Relaxed).min(target))
     }
 
     #[inline]

@@ -162,7 +162,7 @@ impl Job {
         self.task().map_or(Ok(()), |task| task.set_standing(standing))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn claim(self) -> Result<Claimed, Tombstone> {
         Ok(Claimed(match self.body {
             Body::Plain(thunk) => ClaimedBody::Plain(thunk.label(), thunk),

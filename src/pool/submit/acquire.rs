@@ -14,7 +14,7 @@ use crate::state::admission::OnStart;
 use crate::state::ctl::{Admit, MAX_IN_FLIGHT, Snapshot};
 
 /// The fast path: a place in the queue, if the cached counts show `spare` more besides.
-#[inline]
+#[inline(always)]
 pub(super) fn acquire_quickly(executor: &Executor, spare: usize) -> Option<Permit<'_>> {
     match executor.target().settings.plain_limits() {
         Some(limits) => admit_quickly(executor, limits, spare),
@@ -22,7 +22,7 @@ pub(super) fn acquire_quickly(executor: &Executor, spare: usize) -> Option<Permi
     }
 }
 
-#[inline]
+#[inline(always)]
 fn admit_quickly(executor: &Executor, limits: Limits, spare: usize) -> Option<Permit<'_>> {
     let (pool, capacity) = (&executor.pool, limits.capacity.saturating_sub(spare));
     pool.admission
@@ -66,7 +66,7 @@ fn give_back_to_lane(executor: &Executor) {
 }
 
 /// Wraps a permit for the queue, which was judged by `limits`.
-#[inline]
+#[inline(always)]
 fn queued_under(executor: &Executor, limits: Limits) -> Permit<'_> {
     // A change of settings starts threads for the backlog that it finds, which may lack this task.
     if !executor.target().settings.has_threads_of(limits) {

@@ -61,13 +61,11 @@ impl SubmitOptions<'_> {
     }
 
     /// Reads the clock only if something needs it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn timing(self, executor: &Executor, queues: bool) -> Timing {
-        let (settings, is_protected) =
-            (&executor.target().settings, self.forced || self.no_shed || self.is_ordered());
-        let target_delay = self.has_handle.then(|| settings.target_delay()).flatten();
-        let max_wait = settings.max_queue_wait().into_iter().chain(target_delay).min();
-        let max_wait = max_wait.filter(|_| queues && !is_protected);
+        let is_protected = self.forced || self.no_shed || self.is_ordered();
+        let may_expire = queues && !is_protected;
+        let max_wait = executor.target().settings.longest_wait(self.has_handle).filter(|_| may_expire);
         let now = if max_wait.is_some() || executor.pool.times_tasks() {
             Tick::now()
         } else {

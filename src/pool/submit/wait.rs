@@ -7,7 +7,7 @@ use super::acquire::{acquire_quickly, full, lacks_room, try_acquire};
 use super::permit::{Permit, SubmitOptions};
 use crate::config::Idle;
 use crate::error::Cause;
-use crate::lockfree::signal::Signal;
+use crate::lockfree::signal::{self, Signal};
 use crate::pool::current::is_in_lane;
 use crate::pool::demand::deadlock_at;
 use crate::pool::finish::release;
@@ -244,9 +244,17 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
 
 /// At first the thread wakes by itself, so that whoever answers it may put off the unpark.
 pub(super) fn wait_as_producer(lane: &Lane, grant: &Grant, until: Deadline) {
-    grant.answered.wait(sync::earlier(until, sync::deadline_after(LONGEST_DELAY)));
+    let soon = sync::earlier(until, sync::deadline_after(LONGEST_DELAY));
+    let was_answered = grant.answered.subscribe();
+    if !was_answered {
+        grant.answered.wait(soon);
+    } else if grant.answer().is_ok() && !lane.has_room_for_a_batch() {
+        // It was too quick to be asleep. If it went on, it would spin through every task.
+        lane.waiters.wake_later(signal::Waiter::Thread(sync::current_thread()));
+        sync::park(soon);
+    }
     // If this thread has woken by itself, the list may still name it.
-    if !grant.take_wakes_soon() && lane.waiters.has_unwoken() {
+    if (was_answered || !grant.take_wakes_soon()) && lane.waiters.has_unwoken() {
         lane.waiters.wake_unwoken();
     }
     grant.answered.wait(until);
