@@ -65,7 +65,8 @@ impl SubmitOptions<'_> {
     pub(crate) fn timing(self, executor: &Executor, queues: bool) -> Timing {
         let is_protected = self.forced || self.no_shed || self.is_ordered();
         let may_expire = queues && !is_protected;
-        let max_wait = executor.target().settings.longest_wait(self.has_handle).filter(|_| may_expire);
+        let max_wait =
+            executor.target().settings.longest_wait(self.has_handle).filter(|_| may_expire);
         let now = if max_wait.is_some() || executor.pool.times_tasks() {
             Tick::now()
         } else {
