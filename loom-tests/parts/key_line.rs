@@ -1,8 +1,8 @@
 //! A key's line, over a plain flag for room.
 
-use crate::lockfree::signal::Signal;
 use crate::loom_tests::harness::{model, race, rest, share, spawn};
 use crate::state::key_line::{KeyLine, KeyWaiter};
+use crate::state::waiters::{Caller, Grant};
 use crate::sync::{Arc, AtomicUsize, Relaxed};
 
 #[derive(Default)]
@@ -16,7 +16,7 @@ impl Key {
     fn advance(&self) {
         self.line.advance(
             || self.has_room.load(Relaxed) == 1,
-            |waiter| matches!(waiter, KeyWaiter::Thread(signal) if signal.fire().is_ok()),
+            |waiter| matches!(waiter, KeyWaiter::Thread(grant) if grant.answered.fire().is_ok()),
         );
     }
 
@@ -25,16 +25,16 @@ impl Key {
         self.advance();
     }
 
-    fn join(&self) -> Arc<Signal> {
-        let signal = share(Signal::new());
-        self.line.join(KeyWaiter::Thread(Arc::clone(&signal)));
+    fn join(&self) -> Arc<Grant> {
+        let grant = share(Grant::new(Caller::Other));
+        self.line.join(KeyWaiter::Thread(Arc::clone(&grant)));
         self.advance();
-        signal
+        grant
     }
 
     /// Says whether the waiter had gone on.
-    fn leave(&self, signal: &Signal) -> bool {
-        let (had_gone_on, _) = signal.close();
+    fn leave(&self, grant: &Grant) -> bool {
+        let (had_gone_on, _) = grant.answered.close();
         if had_gone_on {
             self.line.done();
         } else {
@@ -51,9 +51,9 @@ fn room_that_races_two_newcomers_sends_on_only_the_first() {
         let key = share(Key::default());
         race();
         spawn(&key, |key| key.make_room());
-        let signals = [key.join(), key.join()];
+        let grants = [key.join(), key.join()];
         rest();
-        signals.map(|signal| signal.is_fired())
+        grants.map(|grant| grant.answered.is_fired())
     });
 }
 
@@ -66,7 +66,10 @@ fn a_waiter_that_leaves_as_it_is_sent_on_makes_way_for_one_more() {
         spawn(&key, |key| key.make_room());
         let had_gone_on = key.leave(&first);
         rest();
-        assert_eq!((second.is_fired(), third.is_fired(), key.line.len()), (true, false, 2));
+        assert_eq!(
+            (second.answered.is_fired(), third.answered.is_fired(), key.line.len()),
+            (true, false, 2)
+        );
         had_gone_on
     });
 }
