@@ -47,9 +47,10 @@ impl<T> WaitQueue<T> {
     }
 
     pub(crate) fn join(&self, entry: T) {
-        // Listed before it is counted, so that a giver has an entry to find.
-        self.entries.push_with(Mark::Plain, || entry, || 0);
+        // Counted before it is listed. If a thread stopped in between, an entry that was not counted
+        // would use up the turn of a later one.
         self.change(ONE_MORE);
+        self.entries.push_with(Mark::Plain, || entry, || 0);
     }
 
     /// Records that a waiter has claimed its own entry.
