@@ -38,7 +38,7 @@ fn take_turns(mailbox: &Mailbox, effect: Effect) -> usize {
     }
     let (job, begun) = mailbox.begin_turn();
     let Some(job) = job else { return take_turns(mailbox, begun) };
-    drop(job.claim().ok().expect("no task is cancelled").run());
+    drop(job.claim().expect("no task is cancelled").run());
     let ended = mailbox.end_turn();
     1 + take_turns(mailbox, begun) + take_turns(mailbox, ended)
 }

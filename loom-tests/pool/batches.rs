@@ -235,7 +235,10 @@ fn a_winner_stops_the_loser_that_the_caller_of_invoke_any_is_about_to_run() {
     model(2, 1).reaches([0, 1], || {
         let (pool, (gate, held)) = (asleep(sized(2, 2, 1)), gated());
         let (executor, (go, told_to_go)) = (pool.executor(), gated());
-        let winner: Box<dyn FnOnce() -> Result<(), ()> + Send> = Box::new(|| Ok(held()));
+        let winner: Box<dyn FnOnce() -> Result<(), ()> + Send> = Box::new(|| {
+            held();
+            Ok(())
+        });
         let loser = std::iter::once_with(|| {
             told_to_go();
             Box::new(|| current::sleep(Duration::MAX).map_err(drop)) as Box<_>
