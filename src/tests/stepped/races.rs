@@ -291,7 +291,7 @@ fn room_that_was_judged_for_one_waiter_is_not_given_to_a_later_one() {
 
 #[test]
 fn a_waiter_that_stops_while_it_joins_does_not_use_up_the_turn_of_the_next() {
-    at_each_step(|&step| {
+    let stops_at = |&step: &usize| {
         let queue = Arc::new(crate::lockfree::wait_queue::WaitQueue::new());
         let shared = Arc::clone(&queue);
         let joins_and_is_served = move || {
@@ -305,5 +305,6 @@ fn a_waiter_that_stops_while_it_joins_does_not_use_up_the_turn_of_the_next() {
             assert!(served.contains(&"second"), "step {step}");
         };
         intrude(step, joins_and_is_served, || queue.join("first"))
-    });
+    };
+    assert!((0..).take_while(stops_at).count() >= 2, "joining both counts and lists");
 }
