@@ -5,20 +5,22 @@
 
 use std::ops::ControlFlow;
 
-use super::current::lending_slot;
+use super::current::{is_in_a_capped_lane, lending_slot};
 use super::demand::lacks_threads;
 use super::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
 use super::hand_over::{hand_over_if_waited_for, leave};
 use super::lane::Lane;
+use super::notify::notify;
 use super::role::{Role, act_as, caller_is, depends_on_caller, is_own_thread};
 use super::slot::slot_for;
 use super::watch::{stand_in, wake_monitor_soon};
 use super::{Pool, keys};
 use crate::config::Idle;
 use crate::error::JoinError;
+use crate::state::events::Event;
 use crate::state::mailbox::{KeyRef, Mailbox};
 use crate::stats::{Fate, RunState};
-use crate::sync::{Arc, Deadline, SeqCst, fence};
+use crate::sync::{Arc, Deadline};
 use crate::task::{Claimed, Ended, Job, Owner, Standing, TaskRef, Tombstone};
 use crate::util::panic::PanicSink;
 
@@ -89,7 +91,17 @@ impl Owner for Pool {
     }
 
     fn lending_slot(&self, wait: &mut dyn FnMut() -> bool) -> bool {
-        lending_slot(self, wait)
+        // A batch that already waits for room in the caller's lane learns of the loan this way.
+        let blocks_a_lane = is_in_a_capped_lane() && caller_is(self, Role::Worker);
+        if blocks_a_lane {
+            self.workers.block();
+            notify(self, Event::Deadlock);
+        }
+        let is_done = lending_slot(self, wait);
+        if blocks_a_lane {
+            self.workers.unblock();
+        }
+        is_done
     }
 
     fn allows_spinning(&self) -> bool {
@@ -169,11 +181,7 @@ fn withdraw_placed(
                 keys::advance_line(pool, lane, mailbox);
                 hand_over_if_waited_for(pool, lane);
             }
-            if pool.has_lanes() {
-                // ORDERING: pairs with the fence in `slot_for`, which may be waiting for this task.
-                fence(SeqCst);
-                lane.wake_helpers();
-            }
+            lane.task_is_taken_out();
             if lingers {
                 // The next worker to finish a task compacts the queue.
                 pool.workers.notify_one();

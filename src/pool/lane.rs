@@ -19,7 +19,7 @@ use crate::state::run_queue::RunQueue;
 use crate::state::settings::LiveSettings;
 use crate::state::share::Share;
 use crate::state::waiters::Waiters;
-use crate::sync::{Arc, Mutex, Weak};
+use crate::sync::{Arc, Mutex, SeqCst, Weak, fence};
 use crate::task::{Job, Timing, Tombstone};
 
 pub(crate) struct Lane {
@@ -132,6 +132,15 @@ impl Lane {
         let Some(shared) = &self.shared else { return };
         shared.helpers.push(helper);
         if shared.share.running() < self.settings.limits().max + shared.share.lent() {
+            self.wake_helpers();
+        }
+    }
+
+    /// A task has left the queue unrun, and a helper may be waiting for it.
+    pub(super) fn task_is_taken_out(&self) {
+        if self.shared.is_some() {
+            // ORDERING: pairs with the fence in `slot_for`.
+            fence(SeqCst);
             self.wake_helpers();
         }
     }

@@ -98,6 +98,7 @@ fn take_all(pool: &Pool, lane: &Lane) -> impl Iterator<Item = Taken> + use<> {
 
 fn announce(pool: &Arc<Pool>) {
     for lane in &pool.lanes {
+        lane.task_is_taken_out();
         (0..lane.reserved.void()).for_each(|_| return_permit(pool, lane));
         hand_over(pool, lane);
         keys::mailboxes(lane).iter().for_each(|mailbox| keys::advance_line(pool, lane, mailbox));

@@ -57,9 +57,9 @@ pub(super) fn slot_for<'a>(
             (None, Some(Standing::Placed)) if depends_on_caller(pool) => {
                 let (parker, waker) = Parker::new(pool);
                 lane.wake_when_a_slot_is_left(waker);
-                // ORDERING: pairs with the fence in `withdraw_placed`.
+                // ORDERING: pairs with the fence in `Lane::task_is_taken_out`.
                 fence(SeqCst);
-                if !task.is_claimed() {
+                if task.standing() == Some(Standing::Placed) {
                     parker.park();
                 }
             }

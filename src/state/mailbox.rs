@@ -318,6 +318,10 @@ impl Mailbox {
         (job, self.change(|turns| (turns - TOKEN).wrapping_sub(taken)))
     }
 
+    pub(crate) fn has_token(&self) -> bool {
+        self.turns().has_token()
+    }
+
     /// Uses up the token without taking a turn.
     pub(crate) fn give_up_token(&self) -> Effect {
         self.change(|turns| turns - TOKEN)

@@ -262,3 +262,16 @@ fn a_capped_task_lends_its_slot_to_the_batch_of_a_task_that_it_waits_for() {
     });
     assert_eq!(parent.unwrap().join_timeout(PATIENCE).unwrap().unwrap(), 6);
 }
+
+#[test]
+fn a_batch_that_already_waits_for_room_gets_the_slot_that_is_then_lent() {
+    let capped = Lane::new().max_running(1).queue_capacity(0);
+    let pool = sized(2, 2, 4).prestart(true).lane("capped", capped).build().unwrap();
+    let (own, capped) = (pool.executor().clone(), lane(&pool, "capped"));
+    let parent = lane(&pool, "capped").submit(move || {
+        let child = own.submit(move || capped.map(0..4, |n| n).map(Result::unwrap).sum::<i32>());
+        own.await_waiters(1);
+        child.unwrap().join().unwrap()
+    });
+    assert_eq!(parent.unwrap().join_timeout(PATIENCE).unwrap().unwrap(), 6);
+}

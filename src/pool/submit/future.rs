@@ -27,6 +27,10 @@ pub(crate) fn submit_or_wait<T: Send + 'static>(
             Some(permit) => (Ok(Some(permit)), None),
             None => (acquire_now(executor, executor.target().limits(), patience), None),
         },
+        // A forced task passes the key's line, as it does the lane's.
+        Some(Ok(None)) if options.forced && executor.pool.admission.ctl().started() > 0 => {
+            (Err(Cause::KeyFull(0)), None)
+        }
         Some(Ok(None)) => (Ok(None), None),
         Some(Ok(Some((pass, limits)))) => match acquire_quickly_within(executor, limits, 0) {
             Some(permit) => (Ok(Some(permit)), Some(pass)),

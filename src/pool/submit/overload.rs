@@ -178,6 +178,7 @@ fn discard_oldest(
         send(Permit::new(executor, None), options, accept);
         if let Some(victim) = victim {
             executor.target().metrics.task_dequeued();
+            executor.target().task_is_taken_out();
             let panics = &executor.pool.hooks.panics;
             let discard = || victim.abandon(JoinError::Discarded, panics).publish(panics);
             finish(
@@ -211,7 +212,8 @@ fn evict_oldest(executor: &Executor) -> Option<Option<Claimed>> {
             let mailbox = Mailbox::from_any(job.into_mailbox()?);
             let victim = evict_from_key(executor, &mailbox);
             let tombstone = drop_token(pool, lane, &mailbox);
-            if victim.is_some() || mailbox.waiting() > 0 {
+            // If it has another token, to go on would only meet that.
+            if victim.is_some() || mailbox.waiting() > 0 || mailbox.has_token() {
                 tombstone.into_iter().for_each(|it| remove_tombstone(pool, lane, it));
                 return victim;
             }

@@ -158,7 +158,8 @@ impl Worker<'_> {
         }
         // This thread is now taken, which may leave another lane's queue over its capacity.
         if lacks_threads(pool) {
-            wake_monitor_soon(pool);
+            // Its next thread may do the same, so to wait a tick for each would add up.
+            if pool.retry.starts_fail() { wake_monitor_soon(pool) } else { wake_monitor(pool) }
         }
         let inside = current::enter_lane(lane, pool.limits().max);
         let ran = self.run_job(lane, job);
