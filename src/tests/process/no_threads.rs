@@ -6,18 +6,23 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ringpool::*;
 use support::*;
 
+/// So large that a limit can refuse a stack, and leave plenty for whatever else is being mapped: a
+/// thread that is still starting needs a signal stack and an arena, and aborts without them.
+const STACK: u64 = 512 << 20;
+
 /// Runs `code` with too little address space for another stack.
 fn without_threads<R>(code: impl FnOnce() -> R) -> R {
     let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
     let pages: u64 = statm.split(' ').next().unwrap().parse().unwrap();
     let (soft, hard) = getrlimit(Resource::RLIMIT_AS).unwrap();
-    setrlimit(Resource::RLIMIT_AS, pages * 4096 + (1 << 20), hard).unwrap();
+    setrlimit(Resource::RLIMIT_AS, pages * 4096 + STACK / 2, hard).unwrap();
     let result = code();
     setrlimit(Resource::RLIMIT_AS, soft, hard).unwrap();
     result
@@ -25,6 +30,12 @@ fn without_threads<R>(code: impl FnOnce() -> R) -> R {
 
 #[test]
 fn timers_and_joined_tasks_run_once_threads_can_start_again() {
+    // The default stack size is read once, and the test harness has already done so.
+    if std::env::var("RUST_MIN_STACK") != Ok(STACK.to_string()) {
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        return assert!(again.env("RUST_MIN_STACK", STACK.to_string()).status().unwrap().success());
+    }
+
     let (busy, gate) = blocked(Builder::fixed(2));
     let task = without_threads(|| busy.submit(|| ()).unwrap());
     assert!(busy.stats().spawn_failed > 0);
