@@ -43,3 +43,17 @@ fn the_count_in_flight_is_never_below_zero() {
         in_flight
     });
 }
+
+#[test]
+fn places_that_were_taken_one_after_the_other_do_not_add_up_to_a_full_lane() {
+    model(3, 2).reaches([0, 1], || {
+        let places = share(LanePlaces::default());
+        assert!(places.take(2));
+        race();
+        spawn(&places, |places| {
+            places.give_back();
+            assert!(places.take(2));
+        });
+        places.in_flight_at_least()
+    });
+}

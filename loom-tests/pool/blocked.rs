@@ -103,3 +103,19 @@ fn a_worker_does_not_wait_for_a_thread_that_has_failed_to_start() {
         result
     });
 }
+
+/// One worker waits for room that only the other could make, and that one joins the first's task.
+#[test]
+fn a_worker_does_not_wait_for_room_while_the_other_joins_its_task() {
+    model(2, 1).reaches([Err(Reason::Full)], || {
+        let pool = asleep(sized(2, 2, 0).policy(FOR_EVER));
+        let (outer, inner) = (pool.executor(), pool.executor());
+        let parent = pool.submit(move || {
+            let child = outer.submit(move || reason(inner.execute(|| ()))).unwrap();
+            race();
+            child.join().unwrap()
+        });
+        rest();
+        parent.unwrap().join().unwrap()
+    });
+}

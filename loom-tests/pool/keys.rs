@@ -9,6 +9,7 @@ use super::{
 };
 use crate::loom_tests::harness::{Plain, block_on, model, poll, race, rest, spawn};
 use crate::sync::{self, Arc};
+use crate::task::Tombstone;
 use crate::{JoinHandle, Keyed, Policy, Reason};
 
 /// A task that must be the `nth` to run, counted from 0, and must see what the earlier ones did.
@@ -252,5 +253,38 @@ fn a_key_that_falls_idle_while_another_is_being_found_is_forgotten() {
         drop(idle);
         rest();
         Arc::strong_count(&key.0)
+    });
+}
+
+/// A key that is full beside another task. The end of that one gives it room.
+#[test]
+fn a_future_that_joins_the_line_is_given_the_room_that_another_task_frees() {
+    model(2, 1).reaches([(2, 0)], || {
+        let (pool, _gate) = busy(sized(1, 1, 3));
+        let (keys, other) = (Keyed::new(&pool), pool.submit(|| ()).unwrap());
+        keys.task(()).execute(|| ()).unwrap();
+        let mut future = keys.task(()).run(|| ());
+        race();
+        cancel_beside(&other);
+        assert!(poll(&mut future, Waker::noop()).is_pending());
+        rest();
+        (pool.stats().queued, pool.stats().waiting)
+    });
+}
+
+/// The cancel leaves the key's token a tombstone, just as a worker pops it. The outcome is whether
+/// each of two later calls gets a place.
+#[test]
+fn a_token_that_is_buried_as_it_is_popped_keeps_no_place() {
+    model(2, 1).reaches([[true, true]], || {
+        let (pool, gate) = busy(sized(1, 1, 1));
+        let task = Keyed::new(&pool).task(()).submit(|| ()).unwrap();
+        drop(gate);
+        race();
+        task.cancel();
+        rest();
+        assert_eq!(pool.target().queue.len(), 0);
+        assert_eq!(pool.target().queue.tombstones(Tombstone::Freed), 0);
+        [(); 2].map(|()| pool.try_reserve()).map(|permit| permit.is_ok())
     });
 }

@@ -118,3 +118,20 @@ fn shutdown_runs_the_task_behind_the_cap_and_ends_every_worker() {
         work.get()
     });
 }
+
+/// The other worker needs the lane's only slot for its batch, and the holder joins that worker's task.
+#[test]
+fn a_slot_that_is_lent_reaches_the_worker_that_waits_for_it() {
+    model(1, 1).reaches([1], || {
+        let ((pool, lane), work) = (capped(), Plain::new());
+        let (own, capped, task) = (pool.executor(), lane.clone(), work.task());
+        let parent = move || {
+            let child = own.submit(move || capped.scope(|scope| drop(scope.spawn(task)))).unwrap();
+            race();
+            child.join().unwrap();
+        };
+        lane.execute(parent).unwrap();
+        rest();
+        work.get()
+    });
+}

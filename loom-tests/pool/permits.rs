@@ -88,3 +88,18 @@ fn wait_idle_does_not_take_a_task_for_a_permit_that_is_being_dropped() {
         work.get()
     });
 }
+
+/// A waiter's permit is in flight, and is no task either.
+#[test]
+fn wait_idle_is_not_delayed_by_a_caller_that_waits_for_a_permit() {
+    model(2, 1).reaches([Ok(())], || {
+        let pool = asleep(sized(1, 1, 0));
+        let _first = pool.try_reserve().unwrap();
+        race();
+        let waiter = pool.beside(|pool| line_up(pool.reserve()));
+        let result = pool.wait_idle(Duration::MAX);
+        rest();
+        drop(waiter.join());
+        result
+    });
+}

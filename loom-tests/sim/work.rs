@@ -135,13 +135,7 @@ impl Batch {
     pub(super) fn run(self, props: &Props, via: Via, levels: Levels) {
         let (pool, ledger) = (&props.pool, &props.ledger);
         let via = if matches!(self, Self::InvokeAny) { Via::HeldBatch } else { via };
-        let body = || match (self, Body::draw(levels)) {
-            // The pool cannot see that a worker is blocked in a join, so that could be a deadlock.
-            (Self::JoinOrRun, Body::Forward) => Body::Return,
-            (Self::JoinOrRun, Body::Nest(..)) if ledger.books().plan.lanes > 1 => Body::Return,
-            (_, body) => body,
-        };
-        let children = (0..2 + below(2)).map(|_| Work::offered(props, via, body()));
+        let children = (0..2 + below(2)).map(|_| Work::offered(props, via, Body::draw(levels)));
         match self {
             Self::Scope => pool.scope(|scope| {
                 let spawn = |work: Work| (work.id(), scope.spawn(move || work.run()));

@@ -38,9 +38,10 @@ pub enum Policy {
     /// `Abort`, with the pool's figures in the error, and a warning through `log` at most once a
     /// second.
     AbortWithReport,
-    /// Waits this long, in turn, for room, and then refuses. If every worker would be waiting for
-    /// room in its own pool, the last is refused at once. A place that comes free is given to the
-    /// first waiter, so callers that do not wait find it taken.
+    /// Waits this long, in turn, for room, and then refuses. A worker that waits for room in its
+    /// own pool is refused at once if all the others wait too, for room or for the pool's tasks. A
+    /// place that comes free is given to the first waiter, so callers that do not wait find it
+    /// taken.
     Wait(Duration),
     /// Asks a handler. See [`Policy::custom`].
     Custom(Arc<dyn RejectionHandler>),

@@ -1,6 +1,7 @@
 //! Lock-free building blocks. They know no task and no pool.
 
 pub(crate) mod broadcast;
+pub(crate) mod combiner;
 pub(crate) mod compacting;
 pub(crate) mod idle;
 pub(crate) mod latch;

@@ -22,9 +22,9 @@ sync::thread_local! {
 pub(super) struct InLane((*const Lane, *const Lane));
 
 #[inline]
-pub(super) fn enter_lane(lane: &Lane, max_threads: usize) -> InLane {
+pub(super) fn enter_lane(lane: &Lane) -> InLane {
     let outer = LANE.with(Cell::get);
-    let capped = if outer.1.is_null() && lane.is_capped(max_threads) { lane } else { outer.1 };
+    let capped = if outer.1.is_null() && lane.settings.is_capped() { lane } else { outer.1 };
     LANE.with(|current| current.set((lane, capped)));
     InLane(outer)
 }

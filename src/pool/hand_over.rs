@@ -119,7 +119,7 @@ fn enqueue(pool: &Pool, lane: &Lane, task: TaskRef, timing: Timing) {
             wake_worker(pool, lane);
         }
         Some(mailbox) => {
-            keys::push(pool, lane, &mailbox, Job::of(task, timing));
+            keys::apply(pool, lane, &mailbox, mailbox.push(Job::of(task, timing)));
             keys::waiter_is_done(pool, lane, &mailbox);
         }
     }

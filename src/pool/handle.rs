@@ -5,23 +5,21 @@
 
 use std::ops::ControlFlow;
 
-use super::current::{is_in_a_capped_lane, lending_slot};
-use super::demand::lacks_threads;
+use super::current::lending_slot;
 use super::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
 use super::hand_over::{hand_over_if_waited_for, leave};
 use super::lane::Lane;
-use super::notify::notify;
+use super::parker::Parker;
 use super::role::{Role, act_as, caller_is, depends_on_caller, is_own_thread};
 use super::slot::slot_for;
-use super::watch::{stand_in, wake_monitor_soon};
+use super::watch::{ask_for_threads, stand_in};
 use super::{Pool, keys};
 use crate::config::Idle;
 use crate::error::JoinError;
-use crate::state::events::Event;
 use crate::state::mailbox::{KeyRef, Mailbox};
 use crate::stats::{Fate, RunState};
-use crate::sync::{Arc, Deadline};
-use crate::task::{Claimed, Ended, Job, Owner, Standing, TaskRef, Tombstone};
+use crate::sync::{self, Arc, Deadline};
+use crate::task::{Claimed, Done, Ended, Job, Owner, Standing, TaskRef, Tombstone};
 use crate::util::panic::PanicSink;
 
 impl Owner for Pool {
@@ -76,9 +74,7 @@ impl Owner for Pool {
             keys::apply(&self, lane, &mailbox, mailbox.end_turn());
             keys::task_is_gone(&self, lane, &mailbox);
             hand_over_if_waited_for(&self, lane);
-            if lacks_threads(&self) {
-                wake_monitor_soon(&self);
-            }
+            ask_for_threads(&self);
         }
     }
 
@@ -86,22 +82,23 @@ impl Owner for Pool {
         is_own_thread(self)
     }
 
-    fn stand_in_for_monitor(&self) -> Deadline {
-        stand_in(self)
-    }
-
-    fn lending_slot(&self, wait: &mut dyn FnMut() -> bool) -> bool {
-        // A batch that already waits for room in the caller's lane learns of the loan this way.
-        let blocks_a_lane = is_in_a_capped_lane() && caller_is(self, Role::Worker);
-        if blocks_a_lane {
-            self.workers.block();
-            notify(self, Event::Deadlock);
+    fn wait_for(self: Arc<Self>, done: Done<'_>, until: Deadline) -> bool {
+        loop {
+            let wake = sync::earlier(until, stand_in(&self));
+            let is_done = if caller_is(&self, Role::Worker) {
+                // It counts as blocked, since the task may itself be waiting for room.
+                let (parker, waker) = Parker::new(&self);
+                if !done.poll(&waker) {
+                    parker.park_until(wake);
+                }
+                done.is_fired()
+            } else {
+                lending_slot(&self, || done.wait(wake))
+            };
+            if is_done || wake == until {
+                return is_done;
+            }
         }
-        let is_done = lending_slot(self, wait);
-        if blocks_a_lane {
-            self.workers.unblock();
-        }
-        is_done
     }
 
     fn allows_spinning(&self) -> bool {

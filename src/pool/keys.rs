@@ -1,10 +1,9 @@
 //! Tying a key's mailbox and line to its lane: tokens, counts, and waiters who go on.
 
 use super::Pool;
-use super::demand::lacks_threads;
 use super::lane::Lane;
 use super::permits::{return_permit, take_ahead, wake_worker};
-use super::watch::wake_monitor_soon;
+use super::watch::ask_for_threads;
 use crate::error::Cause;
 use crate::lockfree::signal;
 use crate::state::ctl::{Admit, MAX_WAITERS};
@@ -42,12 +41,6 @@ pub(super) fn push_token(lane: &Lane, mailbox: Arc<Mailbox>) {
 pub(super) fn token_for(mailbox: Arc<Mailbox>) -> Job {
     let is_ordered = mailbox.concurrency == 1;
     Job::token(mailbox, is_ordered)
-}
-
-/// Puts a task, which [`add_task`] has counted, in its key's mailbox.
-#[inline]
-pub(super) fn push(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>, job: Job) {
-    apply(pool, lane, mailbox, mailbox.push(job));
 }
 
 /// One of the key's tasks has been withdrawn. If no other waits, that leaves its token a tombstone.
@@ -91,7 +84,7 @@ pub(super) fn has_its_share(pool: &Pool, lane: &Lane, waiting: usize) -> bool {
     let is_full_at = |in_flight| is_full(waiting, lane.places().saturating_sub(in_flight));
     waiting > 0
         && is_full_at(lane.in_flight(|| pool.admission.in_flight_at_most()))
-        && is_full_at(lane.in_flight(|| pool.admission.load_and_cache().in_flight))
+        && is_full_at(lane.in_flight_at_least(&pool.admission))
 }
 
 /// Counts a waiter into a key's line, or out of it.
@@ -111,7 +104,6 @@ pub(super) fn left_line(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
 /// The waiter who went on has added its task, or has left. The caller must then hand room over.
 pub(super) fn waiter_is_done(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
     mailbox.line().expect("it had a waiter").done();
-    has_entered(pool);
     advance_line(pool, lane, mailbox);
     mailbox.let_go();
 }
@@ -120,8 +112,8 @@ pub(super) fn waiter_is_done(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
 /// needs. The caller must then hand room over.
 #[inline]
 pub(super) fn advance_line(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
-    if send_on(pool, lane, mailbox) && lacks_threads(pool) {
-        wake_monitor_soon(pool);
+    if send_on(pool, lane, mailbox) {
+        ask_for_threads(pool);
     }
 }
 
@@ -188,8 +180,8 @@ pub(super) fn advance_full_keys(pool: &Pool, lane: &Lane) -> bool {
     let mut has_joined = false;
     let has_room = |waiting| !has_its_share(pool, lane, waiting);
     lane.full_keys.serve(has_room, |mailbox| has_joined |= send_on(pool, lane, mailbox));
-    if has_joined && lacks_threads(pool) {
-        wake_monitor_soon(pool);
+    if has_joined {
+        ask_for_threads(pool);
     }
     has_joined
 }

@@ -10,6 +10,7 @@ use crate::error::DeadTasks;
 use crate::lockfree::queue::Queue;
 use crate::lockfree::stack::Stack;
 use crate::observe::metrics::Metrics;
+use crate::state::admission::Admission;
 use crate::state::delay::DelayLimit;
 use crate::state::full_keys::FullKeys;
 use crate::state::lane_places::LanePlaces;
@@ -105,18 +106,19 @@ impl Lane {
         self.shared.as_ref().map_or_else(of_pool, |shared| shared.places.in_flight())
     }
 
+    /// The same, but only this can prove that the lane was full.
+    pub(super) fn in_flight_at_least(&self, admission: &Admission) -> usize {
+        let of_lane = |shared: &Shared| shared.places.in_flight_at_least();
+        self.shared.as_deref().map_or_else(|| admission.in_flight_at_least(), of_lane)
+    }
+
     /// Whether `max_running` keeps any more of its tasks from starting.
     #[inline]
     pub(super) fn is_at_cap(&self) -> bool {
-        self.shared
-            .as_ref()
-            .is_some_and(|shared| shared.share.running() >= self.settings.limits().max)
-    }
-
-    /// Whether its `max_running` is below the pool's maximum.
-    #[inline]
-    pub(super) fn is_capped(&self, max_threads: usize) -> bool {
-        self.settings.limits().max < max_threads
+        let is_at = |shared: &Shared| {
+            self.settings.max_running().is_some_and(|cap| shared.share.running() >= cap)
+        };
+        self.shared.as_deref().is_some_and(is_at)
     }
 
     /// One of its tasks no longer counts as running.
@@ -131,7 +133,8 @@ impl Lane {
     pub(super) fn wake_when_a_slot_is_left(&self, helper: Waker) {
         let Some(shared) = &self.shared else { return };
         shared.helpers.push(helper);
-        if shared.share.running() < self.settings.limits().max + shared.share.lent() {
+        let has_slot = |cap| shared.share.running() < cap + shared.share.lent();
+        if !self.settings.is_capped() || self.settings.max_running().is_none_or(has_slot) {
             self.wake_helpers();
         }
     }

@@ -1,4 +1,4 @@
-//! How a thread waits for the tasks of its batch.
+//! How a thread waits for the tasks of its batch, and a worker for any task.
 
 use std::task::{Wake, Waker};
 

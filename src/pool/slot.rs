@@ -19,13 +19,13 @@ impl<'a> Slot<'a> {
     /// A task that itself counts against a cap lends its slot to those that it runs. If it waited for
     /// a second, two such tasks could wait for each other's.
     pub(crate) fn take(pool: &'a Pool, lane: &'a Lane) -> Option<Self> {
-        let max_threads = pool.limits().max;
-        let counts = lane.is_capped(max_threads) && !is_in_lane(lane) && !is_in_a_capped_lane();
-        let Some(shared) = lane.shared.as_ref().filter(|_| counts) else { return Some(Self(None)) };
-        let has_entered = shared.share.enter(lane.settings.limits().max + shared.share.lent());
+        let counts = lane.settings.is_capped() && !is_in_lane(lane) && !is_in_a_capped_lane();
+        let cap = lane.settings.max_running().filter(|_| counts);
+        let Some((shared, cap)) = lane.shared.as_ref().zip(cap) else { return Some(Self(None)) };
+        let has_entered = shared.share.enter(Some(cap + shared.share.lent()));
         has_entered.then(|| {
             shared.share.begin_joined();
-            Self(Some((pool, lane, enter_lane(lane, max_threads))))
+            Self(Some((pool, lane, enter_lane(lane))))
         })
     }
 }

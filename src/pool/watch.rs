@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Pool;
+use super::demand::lacks_threads;
 use crate::state::monitor::MustStart;
 use crate::stats::RunState;
 use crate::sync::{self, Deadline};
@@ -17,7 +18,17 @@ pub(super) fn watch(pool: &Pool, task: TaskRef) {
     wake_monitor_soon(pool);
 }
 
-pub(super) fn wake_monitor_soon(pool: &Pool) {
+/// Has the monitor start any thread that is lacking, for a caller that must not do so itself.
+#[inline]
+pub(super) fn ask_for_threads(pool: &Pool) {
+    if !lacks_threads(pool) {
+        return;
+    }
+    // While starts fail, the monitor only pauses between tries.
+    if pool.retry.starts_fail() { wake_monitor_soon(pool) } else { wake_monitor(pool) }
+}
+
+fn wake_monitor_soon(pool: &Pool) {
     if let Some(must) = pool.monitor.wake_soon() {
         start(pool, must);
     }

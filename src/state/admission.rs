@@ -101,17 +101,14 @@ impl Admission {
     }
 
     pub(crate) fn load(&self) -> Load {
-        self.load_after(self.finished())
-    }
-
-    /// The same, and it brings the cached count up to date.
-    pub(crate) fn load_and_cache(&self) -> Load {
-        self.load_after(self.refresh())
-    }
-
-    fn load_after(&self, finished: u64) -> Load {
-        let ctl = self.ctl.load();
+        let (finished, ctl) = (self.finished(), self.ctl.load());
         Load { ctl, in_flight: ctl.in_flight(finished), admitted: ctl.admitted(finished) }
+    }
+
+    /// The permits in flight by fresh counts, which it caches. It may be too low.
+    pub(crate) fn in_flight_at_least(&self) -> usize {
+        let ctl = self.ctl.load();
+        ctl.in_flight(self.refresh())
     }
 
     /// Permits ever given out. It reads no worker's cache line.

@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 
 use super::mailbox::Mailbox;
+use crate::lockfree::combiner::Combiner;
 use crate::lockfree::stack::Stack;
-use crate::sync::{AcqRel, Arc, AtomicUsize, Mutex, SeqCst};
+use crate::sync::{Arc, AtomicUsize, Mutex, SeqCst};
 
 #[derive(Default)]
 pub(crate) struct FullKeys {
@@ -15,8 +16,8 @@ pub(crate) struct FullKeys {
     news: Stack<Arc<Mailbox>>,
     /// The news that has not been read, and the keys that are listed.
     len: AtomicUsize,
-    /// As in [`KeyLine`](super::key_line::KeyLine): nobody ever waits for the lock below.
-    requests: AtomicUsize,
+    /// Only its thread takes the lock below, so nobody ever waits for that.
+    server: Combiner,
     listed: Mutex<Listed>,
 }
 
@@ -72,18 +73,11 @@ impl FullKeys {
         has_room: impl Fn(usize) -> bool,
         mut advance: impl FnMut(&Arc<Mailbox>),
     ) {
-        // ORDERING: pairs with the subtraction below, so that whoever does the work sees our news.
-        let mut requests = self.requests.fetch_add(1, AcqRel) + 1;
-        if requests > 1 {
-            return;
-        }
-        while requests > 0 {
+        self.server.run(|| {
             while let Some(mailbox) = self.next(&has_room) {
                 advance(&mailbox);
             }
-            // ORDERING: pairs with the addition above.
-            requests = self.requests.fetch_sub(requests, AcqRel) - requests;
-        }
+        });
     }
 
     fn next(&self, has_room: impl Fn(usize) -> bool) -> Option<Arc<Mailbox>> {

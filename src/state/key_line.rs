@@ -7,8 +7,9 @@
 use std::collections::VecDeque;
 
 use super::waiters::{Grant, Patience};
+use crate::lockfree::combiner::Combiner;
 use crate::lockfree::stack::Stack;
-use crate::sync::{AcqRel, Arc, AtomicUsize, Mutex, Relaxed, Release, SeqCst};
+use crate::sync::{Arc, AtomicUsize, Mutex, Relaxed, Release, SeqCst};
 use crate::task::{Standing, TaskRef, Timing};
 
 /// How many more entries of waiters that have left may stay listed than there are waiters.
@@ -42,9 +43,8 @@ pub(crate) struct KeyLine {
     is_busy: AtomicUsize,
     /// 1 while the first waiter waits only for the key to have room.
     is_stalled: AtomicUsize,
-    /// Calls to `advance` that have not been seen to. Whoever raises it from 0 sees to them all, so
-    /// nobody ever waits for the lock below.
-    requests: AtomicUsize,
+    /// Only its thread takes the lock below, so nobody ever waits for that.
+    server: Combiner,
     /// Oldest first.
     waiters: Mutex<VecDeque<KeyWaiter>>,
 }
@@ -96,13 +96,8 @@ impl KeyLine {
         has_room: impl Fn() -> bool,
         mut send_on: impl FnMut(KeyWaiter) -> bool,
     ) -> bool {
-        // ORDERING: pairs with the subtraction below, so that whoever does the work sees our news.
-        let mut requests = self.requests.fetch_add(1, AcqRel) + 1;
-        if requests > 1 {
-            return false;
-        }
         let mut is_news = false;
-        while requests > 0 {
+        self.server.run(|| {
             let mut waiters = self.waiters.lock();
             waiters.extend(self.arrivals.take_all());
             if waiters.len() > 2 * self.len() + SLACK {
@@ -124,10 +119,7 @@ impl KeyLine {
             let is_stalled = !waiters.is_empty() && self.is_busy.load(Relaxed) == 0;
             is_news |= is_stalled || self.is_stalled();
             self.is_stalled.store(is_stalled.into(), Relaxed);
-            drop(waiters);
-            // ORDERING: pairs with the addition above.
-            requests = self.requests.fetch_sub(requests, AcqRel) - requests;
-        }
+        });
         is_news
     }
 }

@@ -41,6 +41,13 @@ impl LanePlaces {
         self.returned.fetch_add(1, SeqCst);
     }
 
+    /// It may be too low, and so can prove that the lane was full.
+    pub(crate) fn in_flight_at_least(&self) -> usize {
+        // ORDERING: as in `take`, and in the same order.
+        let taken = self.taken.0.load(SeqCst);
+        taken.saturating_sub(self.returned.load(SeqCst)) as usize
+    }
+
     /// It may be too high, and so can prove that there is room.
     pub(crate) fn in_flight(&self) -> usize {
         // ORDERING: pairs with `give_back`, so that `taken` includes each permit counted here.

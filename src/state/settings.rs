@@ -19,6 +19,8 @@ const ABORTS: u64 = 1 << 63;
 const SHEDS: u64 = 1 << 62;
 /// Set for good once a task that has a permit need not be runnable: the pool has lanes, or keys.
 const INDIRECT: u64 = 1 << 61;
+/// Set while `max_running` is below `max_threads`.
+const CAPPED: u64 = 1 << 60;
 
 /// A policy that owns no user code. The epoch drops what has been replaced at a time, and on a
 /// thread, of its own choosing; a handler must not be dropped like that.
@@ -34,6 +36,7 @@ pub(crate) struct LiveSettings {
     max_queue_wait: AtomicU64,
     target_delay: AtomicU64,
     weight: AtomicU64,
+    max_running: AtomicU64,
     published: Atomic<Settings<WeakPolicy>>,
     /// Owns the handler. No reader locks it.
     master: Mutex<Settings>,
@@ -46,6 +49,7 @@ impl LiveSettings {
             max_queue_wait: AtomicU64::new(nanos(settings.max_queue_wait)),
             target_delay: AtomicU64::new(nanos(settings.target_delay)),
             weight: AtomicU64::new(u64::from(settings.weight)),
+            max_running: AtomicU64::new(settings.max_running as u64),
             published: Atomic::new(weaken(&settings)),
             master: Mutex::new(settings),
         }
@@ -66,6 +70,18 @@ impl LiveSettings {
     #[inline]
     pub(crate) fn is_indirect(&self) -> bool {
         self.packed.load(Relaxed) & INDIRECT != 0
+    }
+
+    /// `None` if it is not set.
+    #[inline]
+    pub(crate) fn max_running(&self) -> Option<usize> {
+        Some(self.max_running.load(Relaxed) as usize).filter(|&most| most < MAX_THREADS)
+    }
+
+    /// Whether `max_running` is below `max_threads`.
+    #[inline]
+    pub(crate) fn is_capped(&self) -> bool {
+        self.packed.load(Relaxed) & CAPPED != 0
     }
 
     pub(crate) fn make_indirect(&self) {
@@ -149,6 +165,7 @@ impl LiveSettings {
         self.packed.store(pack(&new) | (self.packed.load(Relaxed) & INDIRECT), Relaxed);
         self.target_delay.store(nanos(new.target_delay), Relaxed);
         self.weight.store(u64::from(new.weight), Relaxed);
+        self.max_running.store(new.max_running as u64, Relaxed);
         self.max_queue_wait.store(nanos(new.max_queue_wait), Relaxed);
         let replaced = std::mem::replace(&mut *master, new);
         drop(master);
@@ -185,6 +202,7 @@ fn from_nanos(nanos: u64) -> Option<Duration> {
 
 fn pack(settings: &Settings) -> u64 {
     let Limits { core, max, capacity } = settings.limits;
+    let capped = if settings.max_running < max { CAPPED } else { 0 };
     let (core, max) = (core.min(settings.max_running), max.min(settings.max_running));
     let sheds = if nanos(settings.target_delay) == u64::MAX { 0 } else { SHEDS };
     let aborts = if matches!(settings.policy, Policy::Abort) { ABORTS } else { 0 };
@@ -193,6 +211,7 @@ fn pack(settings: &Settings) -> u64 {
         + ((capacity as u64) << CAPACITY_SHIFT)
         + aborts
         + sheds
+        + capped
 }
 
 #[inline]

@@ -83,12 +83,15 @@ impl Share {
 
     /// Counts one more running task, unless there are `cap`. The caller must look for work again
     /// after it has called [`leave`](Self::leave).
-    pub(crate) fn enter(&self, cap: usize) -> bool {
-        self.running
-            .fetch_update(Relaxed, Relaxed, |running| (running < cap).then_some(running + 1))
-            .is_ok()
+    #[inline]
+    pub(crate) fn enter(&self, cap: Option<usize>) -> bool {
+        let one_more = |running| cap.is_none_or(|cap| running < cap).then_some(running + 1);
+        // ORDERING: pairs with `running`. Either whoever decides on threads sees this one taken, or
+        // the caller, who does so next, sees what they did.
+        self.running.fetch_update(SeqCst, Relaxed, one_more).is_ok()
     }
 
+    #[inline]
     pub(crate) fn leave(&self) {
         // ORDERING: pairs with `running`.
         self.running.fetch_sub(1, SeqCst);

@@ -231,18 +231,18 @@ impl<T> Output<T> {
 }
 
 /// The waiting side of a task's signal. Firing and closing it stay within this module.
-pub(super) struct Done<'a>(&'a Signal);
+pub(crate) struct Done<'a>(&'a Signal);
 
 impl Done<'_> {
-    pub(super) fn is_fired(&self) -> bool {
+    pub(crate) fn is_fired(&self) -> bool {
         self.0.is_fired()
     }
 
-    pub(super) fn poll(&self, waker: &std::task::Waker) -> bool {
+    pub(crate) fn poll(&self, waker: &std::task::Waker) -> bool {
         self.0.poll(waker)
     }
 
-    pub(super) fn wait(&self, until: sync::Deadline) -> bool {
+    pub(crate) fn wait(&self, until: sync::Deadline) -> bool {
         self.0.wait(until)
     }
 }

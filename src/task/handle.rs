@@ -125,13 +125,7 @@ impl<T> JoinHandle<T> {
             return true;
         }
         let is_own_thread = self.announce_own_thread();
-        let is_done = loop {
-            let wake = sync::earlier(until, self.owner.stand_in_for_monitor());
-            let is_done = self.owner.lending_slot(&mut || self.output().done().wait(wake));
-            if is_done || wake == until {
-                break is_done;
-            }
-        };
+        let is_done = Arc::clone(&self.owner).wait_for(self.output().done(), until);
         if is_own_thread && !is_done {
             self.output().header().set_awaited_by_pool(false);
         }

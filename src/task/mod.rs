@@ -12,7 +12,7 @@ mod timing;
 
 use std::fmt;
 
-pub(crate) use cell::{NoValue, TaskRef};
+pub(crate) use cell::{Done, NoValue, TaskRef};
 pub use handle::{CancelHandle, JoinHandle};
 pub(crate) use header::{
     AnyMailbox, Children, Header, Origin, Standing, TimerKey, Tombstone, with_running,
@@ -41,11 +41,8 @@ pub(crate) trait Owner: Send + Sync {
     /// Whether the caller is one of the pool's own threads.
     fn owns_calling_thread(&self) -> bool;
 
-    /// For a caller that is about to sleep: when it should wake, to call this again.
-    fn stand_in_for_monitor(&self) -> Deadline;
-
-    /// Runs `wait`. If the caller's task counts against a lane's cap, what it waits for may use that.
-    fn lending_slot(&self, wait: &mut dyn FnMut() -> bool) -> bool;
+    /// Blocks until a task is `done`, and says whether that was before the deadline.
+    fn wait_for(self: Arc<Self>, done: Done<'_>, until: Deadline) -> bool;
 
     /// Whether `join` may spin before it sleeps.
     fn allows_spinning(&self) -> bool;

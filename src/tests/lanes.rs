@@ -275,3 +275,19 @@ fn a_batch_that_already_waits_for_room_gets_the_slot_that_is_then_lent() {
     });
     assert_eq!(parent.unwrap().join_timeout(PATIENCE).unwrap().unwrap(), 6);
 }
+
+#[test]
+fn a_task_that_its_joiner_runs_holds_no_thread_back_once_the_cap_is_lifted() {
+    let pool = sized(2, 2, 4).lane("capped", Lane::new().max_running(1)).build().unwrap();
+    let (capped, workers, gate) =
+        (lane(&pool, "capped"), Gate::occupying(&pool, 2), Gate::default());
+    let joined = capped.submit(gate.task()).unwrap();
+    thread::scope(|s| {
+        s.spawn(|| joined.join_or_run().unwrap());
+        gate.await_arrivals(1);
+        capped.reconfigure().max_running(3).apply().unwrap();
+        workers.open();
+        Gate::occupying(&capped, 2).open();
+        gate.open();
+    });
+}

@@ -236,3 +236,12 @@ fn a_deep_scope_on_an_overflow_thread_finishes_after_shutdown() {
         batch.unwrap().join_timeout(PATIENCE).unwrap().unwrap();
     }
 }
+
+#[test]
+fn a_task_does_not_wait_for_room_that_only_its_joiner_could_make() {
+    let pool = sized(2, 2, 0).policy(Policy::Wait(PATIENCE)).build().unwrap();
+    let (outer, inner) = (pool.executor().clone(), pool.executor().clone());
+    let child = move || refusal(inner.execute(|| ()));
+    let parent = pool.submit(move || outer.submit(child).unwrap().join().unwrap()).unwrap();
+    assert_is!(parent.join_timeout(PATIENCE / 2), Ok(Ok(Some(Reason::Full))));
+}

@@ -17,7 +17,7 @@ use crate::pool::handle::cancel_if;
 use crate::stats::RunState;
 use crate::sync::{self, Arc, Mutex, Thread};
 use crate::task::{
-    Claimed, Header, JoinHandle, Label, Origin, Owner, Standing, TaskRef, TimerKey, Tombstone,
+    Claimed, Done, Header, JoinHandle, Label, Origin, Owner, Standing, TaskRef, TimerKey, Tombstone,
 };
 use crate::util::panic::PanicSink;
 use crate::util::time::Tick;
@@ -199,12 +199,8 @@ impl Owner for TimerQueue {
         self.executor.pool.owns_calling_thread()
     }
 
-    fn stand_in_for_monitor(&self) -> sync::Deadline {
-        self.executor.pool.stand_in_for_monitor()
-    }
-
-    fn lending_slot(&self, wait: &mut dyn FnMut() -> bool) -> bool {
-        self.executor.pool.lending_slot(wait)
+    fn wait_for(self: Arc<Self>, done: Done<'_>, until: sync::Deadline) -> bool {
+        Arc::clone(&self.executor.pool).wait_for(done, until)
     }
 
     fn allows_spinning(&self) -> bool {

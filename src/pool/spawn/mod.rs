@@ -13,7 +13,7 @@ use super::hand_over::{hand_over_everywhere, hand_over_to_new_thread, refuse_imp
 use super::notify::notify;
 use super::role::{Role, act_as};
 use super::shutdown::try_terminate;
-use super::watch::{wake_monitor, wake_monitor_soon};
+use super::watch::{ask_for_threads, wake_monitor};
 use super::{Executor, Pool, worker};
 use crate::error::{Cause, SpawnError};
 use crate::state::events::Event;
@@ -47,9 +47,7 @@ pub(super) fn grow(pool: &Arc<Pool>) {
             return pool.retry.caught_up(failures);
         }
     }
-    if lacks_threads(pool) {
-        wake_monitor_soon(pool);
-    }
+    ask_for_threads(pool);
 }
 
 /// The same, after a task that may need a thread has been queued in a lane or under a key.

@@ -70,9 +70,8 @@ pub(super) fn enter_key<'a>(
     if in_line == 0 && !has_its_share {
         return Ok(Some((pass, limits)));
     }
-    let load = pool.admission.load();
-    match lane.in_flight(|| load.in_flight) {
-        _ if !load.ctl.is_running() => Err(Cause::ShutDown),
+    match lane.in_flight_at_least(&pool.admission) {
+        _ if !pool.admission.ctl().is_running() => Err(Cause::ShutDown),
         in_flight if in_flight >= limits.max + limits.capacity => Err(full(executor, limits)),
         _ if has_its_share => Err(Cause::KeyFull(waiting)),
         _ => Ok(None),

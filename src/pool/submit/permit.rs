@@ -165,7 +165,7 @@ impl<'a> Permit<'a> {
                 debug_assert!(thread.is_none(), "a lane with keys starts no thread for one task");
                 // Counted first, since the monitor may expire the task as soon as it has been made.
                 let is_runnable = keys::add_task(lane, key);
-                keys::push(pool, lane, key, make());
+                keys::apply(pool, lane, key, key.push(make()));
                 // One that cannot run yet still fills the queue, in which others may lack a thread.
                 grow_if_needed(pool);
                 if !is_runnable {

@@ -18,7 +18,7 @@ pub(super) fn take_job(pool: &Pool) -> Option<(&Lane, &Share, Job)> {
             Some(((lane, share), share, could_run(lane)))
         });
         let (lane, share) = pick(&pool.clock, lanes)?;
-        if share.enter(lane.settings.limits().max) {
+        if share.enter(lane.settings.max_running()) {
             match lane.queue.pop() {
                 Some(job) => return Some((lane, share, job)),
                 None => lane.leave_slot(),

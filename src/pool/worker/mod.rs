@@ -7,7 +7,7 @@ mod wait;
 
 use std::time::Duration;
 
-use super::demand::{lacks_threads, threads_needed};
+use super::demand::threads_needed;
 use super::finish::{finish_on_worker, remove_tombstone};
 use super::hand_over::hand_over_if_waited_for;
 use super::handle::compact;
@@ -15,7 +15,7 @@ use super::lane::Lane;
 use super::notify::notify_after_write;
 use super::permits::wake_worker;
 use super::stats::total_stats;
-use super::watch::{wake_monitor, wake_monitor_soon};
+use super::watch::{ask_for_threads, wake_monitor};
 use super::{Pool, current, keys};
 use crate::config::{Limits, Settings};
 use crate::error::JoinError;
@@ -157,11 +157,8 @@ impl Worker<'_> {
             pool.workers.wake_one();
         }
         // This thread is now taken, which may leave another lane's queue over its capacity.
-        if lacks_threads(pool) {
-            // Its next thread may do the same, so to wait a tick for each would add up.
-            if pool.retry.starts_fail() { wake_monitor_soon(pool) } else { wake_monitor(pool) }
-        }
-        let inside = current::enter_lane(lane, pool.limits().max);
+        ask_for_threads(pool);
+        let inside = current::enter_lane(lane);
         let ran = self.run_job(lane, job);
         drop(inside);
         share.task_ended(charge, ran);

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use crate::pool::Pool;
-use crate::pool::demand::lacks_threads;
 use crate::pool::hand_over::hand_over_if_waited_for;
 use crate::pool::lane::Lane;
-use crate::pool::watch::wake_monitor_soon;
+use crate::pool::watch::ask_for_threads;
 use crate::state::delay::Work;
 use crate::util::time::Tick;
 
@@ -80,11 +79,8 @@ impl Stopwatch {
         }
         if new > old {
             hand_over_if_waited_for(pool, lane);
-        } else if new < old
-            && (lane.waiters.len() > 0 || lane.settings.is_indirect())
-            && lacks_threads(pool)
-        {
-            wake_monitor_soon(pool);
+        } else if new < old && (lane.waiters.len() > 0 || lane.settings.is_indirect()) {
+            ask_for_threads(pool);
         }
     }
 }
