@@ -54,7 +54,7 @@ impl Executor {
     where
         F: FnOnce() + Send + 'static,
     {
-        submit::offer(self, task, SubmitOptions::DEFAULT, submit::plain_job)
+        submit::offer(self, task, &SubmitOptions::DEFAULT, submit::plain_job)
     }
 
     /// Like [`execute`](Self::execute), with a handle to the result. It allocates once.
@@ -82,7 +82,12 @@ impl Executor {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        submit::offer(self, task, SubmitOptions::DEFAULT.with_handle(), submit::joinable_job)
+        submit::offer(
+            self,
+            task,
+            &const { SubmitOptions::DEFAULT.with_handle() },
+            submit::joinable_job,
+        )
     }
 
     /// Like [`execute`](Self::execute), but a full pool refuses, whatever its policy.
@@ -97,7 +102,7 @@ impl Executor {
     where
         F: FnOnce() + Send + 'static,
     {
-        submit::offer(self, task, SubmitOptions::TRY, submit::plain_job)
+        submit::offer(self, task, &SubmitOptions::TRY, submit::plain_job)
     }
 
     /// Like [`submit`](Self::submit), but a full pool refuses, whatever its policy.
@@ -111,7 +116,7 @@ impl Executor {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        submit::offer(self, task, SubmitOptions::TRY.with_handle(), submit::joinable_job)
+        submit::offer(self, task, &const { SubmitOptions::TRY.with_handle() }, submit::joinable_job)
     }
 
     /// Options for one task.

@@ -92,7 +92,7 @@ impl<'a> TaskBuilder<'a> {
         F: FnOnce() + Send + 'static,
     {
         let options = self.options.under(self.policy.as_ref());
-        submit::offer(self.executor, task, options, |executor, task, timing, standing| {
+        submit::offer(self.executor, task, &options, |executor, task, timing, standing| {
             let (job, ()) = submit::plain_job(executor, task, timing, standing);
             (if let Some(label) = options.label { job.labelled(label) } else { job }, ())
         })
@@ -108,7 +108,7 @@ impl<'a> TaskBuilder<'a> {
         T: Send + 'static,
     {
         let options = self.options.under(self.policy.as_ref()).with_handle();
-        submit::offer(self.executor, task, options, |executor, task, timing, standing| {
+        submit::offer(self.executor, task, &options, |executor, task, timing, standing| {
             submit::joinable_job_with(executor, options, task, timing, standing)
         })
     }

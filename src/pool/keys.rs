@@ -117,6 +117,14 @@ pub(super) fn advance_line(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
     }
 }
 
+/// The same, straight after a `SeqCst` write has given the key room. Nobody need be waiting.
+#[inline]
+pub(super) fn serve_line(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) {
+    if mailbox.line().is_some_and(|line| line.len() > 0) {
+        advance_line(pool, lane, mailbox);
+    }
+}
+
 /// Says whether the lane's wait queue has news: a task, or a permit back. After shutdown it refuses
 /// every waiter.
 pub(super) fn send_on(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) -> bool {

@@ -73,6 +73,13 @@ pub(crate) fn pick<'a, L>(
     leads.min_by_key(|&(_, lead)| lead).map(|(lane, _)| lane)
 }
 
+/// Whether a worker takes its next task from the same lane, having run so many `tasks` there in this
+/// time. To pick a lane costs more than a tiny task, and a few of them shift no share.
+#[inline]
+pub(crate) fn stays_in_lane(tasks: u32, ran: Duration) -> bool {
+    tasks < 16 && ran < Duration::from_micros(2)
+}
+
 impl Share {
     #[inline]
     pub(crate) fn running(&self) -> usize {

@@ -58,7 +58,7 @@ impl<T> OnceBox<T> {
 
 impl<T> Drop for OnceBox<T> {
     fn drop(&mut self) {
-        let pointer = self.pointer.swap(ptr::null_mut(), Relaxed);
+        let pointer = self.pointer.load(Relaxed);
         if !pointer.is_null() {
             // SAFETY: it is a leaked box, and every reference to it borrowed the `OnceBox`.
             drop(unsafe { Box::from_raw(pointer) });

@@ -159,6 +159,16 @@ impl Job {
         self.task().map_or(Ok(()), |task| task.set_standing(standing))
     }
 
+    /// Claims a task that is stored inline, and hands any other back. Knowing its kind, the compiler
+    /// can then leave the closure where it is.
+    #[inline(always)]
+    pub(crate) fn claim_if_plain(self) -> Result<Claimed, Self> {
+        match self.body {
+            Body::Plain(thunk) => Ok(Claimed(ClaimedBody::Plain(thunk.label(), thunk))),
+            body => Err(Self { body, timing: self.timing }),
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn claim(self) -> Result<Claimed, Tombstone> {
         Ok(Claimed(match self.body {

@@ -16,33 +16,38 @@ use crate::state::ctl::{Admit, MAX_IN_FLIGHT, Snapshot};
 /// The fast path: a place in the queue, if the cached counts show `spare` more besides.
 #[inline(always)]
 pub(super) fn acquire_quickly(executor: &Executor, spare: usize) -> Option<Permit<'_>> {
-    match executor.target().settings.plain_limits() {
+    // The permit is made after the branches have met, so that it never has to be in memory.
+    let is_admitted = match executor.target().settings.plain_limits() {
         Some(limits) => admit_quickly(executor, limits, spare),
-        None => acquire_quickly_within(executor, executor.target().limits(), spare),
-    }
+        None => admit_quickly_within(executor, executor.target().limits(), spare),
+    };
+    is_admitted.then(|| Permit::new(executor, None))
+}
+
+/// The same, by limits that a key has chosen.
+pub(super) fn acquire_quickly_within(executor: &Executor, limits: Limits) -> Option<Permit<'_>> {
+    admit_quickly_within(executor, limits, 0).then(|| Permit::new(executor, None))
 }
 
 #[inline(always)]
-fn admit_quickly(executor: &Executor, limits: Limits, spare: usize) -> Option<Permit<'_>> {
+fn admit_quickly(executor: &Executor, limits: Limits, spare: usize) -> bool {
     let (pool, capacity) = (&executor.pool, limits.capacity.saturating_sub(spare));
-    pool.admission
-        .try_admit(Limits { capacity, ..limits }, pool.options.growth)
-        .then(|| queued_under(executor, limits))
+    let is_admitted = pool.admission.try_admit(Limits { capacity, ..limits }, pool.options.growth);
+    if is_admitted {
+        queued_under(executor, limits);
+    }
+    is_admitted
 }
 
 /// The same under a target delay, lanes or keys.
 #[inline(never)]
-pub(super) fn acquire_quickly_within(
-    executor: &Executor,
-    limits: Limits,
-    spare: usize,
-) -> Option<Permit<'_>> {
+fn admit_quickly_within(executor: &Executor, limits: Limits, spare: usize) -> bool {
     let (pool, lane) = (&executor.pool, executor.target());
     if !lane.settings.is_indirect() {
         return admit_quickly(executor, limits, spare);
     }
     let places = limits.max + limits.capacity.saturating_sub(spare);
-    let is_admitted = match &lane.shared {
+    match &lane.shared {
         None => pool.admission.try_admit_within(places),
         Some(shared) if !shared.places.take(places) => false,
         Some(_) => {
@@ -55,8 +60,7 @@ pub(super) fn acquire_quickly_within(
                 has_permit
             }
         }
-    };
-    is_admitted.then(|| Permit::new(executor, None))
+    }
 }
 
 /// Undoes the lane's half of a permit, for which the pool had no other half.
@@ -65,14 +69,13 @@ fn give_back_to_lane(executor: &Executor) {
     hand_over_if_waited_for(&executor.pool, executor.target());
 }
 
-/// Wraps a permit for the queue, which was judged by `limits`.
+/// Follows the taking of a permit for the queue, which was judged by `limits`.
 #[inline(always)]
-fn queued_under(executor: &Executor, limits: Limits) -> Permit<'_> {
+fn queued_under(executor: &Executor, limits: Limits) {
     // A change of settings starts threads for the backlog that it finds, which may lack this task.
     if !executor.target().settings.has_threads_of(limits) {
         grow(&executor.pool);
     }
-    Permit::new(executor, None)
 }
 
 /// A permit now, or a refusal. It may wait for a thread to start.
@@ -138,7 +141,10 @@ pub(super) fn decide(executor: &Executor, limits: Limits, on_start: OnStart) -> 
     }
     let has_waiters = || executor.target().waiters.len() > 0;
     Decision::Now(match pool.admission.admit(limits, pool.options.growth, on_start, has_waiters) {
-        (_, Admit::Queue) => Ok(queued_under(executor, limits)),
+        (_, Admit::Queue) => {
+            queued_under(executor, limits);
+            Ok(Permit::new(executor, None))
+        }
         (_, Admit::Start) => start_for_task(pool).map(|thread| Permit::new(executor, Some(thread))),
         (seen, Admit::Pending) => return Decision::Later(seen),
         (_, Admit::Full) => Err(full(executor, limits)),

@@ -32,7 +32,7 @@ pub(crate) fn submit_or_wait<T: Send + 'static>(
             (Err(Cause::KeyFull(0)), None)
         }
         Some(Ok(None)) => (Ok(None), None),
-        Some(Ok(Some((pass, limits)))) => match acquire_quickly_within(executor, limits, 0) {
+        Some(Ok(Some((pass, limits)))) => match acquire_quickly_within(executor, limits) {
             Some(permit) => (Ok(Some(permit)), Some(pass)),
             None => (acquire_now(executor, limits, patience), Some(pass)),
         },

@@ -1,6 +1,7 @@
 //! Erasing a closure, once it has been accepted or is to wait for room.
 
 use super::permit::SubmitOptions;
+use crate::observe::propagate::Context;
 use crate::pool::Executor;
 use crate::pool::watch::watch;
 use crate::sync::Arc;
@@ -17,7 +18,21 @@ pub(crate) fn plain_job<F: FnOnce() + Send + 'static>(
 ) -> (Job, ()) {
     match executor.pool.hooks.propagation.capture() {
         None => (Job::plain::<F>(closure, timing), ()),
-        Some(context) => (Job::plain::<F>(move || context.around(closure), timing), ()),
+        Some(context) => {
+            let both = WithContext(closure, context);
+            (Job::plain::<F>(move || both.run(), timing), ())
+        }
+    }
+}
+
+/// The closure comes first, where it would be without a context. So the compiler can write it straight
+/// into the queue either way.
+#[repr(C)]
+struct WithContext<F>(F, Context);
+
+impl<F: FnOnce()> WithContext<F> {
+    fn run(self) {
+        self.1.around(self.0);
     }
 }
 

@@ -91,8 +91,8 @@ pub(super) fn acquire_under<'a>(
             enter_key(executor, key)?.ok_or_else(|| Cause::KeyFull(key.waiting()))?
         }
     };
-    let permit = acquire_quickly_within(executor, limits, 0)
-        .map_or_else(|| acquire(executor, limits), Ok)?;
+    let permit =
+        acquire_quickly_within(executor, limits).map_or_else(|| acquire(executor, limits), Ok)?;
     Ok((permit, pass))
 }
 

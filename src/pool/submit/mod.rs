@@ -24,7 +24,7 @@ pub(crate) use permit::{Permit, SubmitOptions};
 pub(crate) use wait::{PermitWaiter, Turn, poll_acquire, poll_reserve, wait_for_permit};
 
 use super::Executor;
-use crate::config::Policy;
+use crate::config::{Limits, Policy};
 use crate::error::Rejected;
 use crate::task::{Job, Standing, Timing};
 use acquire::{acquire_quickly, full};
@@ -35,13 +35,17 @@ use overload::Accept;
 pub(crate) fn offer<F, R>(
     executor: &Executor,
     closure: F,
-    options: SubmitOptions<'_>,
+    options: &SubmitOptions<'_>,
     erase: impl Fn(&Executor, F, Timing, Standing) -> (Job, R),
 ) -> Result<R, Rejected<F>> {
     if let Some(permit) = options.key.is_none().then(|| acquire_quickly(executor, 0)).flatten() {
         return Ok(
-            permit.send(options, |timing| erase(executor, closure, timing, Standing::Placed))
+            permit.send(*options, |timing| erase(executor, closure, timing, Standing::Placed))
         );
+    }
+    // The usual refusal comes next, since an overloaded service makes little else.
+    if let Some(limits) = limits_if_refused(executor, options) {
+        return Err(refuse(executor, full(executor, limits)).with(closure));
     }
     let (mut closure, mut receipt) = (Some(closure), None);
     let verdict = offer_slowly(executor, options, &mut |timing, standing| {
@@ -56,18 +60,20 @@ pub(crate) fn offer<F, R>(
     }
 }
 
+/// The limits of a plain pool that is full, if the policy is `Abort`.
 #[inline(never)]
-fn offer_slowly(
-    executor: &Executor,
-    options: SubmitOptions<'_>,
-    accept: Accept<'_>,
-) -> Result<(), Rejected<()>> {
-    // The usual refusal comes first, since an overloaded service makes little else.
+fn limits_if_refused(executor: &Executor, options: &SubmitOptions<'_>) -> Option<Limits> {
     let settings = &executor.target().settings;
     let aborts = options.policy.map_or(settings.aborts(), |policy| matches!(policy, Policy::Abort));
     let limits = settings.plain_limits().filter(|_| aborts && !options.forced);
-    if let Some(limits) = limits.filter(|&limits| executor.pool.admission.is_full(limits)) {
-        return Err(refuse(executor, full(executor, limits)));
-    }
-    overload::admit(executor, options, accept).map_err(|cause| refuse(executor, cause))
+    limits.filter(|&limits| executor.pool.admission.is_full(limits))
+}
+
+#[inline(never)]
+fn offer_slowly(
+    executor: &Executor,
+    options: &SubmitOptions<'_>,
+    accept: Accept<'_>,
+) -> Result<(), Rejected<()>> {
+    overload::admit(executor, *options, accept).map_err(|cause| refuse(executor, cause))
 }

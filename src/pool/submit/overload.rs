@@ -259,7 +259,7 @@ fn retry_after(executor: &Executor) -> Option<Duration> {
 }
 
 /// Counts a refusal, calls `on_reject`, and builds the error.
-#[inline]
+#[inline(always)]
 pub(crate) fn refuse(executor: &Executor, mut cause: Cause) -> Rejected<()> {
     let (pool, reason) = (&executor.pool, cause.reason());
     executor.target().metrics.task_rejected(reason);
@@ -325,7 +325,7 @@ impl Offer<'_> {
             let (job, ()) = plain_job(other, || task.run_unless_late(), timing, Standing::Placed);
             (if let Some(label) = label { job.labelled(label) } else { job }, ())
         };
-        super::offer(other, self, SubmitOptions::TRY, spill).map_err(Rejected::into_inner)
+        super::offer(other, self, &SubmitOptions::TRY, spill).map_err(Rejected::into_inner)
     }
 }
 

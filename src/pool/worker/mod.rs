@@ -24,8 +24,9 @@ use crate::observe::hooks::TaskInfo;
 use crate::state::admission::Stripe;
 use crate::state::ctl::{Leave, Stay};
 use crate::state::events::Event;
-use crate::state::mailbox::{KeyRef, Mailbox};
+use crate::state::mailbox::Mailbox;
 use crate::state::running::Display;
+use crate::state::share::stays_in_lane;
 use crate::state::workers::Version;
 use crate::stats::{Fate, RunState};
 use crate::sync::{self, Arc, Deadline, SeqCst, fence};
@@ -159,7 +160,13 @@ impl Worker<'_> {
         // This thread is now taken, which may leave another lane's queue over its capacity.
         ask_for_threads(pool);
         let inside = current::enter_lane(lane);
-        let ran = self.run_job(lane, job);
+        let (mut job, mut ran) = (job, Duration::ZERO);
+        for tasks in 1.. {
+            ran += self.run_job(lane, job);
+            let stays = stays_in_lane(tasks, ran) && pool.workers.version() == self.version;
+            let Some(next) = stays.then(|| lane.queue.pop()).flatten() else { break };
+            job = next;
+        }
         drop(inside);
         share.task_ended(charge, ran);
         if !has_rival {
@@ -172,23 +179,32 @@ impl Worker<'_> {
     /// Returns how long the task ran, if that was measured.
     #[inline(always)]
     fn run_job(&mut self, lane: &Lane, job: Job) -> Duration {
-        let ran = if job.is_token() {
-            self.take_turn(lane, Mailbox::from_any(job.into_mailbox().expect("it is a token")))
-        } else {
-            if job.task().is_some_and(|task| matches!(task.origin, Origin::Timer(_))) {
-                self.idle.ran_a_timer();
-            }
-            let timing = job.timing;
-            match job.claim() {
-                Ok(task) => self.run(lane, task, timing),
-                Err(tombstone) => {
-                    remove_tombstone(self.pool, lane, tombstone);
-                    Duration::ZERO
-                }
-            }
+        let timing = job.timing;
+        let ran = match job.claim_if_plain() {
+            Ok(task) => self.run(lane, task, timing),
+            Err(job) => self.run_job_on_heap(lane, job),
         };
         self.after_task(lane);
         ran
+    }
+
+    #[inline(never)]
+    fn run_job_on_heap(&mut self, lane: &Lane, job: Job) -> Duration {
+        if job.is_token() {
+            let mailbox = Mailbox::from_any(job.into_mailbox().expect("it is a token"));
+            return self.take_turn(lane, mailbox);
+        }
+        if job.task().is_some_and(|task| matches!(task.origin, Origin::Timer(_))) {
+            self.idle.ran_a_timer();
+        }
+        let timing = job.timing;
+        match job.claim() {
+            Ok(task) => self.run(lane, task, timing),
+            Err(tombstone) => {
+                remove_tombstone(self.pool, lane, tombstone);
+                Duration::ZERO
+            }
+        }
     }
 
     /// Runs a key's oldest task, unless the key should sit this turn out.
@@ -207,24 +223,32 @@ impl Worker<'_> {
         let Some(job) = job else { return Duration::ZERO };
         let (timing, mut ran) = (job.timing, Duration::ZERO);
         if let Ok(task) = job.claim() {
-            keys::advance_line(pool, lane, &mailbox);
+            keys::serve_line(pool, lane, &mailbox);
             hand_over_if_waited_for(pool, lane);
+            lane.metrics.task_dequeued();
+            let (stripe, mut was_last) = (self.stripe, false);
+            // Before its permit is back, or the key's next task would not seem to need a thread.
+            let has_ended = || {
+                let effect;
+                (effect, was_last) = mailbox.remove_task_but_hold();
+                lane.keys.apply(effect);
+                if was_last {
+                    stripe.begin_resolving();
+                }
+            };
+            ran =
+                current::within_key(&mailbox, || self.run_observed(lane, task, timing, has_ended));
+            mailbox.task_ran(ran);
             // The key's next task starts only once this one's handle has resolved, and the pool is
             // not idle before the key has been let go.
-            let key = KeyRef::new(&mailbox);
-            self.stripe.begin_resolving();
-            lane.metrics.task_dequeued();
-            ran = current::within_key(&mailbox, || {
-                // Before its permit is back, or the key's next task would not seem to need a thread.
-                self.run_observed(lane, task, timing, || lane.keys.apply(mailbox.remove_task()))
-            });
-            mailbox.task_ran(ran);
-            drop(key);
-            self.stripe.end_resolving();
-            notify_after_write(pool, Event::Idle);
+            if was_last {
+                mailbox.let_go();
+                stripe.end_resolving();
+                notify_after_write(pool, Event::Idle);
+            }
         }
         keys::apply_quietly(lane, &mailbox, mailbox.end_turn());
-        keys::advance_line(pool, lane, &mailbox);
+        keys::serve_line(pool, lane, &mailbox);
         hand_over_if_waited_for(pool, lane);
         ran
     }
