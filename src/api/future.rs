@@ -107,18 +107,18 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { executor, stage } = self.get_mut();
-        let mut handle = match std::mem::replace(stage, Stage::Gone) {
-            Stage::Unpolled(task, options, patience) => {
-                submit::submit_or_wait(executor, task, options.under(None), patience)
-                    .map_err(|cause| submit::refuse(executor, cause))?
-                    .cancel_on_drop()
+        if matches!(stage, Stage::Unpolled(..)) {
+            if let Stage::Unpolled(task, options, patience) = std::mem::replace(stage, Stage::Gone)
+            {
+                let handle = submit::submit_or_wait(executor, task, options.under(None), patience)
+                    .map_err(|cause| submit::refuse(executor, cause))?;
+                *stage = Stage::Submitted(handle.cancel_on_drop());
             }
-            Stage::Submitted(handle) => handle,
-            Stage::Gone => panic!("this `Run` has already given its result"),
+        }
+        let Stage::Submitted(handle) = stage else {
+            panic!("this `Run` has already given its result")
         };
-        let outcome = handle.poll_outcome(cx.waker());
-        *stage = Stage::Submitted(handle);
-        outcome.map_err(|why| error_of(executor, why))
+        handle.poll_outcome(cx.waker()).map_err(|why| error_of(executor, why))
     }
 }
 

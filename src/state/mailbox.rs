@@ -138,9 +138,13 @@ pub(crate) struct Mailbox {
     debt: Tally,
     inbox: Stack<Job>,
     /// Older than any entry in `inbox`.
-    front: Mutex<VecDeque<Job>>,
+    front: Mutex<Front>,
     line: OnceBox<KeyLine>,
 }
+
+/// Most mailboxes hold one task, and are freed by another thread than made them. Without the box they
+/// are too large for the C library to do that without a lock.
+type Front = Option<Box<VecDeque<Job>>>;
 
 /// Keeps a key from being forgotten.
 pub(crate) struct KeyRef(Arc<Mailbox>);
@@ -186,7 +190,7 @@ impl Mailbox {
             turns: AtomicU64::new(0),
             debt: Tally::new(),
             inbox: Stack::default(),
-            front: Mutex::new(VecDeque::new()),
+            front: Mutex::new(None),
             line: OnceBox::default(),
         }
     }
@@ -407,12 +411,13 @@ impl Mailbox {
     /// Has `take` remove some of the entries, if the caller has got the lock.
     fn with_entries(
         &self,
-        front: Option<impl std::ops::DerefMut<Target = VecDeque<Job>>>,
+        front: Option<impl std::ops::DerefMut<Target = Front>>,
         take: impl FnOnce(&mut VecDeque<Job>) -> Vec<Job>,
     ) -> (Vec<Job>, Effect) {
         let Some(mut front) = front else { return (Vec::new(), Effect::default()) };
-        front.extend(self.inbox.take_all());
-        let taken = take(&mut front);
+        let entries = front.get_or_insert_default();
+        entries.extend(self.inbox.take_all());
+        let taken = take(entries);
         // Under the lock, or workers would pass the token round for entries that are not there.
         let effect = self.apply(|turns| turns.wrapping_sub(taken.len() as u64 * ONE_LISTED), false);
         drop(front);
@@ -422,12 +427,15 @@ impl Mailbox {
         (taken, effect.and(self.change(|turns| turns)))
     }
 
-    fn oldest(&self, front: &mut VecDeque<Job>) -> Option<Job> {
-        front.pop_front().or_else(|| {
+    fn oldest(&self, front: &mut Front) -> Option<Job> {
+        front.as_mut().and_then(|entries| entries.pop_front()).or_else(|| {
             // A lone task, which is the usual case, allocates no list.
             let mut oldest = None;
             self.inbox.take_each(|older| {
-                oldest.replace(older).into_iter().for_each(|job| front.push_front(job))
+                oldest
+                    .replace(older)
+                    .into_iter()
+                    .for_each(|job| front.get_or_insert_default().push_front(job))
             });
             oldest
         })

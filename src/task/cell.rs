@@ -234,6 +234,7 @@ impl<T> Output<T> {
 pub(crate) struct Done<'a>(&'a Signal);
 
 impl Done<'_> {
+    #[inline]
     pub(crate) fn is_fired(&self) -> bool {
         self.0.is_fired()
     }

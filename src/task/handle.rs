@@ -153,12 +153,13 @@ impl<T> JoinHandle<T> {
 
     /// Like `Future::poll`, but it tells a refusal from a cancellation.
     pub(crate) fn poll_outcome(&mut self, waker: &Waker) -> Poll<Result<T, NoValue>> {
-        self.announce_own_thread();
-        if self.output().done().poll(waker) {
-            Poll::Ready(self.take_outcome())
-        } else {
-            Poll::Pending
+        if !self.output().done().is_fired() {
+            self.announce_own_thread();
+            if !self.output().done().poll(waker) {
+                return Poll::Pending;
+            }
         }
+        Poll::Ready(self.take_outcome())
     }
 
     /// Whether the task has ended, or ends during a spin.

@@ -22,11 +22,23 @@ pub(crate) fn submit_or_wait<T: Send + 'static>(
     patience: Patience,
 ) -> Result<JoinHandle<T>, Cause> {
     let options = options.with_handle();
+    match options.key.is_none().then(|| acquire_quickly(executor, 0)).flatten() {
+        Some(permit) => Ok(permit.send(options, |timing| {
+            joinable_job_with(executor, options, closure, timing, Standing::Placed)
+        })),
+        None => submit_slowly(executor, closure, options, patience),
+    }
+}
+
+#[inline(never)]
+fn submit_slowly<T: Send + 'static>(
+    executor: &Executor,
+    closure: impl FnOnce() -> T + Send + 'static,
+    options: SubmitOptions<'_>,
+    patience: Patience,
+) -> Result<JoinHandle<T>, Cause> {
     let (acquired, _pass) = match options.key.map(|key| enter_key(executor, key)) {
-        None => match acquire_quickly(executor, 0) {
-            Some(permit) => (Ok(Some(permit)), None),
-            None => (acquire_now(executor, executor.target().limits(), patience), None),
-        },
+        None => (acquire_now(executor, executor.target().limits(), patience), None),
         // A forced task passes the key's line, as it does the lane's.
         Some(Ok(None)) if options.forced && executor.pool.admission.ctl().started() > 0 => {
             (Err(Cause::KeyFull(0)), None)
