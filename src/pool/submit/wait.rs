@@ -1,5 +1,6 @@
 //! Joining the wait queue: as a task, as a future that wants a permit, or as a blocked thread.
 
+use std::cell::Cell;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use crate::config::Idle;
 use crate::error::Cause;
 use crate::lockfree::signal::{self, Signal};
 use crate::pool::current::is_in_lane;
-use crate::pool::demand::deadlock_at;
+use crate::pool::demand::{deadlock_at, may_grow};
 use crate::pool::finish::release;
 use crate::pool::hand_over::{claim, join, leave};
 use crate::pool::lane::Lane;
@@ -35,6 +36,11 @@ const LONGEST_DELAY: Duration = Duration::from_micros(500);
 /// have come free, since otherwise it would spin through every task that it submits.
 const PAUSE: Duration = Duration::from_micros(3);
 const WORTH_A_PAUSE: usize = 16;
+
+sync::thread_local! {
+    /// Whether this thread's last pause as a producer was worth it.
+    static PAUSE_PAID: Cell<bool> = const { Cell::new(false) };
+}
 
 /// A permit taken in advance. Dropping it gives that back.
 #[must_use]
@@ -203,6 +209,14 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
         LONG_QUEUE.. => Caller::Producer,
         _ => Caller::Other,
     };
+    // In a flood a place is free at nearly every look, and each look takes the workers' cache lines.
+    if caller == Caller::Producer && PAUSE_PAID.with(Cell::get) && !may_grow(pool) {
+        pool.admission.refresh();
+        let permit = acquire_quickly(executor, WORTH_A_PAUSE);
+        if let Some(permit) = permit.or_else(|| acquire_after_pause(executor, caller)) {
+            return Ok(permit);
+        }
+    }
     if lane.waiters.len() == 0 {
         match try_acquire(executor) {
             Err(cause) if lacks_room(pool, &cause) => {}
@@ -210,13 +224,8 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
         }
     }
     let until = sync::deadline_after(timeout);
-    if pool.options.idle != Idle::Park && lane.waiters.len() == 0 {
-        sync::spin(PAUSE, || false);
-        pool.admission.refresh();
-        let spare = if caller == Caller::Producer { WORTH_A_PAUSE } else { 0 };
-        if let Some(permit) = acquire_quickly(executor, spare) {
-            return Ok(permit);
-        }
+    if let Some(permit) = acquire_after_pause(executor, caller) {
+        return Ok(permit);
     }
     // Room in a lane is made by its own running tasks, so they must not all wait for it.
     let own = lane.shared.as_ref().filter(|_| is_in_lane(lane)).map(|shared| &shared.share);
@@ -240,6 +249,18 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
         // It is refused only if the pool is full now, or cannot start the thread that it needs.
         None => try_acquire(executor),
     }
+}
+
+fn acquire_after_pause(executor: &Executor, caller: Caller) -> Option<Permit<'_>> {
+    if executor.pool.options.idle == Idle::Park || executor.target().waiters.len() > 0 {
+        return None;
+    }
+    sync::spin(PAUSE, || false);
+    executor.pool.admission.refresh();
+    let is_producer = caller == Caller::Producer;
+    let permit = acquire_quickly(executor, if is_producer { WORTH_A_PAUSE } else { 0 });
+    PAUSE_PAID.with(|paid| paid.set(is_producer && permit.is_some()));
+    permit
 }
 
 /// At first the thread wakes by itself, so that whoever answers it may put off the unpark.
