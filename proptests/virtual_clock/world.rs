@@ -260,7 +260,7 @@ impl World {
                 (job.and_then(|_| tasks.pop_front()).expect("a token has a task"), Some(key))
             }
         };
-        assert!(lane.share.enter(lane.spec.max_running));
+        assert!(lane.share.enter(Some(lane.spec.max_running)));
         let charge = lane.share.task_started(&self.clock, lane.spec.weight);
         let factor = if self.slowdown.0.contains(&self.now) { self.slowdown.1 } else { 1.0 };
         let takes = self.exponential(self.sources[source].mean * factor);
