@@ -1,8 +1,8 @@
 //! Workers that wait on their own pool: one is refused when all would wait, and only then.
 
 use super::{FOR_EVER, asleep, build, busy, failing, gated, reason, sized};
-use crate::Reason;
 use crate::loom_tests::harness::{model, race, rest};
+use crate::{Keyed, Reason};
 
 /// Each worker submits to the full pool. One may wait for room, and the other must then be refused.
 #[test]
@@ -117,5 +117,24 @@ fn a_worker_does_not_wait_for_room_while_the_other_joins_its_task() {
         });
         rest();
         parent.unwrap().join().unwrap()
+    });
+}
+
+/// One worker waits for its key to have room, which the other will make once its join has ended.
+#[test]
+fn a_worker_whose_joined_task_is_ending_is_no_reason_to_refuse_another() {
+    model(1, 0).reaches([Ok(())], || {
+        let pool = asleep(sized(3, 3, 4).policy(FOR_EVER));
+        let (keys, (gate, held)) = (Keyed::new(&pool), gated());
+        let child = pool.submit(held).unwrap();
+        keys.task(()).execute(|| child.join().unwrap()).unwrap();
+        rest();
+        (0..3).for_each(|_| keys.task(()).execute(|| ()).unwrap());
+        let waiter = pool.submit(move || reason(keys.task(()).execute(|| ()))).unwrap();
+        rest();
+        drop(gate);
+        race();
+        rest();
+        waiter.join().unwrap()
     });
 }

@@ -135,3 +135,20 @@ fn a_slot_that_is_lent_reaches_the_worker_that_waits_for_it() {
         work.get()
     });
 }
+
+/// The lane's worker runs the task that the other has joined, and then one that blocks.
+#[test]
+fn a_worker_that_waits_for_a_slot_learns_that_its_task_has_run() {
+    model(1, 1).reaches([1], || {
+        let ((pool, lane), work) = (capped(), Plain::new());
+        let (first, (_gate, long), done) = (hold(&lane), gated(), work.task());
+        let joined = lane.submit(|| ()).unwrap();
+        lane.execute(long).unwrap();
+        pool.execute(move || (joined.join_or_run().unwrap(), done()).1).unwrap();
+        rest();
+        drop(first);
+        race();
+        rest();
+        work.get()
+    });
+}

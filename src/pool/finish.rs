@@ -61,9 +61,9 @@ pub(super) fn finish_on_worker(
     ended.clean_up(panics);
     display.clear();
     if ended.has_handle() {
-        stripe.begin_resolving();
-        finish(pool, lane, fate, PermitGoes::BackFrom(stripe), || ended.publish(panics));
-        stripe.end_resolving();
+        stripe.while_publishing(|| {
+            finish(pool, lane, fate, PermitGoes::BackFrom(stripe), || ended.publish(panics));
+        });
     } else {
         finish(pool, lane, fate, PermitGoes::BackFrom(stripe), || ());
     }

@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 
-use super::current::lending_slot;
+use super::current::{is_in_a_capped_lane, lending_slot};
 use super::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
 use super::hand_over::{hand_over_if_waited_for, leave};
 use super::lane::Lane;
@@ -83,10 +83,12 @@ impl Owner for Pool {
     }
 
     fn wait_for(self: Arc<Self>, done: Done<'_>, until: Deadline) -> bool {
+        // The task may itself be waiting for room, or for the caller's slot in a capped lane.
+        let may_deadlock = (until.is_none() && done.needs_a_worker()) || is_in_a_capped_lane();
+        let counts_as_blocked = may_deadlock && caller_is(&self, Role::Worker);
         loop {
             let wake = sync::earlier(until, stand_in(&self));
-            let is_done = if caller_is(&self, Role::Worker) {
-                // It counts as blocked, since the task may itself be waiting for room.
+            let is_done = if counts_as_blocked {
                 let (parker, waker) = Parker::new(&self);
                 if !done.poll(&waker) {
                     parker.park_until(wake);

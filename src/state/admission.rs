@@ -41,9 +41,12 @@ struct SlowPath {
 pub(crate) struct Stripe {
     /// One addition both counts the usual outcome and returns its permit.
     completed: AtomicU64,
-    /// Tasks whose permit may be back, but whose handle may not have resolved.
-    resolving: AtomicUsize,
+    /// Tasks whose permit may be back, but whose handle may not have resolved. Those that a worker has
+    /// just run are counted in the high half.
+    resolving: AtomicU64,
 }
+
+const ONE_PUBLISHING: u64 = 1 << 32;
 
 impl Stripe {
     #[inline]
@@ -64,6 +67,15 @@ impl Stripe {
         // ORDERING: pairs with `Admission::is_idle`: whoever sees the pool idle sees the handle
         // resolved. It is `SeqCst` so that the caller can look for waiters without a fence.
         self.resolving.fetch_sub(1, SeqCst);
+    }
+
+    /// Both of those round `publish`, in which a worker returns a permit and resolves its handle.
+    #[inline(always)]
+    pub(crate) fn while_publishing(&self, publish: impl FnOnce()) {
+        self.resolving.fetch_add(ONE_PUBLISHING, Relaxed);
+        publish();
+        // ORDERING: as in `end_resolving`. It also pairs with `Admission::publishing`.
+        self.resolving.fetch_sub(ONE_PUBLISHING, SeqCst);
     }
 }
 
@@ -126,6 +138,15 @@ impl Admission {
         // In this order, every permit that is counted as reserved is counted as in flight.
         let (finished, reserved) = (self.finished(), reserved());
         self.ctl.load().in_flight(finished) == reserved && self.stripes.iter().all(is_resolved)
+    }
+
+    /// Workers that may have returned a permit, and have yet to wake whoever joins its task. Read it
+    /// after the permits.
+    pub(crate) fn publishing(&self) -> usize {
+        // ORDERING: pairs with `Stripe::while_publishing`: whoever misses the worker here sees that
+        // the joiner is no longer blocked.
+        let of = |stripe: &CachePadded<Stripe>| stripe.resolving.load(Acquire) / ONE_PUBLISHING;
+        self.stripes.iter().map(of).sum::<u64>() as usize
     }
 
     /// The permits in flight by the cached count. It may be far too high.

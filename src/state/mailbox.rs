@@ -283,19 +283,12 @@ impl Mailbox {
 
     /// A task has ended, in whatever way.
     pub(crate) fn remove_task(self: &Arc<Self>) -> Effect {
-        let (effect, was_last) = self.remove_task_but_hold();
-        if was_last {
-            self.let_go();
-        }
-        effect
-    }
-
-    /// The same, but if that was the last task, which it says, the caller must [`let_go`](Self::let_go).
-    pub(crate) fn remove_task_but_hold(&self) -> (Effect, bool) {
         // ORDERING: pairs with `tasks`. Either a new waiter sees the room, or the caller sees it.
         let before = self.load.fetch_sub(1, SeqCst) as u32 as usize;
-        let dormant = -isize::from(before > self.concurrency);
-        (Effect { dormant, ..Effect::default() }, before == 1)
+        if before == 1 {
+            self.let_go();
+        }
+        Effect { dormant: -isize::from(before > self.concurrency), ..Effect::default() }
     }
 }
 

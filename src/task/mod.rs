@@ -41,7 +41,7 @@ pub(crate) trait Owner: Send + Sync {
     /// Whether the caller is one of the pool's own threads.
     fn owns_calling_thread(&self) -> bool;
 
-    /// Blocks until a task is `done`, and says whether that was before the deadline.
+    /// Blocks until a task is done, and says whether that was before the deadline.
     fn wait_for(self: Arc<Self>, done: Done<'_>, until: Deadline) -> bool;
 
     /// Whether `join` may spin before it sleeps.

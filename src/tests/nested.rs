@@ -245,3 +245,15 @@ fn a_task_does_not_wait_for_room_that_only_its_joiner_could_make() {
     let parent = pool.submit(move || outer.submit(child).unwrap().join().unwrap()).unwrap();
     assert_is!(parent.join_timeout(PATIENCE / 2), Ok(Ok(Some(Reason::Full))));
 }
+
+#[test]
+fn a_task_waits_for_the_room_that_a_timed_joiner_will_make() {
+    let pool = sized(2, 2, 0).policy(Policy::Wait(PATIENCE)).build().unwrap();
+    let (outer, inner) = (pool.executor().clone(), pool.executor().clone());
+    let parent = pool.submit(move || {
+        let child = outer.submit(move || refusal(inner.execute(|| ()))).unwrap();
+        outer.await_waiters(1);
+        child.join_timeout(10 * A_MOMENT).unwrap_err()
+    });
+    assert_eq!(parent.unwrap().join().unwrap().join().unwrap(), None);
+}

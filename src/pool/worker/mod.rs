@@ -24,7 +24,7 @@ use crate::observe::hooks::TaskInfo;
 use crate::state::admission::Stripe;
 use crate::state::ctl::{Leave, Stay};
 use crate::state::events::Event;
-use crate::state::mailbox::Mailbox;
+use crate::state::mailbox::{KeyRef, Mailbox};
 use crate::state::running::Display;
 use crate::state::share::stays_in_lane;
 use crate::state::workers::Version;
@@ -163,7 +163,8 @@ impl Worker<'_> {
         let (mut job, mut ran) = (job, Duration::ZERO);
         for tasks in 1.. {
             ran += self.run_job(lane, job);
-            let stays = stays_in_lane(tasks, ran) && pool.workers.version() == self.version;
+            // Under a cap, others may be waiting for this worker's slot.
+            let stays = stays_in_lane(tasks, ran) && !lane.settings.is_capped() && !self.has_news();
             let Some(next) = stays.then(|| lane.queue.pop()).flatten() else { break };
             job = next;
         }
@@ -174,6 +175,11 @@ impl Worker<'_> {
         }
         lane.leave_slot();
         true
+    }
+
+    #[inline]
+    fn has_news(&self) -> bool {
+        self.version.has_drain() || self.pool.workers.version() != self.version
     }
 
     /// Returns how long the task ran, if that was measured.
@@ -225,27 +231,19 @@ impl Worker<'_> {
         if let Ok(task) = job.claim() {
             keys::serve_line(pool, lane, &mailbox);
             hand_over_if_waited_for(pool, lane);
-            lane.metrics.task_dequeued();
-            let (stripe, mut was_last) = (self.stripe, false);
-            // Before its permit is back, or the key's next task would not seem to need a thread.
-            let has_ended = || {
-                let effect;
-                (effect, was_last) = mailbox.remove_task_but_hold();
-                lane.keys.apply(effect);
-                if was_last {
-                    stripe.begin_resolving();
-                }
-            };
-            ran =
-                current::within_key(&mailbox, || self.run_observed(lane, task, timing, has_ended));
-            mailbox.task_ran(ran);
             // The key's next task starts only once this one's handle has resolved, and the pool is
             // not idle before the key has been let go.
-            if was_last {
-                mailbox.let_go();
-                stripe.end_resolving();
-                notify_after_write(pool, Event::Idle);
-            }
+            let key = KeyRef::new(&mailbox);
+            self.stripe.begin_resolving();
+            lane.metrics.task_dequeued();
+            ran = current::within_key(&mailbox, || {
+                // Before its permit is back, or the key's next task would not seem to need a thread.
+                self.run_observed(lane, task, timing, || lane.keys.apply(mailbox.remove_task()))
+            });
+            mailbox.task_ran(ran);
+            drop(key);
+            self.stripe.end_resolving();
+            notify_after_write(pool, Event::Idle);
         }
         keys::apply_quietly(lane, &mailbox, mailbox.end_turn());
         keys::serve_line(pool, lane, &mailbox);
