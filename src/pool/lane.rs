@@ -173,6 +173,7 @@ impl Lane {
         self.queue.len() + self.keys.unseen() <= limit - limit / 4
     }
 
+    #[inline]
     pub(super) fn dead_tasks(&self) -> DeadTasks {
         DeadTasks(self.queue.tombstones(Tombstone::Lingering))
     }

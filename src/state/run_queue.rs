@@ -97,10 +97,12 @@ impl RunQueue {
         self.count_of(kind).fetch_sub(1, Relaxed);
     }
 
+    #[inline]
     pub(crate) fn tombstones(&self, kind: Tombstone) -> usize {
         self.count_of(kind).load(Relaxed)
     }
 
+    #[inline]
     fn count_of(&self, kind: Tombstone) -> &AtomicUsize {
         match kind {
             Tombstone::Freed => &self.tombstones.freed,

@@ -25,10 +25,11 @@ pub(crate) use wait::{PermitWaiter, Turn, poll_acquire, poll_reserve, wait_for_p
 
 use super::Executor;
 use crate::config::{Limits, Policy};
-use crate::error::Rejected;
+use crate::error::{Reason, Rejected};
+use crate::sync::Arc;
 use crate::task::{Job, Standing, Timing};
 use acquire::{acquire_quickly, full};
-use overload::Accept;
+use overload::{Accept, tell_on_reject};
 
 /// Offers `closure` to the pool. If it is accepted, `erase` makes the job and a receipt.
 #[inline]
@@ -44,8 +45,9 @@ pub(crate) fn offer<F, R>(
         );
     }
     // The usual refusal comes next, since an overloaded service makes little else.
-    if let Some(limits) = limits_if_refused(executor, options) {
-        return Err(refuse(executor, full(executor, limits)).with(closure));
+    if let Some(limits) = refuse_if_full(executor, options) {
+        let name = Arc::clone(&executor.pool.options.name);
+        return Err(Rejected::new(name, full(executor, limits), None).with(closure));
     }
     let (mut closure, mut receipt) = (Some(closure), None);
     let verdict = offer_slowly(executor, options, &mut |timing, standing| {
@@ -60,13 +62,16 @@ pub(crate) fn offer<F, R>(
     }
 }
 
-/// The limits of a plain pool that is full, if the policy is `Abort`.
+/// If a plain pool is full and the policy is `Abort`, records the refusal and returns the limits.
 #[inline(never)]
-fn limits_if_refused(executor: &Executor, options: &SubmitOptions<'_>) -> Option<Limits> {
+fn refuse_if_full(executor: &Executor, options: &SubmitOptions<'_>) -> Option<Limits> {
     let settings = &executor.target().settings;
     let aborts = options.policy.map_or(settings.aborts(), |policy| matches!(policy, Policy::Abort));
     let limits = settings.plain_limits().filter(|_| aborts && !options.forced);
-    limits.filter(|&limits| executor.pool.admission.is_full(limits))
+    let limits = limits.filter(|&limits| executor.pool.admission.is_full(limits))?;
+    executor.target().metrics.task_rejected(Reason::Full);
+    tell_on_reject(&executor.pool, Reason::Full);
+    Some(limits)
 }
 
 #[inline(never)]

@@ -10,7 +10,6 @@ use super::permit::{Permit, SubmitOptions};
 use super::wait::wait_for_permit;
 use crate::config::{MAX_THREADS, Policy, RejectionHandler};
 use crate::error::{Cause, JoinError, Reason, Rejected, Report};
-use crate::pool::Executor;
 use crate::pool::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
 use crate::pool::hand_over::hand_over_if_waited_for;
 use crate::pool::handle::drop_token;
@@ -18,6 +17,7 @@ use crate::pool::keys;
 use crate::pool::role::{Role, act_as};
 use crate::pool::spawn::overflow;
 use crate::pool::stats::executor_stats;
+use crate::pool::{Executor, Pool};
 use crate::state::mailbox::Mailbox;
 use crate::stats::Fate;
 use crate::sync::Arc;
@@ -259,7 +259,6 @@ fn retry_after(executor: &Executor) -> Option<Duration> {
 }
 
 /// Counts a refusal, calls `on_reject`, and builds the error.
-#[inline(always)]
 pub(crate) fn refuse(executor: &Executor, mut cause: Cause) -> Rejected<()> {
     let (pool, reason) = (&executor.pool, cause.reason());
     executor.target().metrics.task_rejected(reason);
@@ -269,20 +268,17 @@ pub(crate) fn refuse(executor: &Executor, mut cause: Cause) -> Rejected<()> {
     }
     let retry_after = retry_after(executor).filter(|_| reason == Reason::Full);
     let rejected = Rejected::new(Arc::clone(&pool.options.name), cause, retry_after);
-    if rejected.report().is_some() || pool.hooks.on_reject.is_some() {
-        tell_of(executor, &rejected);
-    }
-    rejected
-}
-
-#[inline(never)]
-fn tell_of(executor: &Executor, rejected: &Rejected<()>) {
-    let pool = &executor.pool;
     if rejected.report().is_some() && executor.target().metrics.may_warn() {
         pool.guard(|| log::warn!(target: "ringpool", "{rejected}"));
     }
+    tell_on_reject(pool, reason);
+    rejected
+}
+
+#[inline]
+pub(super) fn tell_on_reject(pool: &Pool, reason: Reason) {
     if let Some(on_reject) = &pool.hooks.on_reject {
-        pool.hooks.panics.absorb(Reentrant::OnReject.call(|| on_reject(rejected.reason())));
+        pool.hooks.panics.absorb(Reentrant::OnReject.call(|| on_reject(reason)));
     }
 }
 
