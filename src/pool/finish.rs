@@ -61,9 +61,12 @@ pub(super) fn finish_on_worker(
     ended.clean_up(panics);
     display.clear();
     if ended.has_handle() {
-        stripe.while_publishing(|| {
-            finish(pool, lane, fate, PermitGoes::BackFrom(stripe), || ended.publish(panics));
-        });
+        stripe.while_publishing(
+            #[inline(always)]
+            || {
+                finish(pool, lane, fate, PermitGoes::BackFrom(stripe), || ended.publish(panics));
+            },
+        );
     } else {
         finish(pool, lane, fate, PermitGoes::BackFrom(stripe), || ());
     }

@@ -13,7 +13,7 @@ use super::Outcome;
 use super::header::{Header, Standing, Tombstone, running_as};
 use crate::error::{Cause, JoinError};
 use crate::lockfree::signal::Unwanted;
-use crate::sync::{self, Arc, UnsafeCell};
+use crate::sync::{self, Arc, Intent, UnsafeCell};
 use crate::util::panic::{Panic, PanicSink, catch};
 
 /// Why a task has no value.
@@ -139,6 +139,13 @@ impl Deref for TaskRef {
 }
 
 impl TaskRef {
+    /// Asks for the cell's first cache lines all at once. Another thread has just written them.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        let start = Arc::as_ptr(&self.0).cast::<[u8; 64]>();
+        (0..3).for_each(|line| sync::prefetch(start.wrapping_add(line), Intent::Write));
+    }
+
     /// Claims the task on behalf of whatever held it.
     pub(super) fn claim(self) -> Result<Claim, Tombstone> {
         self.set_claimed().map(|()| Claim(self))
@@ -159,6 +166,7 @@ impl Claim {
         &self.0
     }
 
+    #[inline]
     pub(super) fn run(self) -> (Unpublished, Outcome) {
         let cell = &self.0.0;
         // SAFETY: rule 1.
@@ -185,6 +193,7 @@ impl Unpublished {
         }
     }
 
+    #[inline]
     pub(super) fn publish(self, panics: &PanicSink) {
         match self.0.0.header().done.fire() {
             Ok(None) => {}

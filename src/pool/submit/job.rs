@@ -37,7 +37,7 @@ impl<F: FnOnce()> WithContext<F> {
 }
 
 /// Erases a closure, and makes its handle.
-#[inline]
+#[inline(always)]
 pub(crate) fn joinable_job<T: Send + 'static>(
     executor: &Executor,
     closure: impl FnOnce() -> T + Send + 'static,
@@ -48,7 +48,7 @@ pub(crate) fn joinable_job<T: Send + 'static>(
 }
 
 /// The same, with the key and the label in `options`.
-#[inline]
+#[inline(always)]
 pub(crate) fn joinable_job_with<T: Send + 'static>(
     executor: &Executor,
     options: SubmitOptions<'_>,
@@ -64,7 +64,7 @@ pub(crate) fn joinable_job_with<T: Send + 'static>(
 }
 
 /// The same, for a task that is not going straight to a queue.
-#[inline]
+#[inline(always)]
 pub(super) fn joinable_task<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
     executor: &Executor,
     options: SubmitOptions<'_>,

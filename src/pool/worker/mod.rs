@@ -200,8 +200,11 @@ impl Worker<'_> {
             let mailbox = Mailbox::from_any(job.into_mailbox().expect("it is a token"));
             return self.take_turn(lane, mailbox);
         }
-        if job.task().is_some_and(|task| matches!(task.origin, Origin::Timer(_))) {
-            self.idle.ran_a_timer();
+        if let Some(task) = job.task() {
+            task.prefetch();
+            if matches!(task.origin, Origin::Timer(_)) {
+                self.idle.ran_a_timer();
+            }
         }
         let timing = job.timing;
         match job.claim() {
