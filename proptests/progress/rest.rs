@@ -197,11 +197,11 @@ impl View {
 
         let has_room = lane.held() < lane.cap + lane.stats.queue_limit;
         require!(!(self.can_grow() && has_room && lane.waiters > 0), "a waiter is kept from room");
-        // Those in a key's line go on when one of that key's tasks starts or leaves, and not when
-        // another frees a place. So each must have an accepted task of its key ahead of it.
-        let is_behind_its_key = (0..2).any(|key| self.of_key(id, key, Phase::Pending) > 1);
+        // A key's pending tasks include its waiter.
+        let has_its_share =
+            (0..2).any(|key| self.of_key(id, key, Phase::Pending) > lane.free().max(1));
         let waits_for_key = waiting > 0 && lane.waiters == 0;
-        require!(!waits_for_key || is_behind_its_key, "a waiter is kept from its key's room");
+        require!(!waits_for_key || has_its_share, "a waiter is kept from its key's room");
 
         let could_start = |task: &TaskView| {
             let running = task.terms.key.map(|key| self.of_key(id, key, Phase::Running));

@@ -38,6 +38,23 @@ pub(crate) fn tree(pool: &Executor, mut rng: Rng, depth: u8) {
     }
 }
 
+/// Maps a few items, from outside the pool, in order or as they finish.
+pub(crate) fn map(pool: &Executor, rng: &mut Rng) {
+    let probes: Vec<_> = (0..rng.u8(..24)).map_while(|_| Probe::new()).collect();
+    let ids: Vec<_> = probes.iter().map(Probe::id).collect();
+    let (map, is_ordered) = (pool.map(probes, Probe::run).window(rng.usize(1..8)), rng.bool());
+    let results: Vec<_> = if is_ordered { map.collect() } else { map.unordered().collect() };
+    assert_eq!(results.len(), ids.len(), "each item gives one result");
+    let values: Vec<_> = results.into_iter().flatten().collect();
+    assert!(!is_ordered || values.is_sorted(), "a map's results are out of order");
+    values.into_iter().for_each(|id| id.resolve(Ok(id)));
+    for id in ids {
+        // Nothing may shed an item, so the pool's count of refusals must cover the rest.
+        let was_accepted = id.has(Mark::Ran) || id.has(Mark::ByHolder);
+        id.mark(if was_accepted { Mark::Accepted } else { Mark::Refused });
+    }
+}
+
 /// Runs a scope in which each task spawns the next.
 pub(crate) fn chain(pool: &Executor) {
     let is_whole = AtomicBool::new(false);

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::hint::black_box;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Poll;
@@ -9,9 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringpool::{
-    Error, Executor, JoinHandle, Reason, Rejected, Run, RunState, TaskBuilder, current,
-};
+use ringpool::{Error, Executor, JoinHandle, Reason, Rejected, RunState, TaskBuilder, current};
 
 use crate::batches;
 use crate::chaos::{self, HOT_KEYS, Keys, Rig};
@@ -22,7 +21,7 @@ pub(crate) trait Task: FnOnce() -> Id + Send + 'static {}
 
 impl<F: FnOnce() -> Id + Send + 'static> Task for F {}
 
-type Work = Box<dyn FnOnce() -> Id + Send>;
+type Answer = Pin<Box<dyn Future<Output = Result<Id, Error>>>>;
 
 /// Offers tasks until the time is up, the ledger is full or the pool has been shut down. One call
 /// in `variety` is other than a plain `execute` or `submit`.
@@ -64,7 +63,7 @@ struct Submitter<'a> {
     submits: u8,
     handles: VecDeque<(Id, JoinHandle<Id>)>,
     /// Futures that have been polled once.
-    unpolled: Vec<(Id, Polled<Run<Work, Id>>)>,
+    unpolled: Vec<(Id, Polled<Answer>)>,
     timers: Vec<(Id, JoinHandle<Id>)>,
     /// How many tasks it has sent to ordered hot keys, and the number of each key's last to start.
     sent: u64,
@@ -95,6 +94,8 @@ impl<'a> Submitter<'a> {
             (0, _) => _ = answer(id, pool.try_execute(|| _ = task())),
             (1, _) => self.keep(id, pool.try_submit(task)),
             (2..5, _) => self.offer_with_permit(pool, id, task),
+            #[cfg(feature = "tower")]
+            (16, _) => self.offer_to_service(pool, id, task),
             (5..16, Some(keys)) => self.offer_under_key(keys, id, task),
             (_, _) if self.rng.u8(..8) == 0 => self.offer_with(pool.task().force(), id, task),
             _ => self.offer_with(pool.task(), id, task),
@@ -103,6 +104,7 @@ impl<'a> Submitter<'a> {
             0 => batches::chain(pool),
             1..8 => batches::tree(pool, self.rng.fork(), 2),
             8..40 => self.set_timer(),
+            40..44 => batches::map(pool, &mut self.rng),
             _ => {}
         }
     }
@@ -126,6 +128,17 @@ impl<'a> Submitter<'a> {
         let offered = permit.submit(task);
         assert!(offered.is_ok() || pool.state() > RunState::Running, "a permit was refused");
         self.keep(id, offered);
+    }
+
+    #[cfg(feature = "tower")]
+    fn offer_to_service(&mut self, pool: &Executor, id: Id, task: impl Task) {
+        use tower_service::Service;
+
+        let mut service = pool.service(|work: Box<dyn FnOnce() -> Id + Send>| work());
+        if self.rng.bool() && block_on(std::future::poll_fn(|cx| service.poll_ready(cx))).is_err() {
+            return id.mark(Mark::Refused);
+        }
+        self.drive(id, service.call(Box::new(task)));
     }
 
     /// The tasks of an ordered hot key check that they run alone, and in this submitter's order.
@@ -165,8 +178,8 @@ impl<'a> Submitter<'a> {
             options = options.label(chaos::LABEL);
         }
         match self.rng.u8(..16) {
-            0..3 => self.drive(id, options.run(Box::new(task))),
-            3 => self.drive(id, options.try_run(Box::new(task))),
+            0..3 => self.drive(id, options.run(task)),
+            3 => self.drive(id, options.try_run(task)),
             4..8 => _ = answer(id, options.execute(|| _ = task())),
             8..12 => self.keep(id, options.submit(task)),
             _ => {
@@ -206,8 +219,8 @@ impl<'a> Submitter<'a> {
     }
 
     /// Awaits a future, or polls it once and then drops it or leaves it for later.
-    fn drive(&mut self, id: Id, future: Run<Work, Id>) {
-        let mut future = Polled::new(future);
+    fn drive(&mut self, id: Id, future: impl Future<Output = Result<Id, Error>> + 'static) {
+        let mut future = Polled::<Answer>::new(Box::pin(future));
         match (future.poll(), self.rng.u8(..3)) {
             (Poll::Pending, 0) => {
                 id.mark(Mark::Forsaken);
@@ -289,10 +302,10 @@ impl<'a> Submitter<'a> {
 }
 
 /// Awaits a future, unless it was ready when it was last `polled`, and records what it gave.
-pub(crate) fn settle_future<F: Task>(
+pub(crate) fn settle_future<F: Future<Output = Result<Id, Error>> + Unpin>(
     id: Id,
     polled: Poll<Result<Id, Error>>,
-    future: Polled<Run<F, Id>>,
+    future: Polled<F>,
 ) {
     let result = match if let Poll::Ready(result) = polled { result } else { future.finish() } {
         Ok(value) => Ok(value),
