@@ -153,12 +153,14 @@ impl Rig {
     /// Requires that the crowd gets all but `withheld` of the places and of the workers, and then
     /// that all but so many tasks finish.
     fn check_all_but(&self, withheld: usize, crowd: &Crowd, offer_more: impl Fn()) {
-        let reaches = |count: &Counter, all: usize| {
+        let reaches = |count: usize, all: usize| {
             offer_more();
-            count.get() + withheld >= all
+            count + withheld >= all
         };
-        eventually("the places are filled", || reaches(&crowd.admitted, self.places));
-        eventually("the workers are busy", || reaches(&crowd.started, THREADS));
+        // A waiter that the frozen thread was about to serve may be queued among the crowd.
+        let filled = || crowd.admitted.get().max(crowd.started.get() + self.pool.stats().queued);
+        eventually("the places are filled", || reaches(filled(), self.places));
+        eventually("the workers are busy", || reaches(crowd.started.get(), THREADS));
         crowd.gate.open();
         eventually("the tasks finish", || self.unfinished() <= withheld as u64 + self.uncounted);
     }
