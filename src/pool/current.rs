@@ -1,11 +1,12 @@
-//! The lane and the key of the task that this thread is running, so that it never waits for what only
-//! its own end could give.
+//! The lane and the key of the task that this thread is running, and whether that is ending, so that
+//! the thread never waits for what only it could give.
 
 use std::cell::Cell;
 use std::ptr;
 
 use super::Pool;
 use super::lane::Lane;
+use crate::state::admission::Stripe;
 use crate::state::mailbox::Mailbox;
 use crate::sync;
 
@@ -16,6 +17,11 @@ sync::thread_local! {
 
 sync::thread_local! {
     static KEY: Cell<*const Mailbox> = const { Cell::new(ptr::null()) };
+}
+
+sync::thread_local! {
+    /// The pool whose `Admission::publishing` counts this thread.
+    static PUBLISHING: Cell<*const Pool> = const { Cell::new(ptr::null()) };
 }
 
 /// Dropping it returns this thread to the lane that it was in before.
@@ -70,4 +76,24 @@ pub(super) fn within_key<R>(key: &Mailbox, run: impl FnOnce() -> R) -> R {
 
 pub(super) fn is_in_key(key: &Mailbox) -> bool {
     ptr::eq(KEY.with(Cell::get), key)
+}
+
+/// Runs `publish`, in which a worker returns a permit and resolves a handle. It must not unwind.
+#[inline(always)]
+pub(super) fn while_publishing(pool: &Pool, stripe: &Stripe, publish: impl FnOnce()) {
+    PUBLISHING.with(|current| current.set(pool));
+    stripe.begin_publishing();
+    publish();
+    stripe.end_publishing();
+    PUBLISHING.with(|current| current.set(ptr::null()));
+}
+
+/// Runs `wait`, in which a worker is blocked. If a waker has called it, the worker is no longer about
+/// to resolve a handle, and nobody may count on that.
+pub(super) fn while_blocked<R>(pool: &Pool, wait: impl FnOnce() -> R) -> R {
+    if ptr::eq(PUBLISHING.with(Cell::get), pool) {
+        pool.workers.while_in_a_waker(wait)
+    } else {
+        wait()
+    }
 }

@@ -91,7 +91,9 @@ pub(super) fn deadlock_at(pool: &Pool) -> usize {
     // Idle threads are no help if every task that they could run already has one.
     let placed = |lane: &Lane| lane.in_flight(|| load.in_flight).saturating_sub(lane.waiters.len());
     let runnable: usize = pool.lanes.iter().map(|lane| runnable_in(lane, placed(lane))).sum();
-    load.ctl.threads().min(runnable + pool.admission.publishing())
+    // A task that has just ended may be about to free a worker that joins it.
+    let ending = pool.admission.publishing().saturating_sub(pool.workers.in_a_waker());
+    load.ctl.threads().min(runnable + ending)
 }
 
 #[cfg(all(test, not(ringpool_loom)))]

@@ -4,6 +4,7 @@
 //! order. So by the time `join` returns, `stats` counts the task and its place is free.
 
 use super::Pool;
+use super::current::while_publishing;
 use super::hand_over::hand_over_if_waited_for;
 use super::lane::Lane;
 use super::notify::{notify_after_write, notify_if_deadlocked};
@@ -61,7 +62,9 @@ pub(super) fn finish_on_worker(
     ended.clean_up(panics);
     display.clear();
     if ended.has_handle() {
-        stripe.while_publishing(
+        while_publishing(
+            pool,
+            stripe,
             #[inline(always)]
             || {
                 finish(pool, lane, fate, PermitGoes::BackFrom(stripe), || ended.publish(panics));

@@ -84,7 +84,7 @@ impl Owner for Pool {
 
     fn wait_for(self: Arc<Self>, done: Done<'_>, until: Deadline) -> bool {
         // The task may itself be waiting for room, or for the caller's slot in a capped lane.
-        let may_deadlock = (until.is_none() && done.needs_a_worker()) || is_in_a_capped_lane();
+        let may_deadlock = until.is_none() || is_in_a_capped_lane();
         let counts_as_blocked = may_deadlock && caller_is(&self, Role::Worker);
         loop {
             let wake = sync::earlier(until, stand_in(&self));

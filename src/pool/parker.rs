@@ -3,7 +3,7 @@
 use std::task::{Wake, Waker};
 
 use super::Pool;
-use super::current::lending_slot;
+use super::current::{lending_slot, while_blocked};
 use super::notify::notify;
 use super::role::{Role, caller_is};
 use crate::state::events::Event;
@@ -43,20 +43,24 @@ impl Parker {
     /// The same, but it also returns once the deadline has passed.
     pub(crate) fn park_until(&self, until: Deadline) {
         if self.state.compare_exchange(AWAKE, PARKED, Relaxed, Relaxed).is_ok() {
-            if self.is_worker {
-                self.pool.workers.block();
-                notify(&self.pool, Event::Deadlock);
-            }
-            lending_slot(&self.pool, || {
-                while self.state.load(Relaxed) == PARKED {
-                    if !sync::park(until) {
-                        self.set_woken();
-                    }
-                }
-            });
+            while_blocked(&self.pool, || self.sleep(until));
         }
         // ORDERING: pairs with `set_woken`, so that what it was woken for is visible.
         self.state.swap(AWAKE, Acquire);
+    }
+
+    fn sleep(&self, until: Deadline) {
+        if self.is_worker {
+            self.pool.workers.block();
+            notify(&self.pool, Event::Deadlock);
+        }
+        lending_slot(&self.pool, || {
+            while self.state.load(Relaxed) == PARKED {
+                if !sync::park(until) {
+                    self.set_woken();
+                }
+            }
+        });
     }
 
     fn set_woken(&self) {

@@ -69,11 +69,14 @@ impl Stripe {
         self.resolving.fetch_sub(1, SeqCst);
     }
 
-    /// Both of those round `publish`, in which a worker returns a permit and resolves its handle.
-    #[inline(always)]
-    pub(crate) fn while_publishing(&self, publish: impl FnOnce()) {
+    /// The same as `begin_resolving`, for a task that the caller has just run as a worker.
+    #[inline]
+    pub(crate) fn begin_publishing(&self) {
         self.resolving.fetch_add(ONE_PUBLISHING, Relaxed);
-        publish();
+    }
+
+    #[inline]
+    pub(crate) fn end_publishing(&self) {
         // ORDERING: as in `end_resolving`. It also pairs with `Admission::publishing`.
         self.resolving.fetch_sub(ONE_PUBLISHING, SeqCst);
     }
@@ -143,7 +146,7 @@ impl Admission {
     /// Workers that may have returned a permit, and have yet to wake whoever joins its task. Read it
     /// after the permits.
     pub(crate) fn publishing(&self) -> usize {
-        // ORDERING: pairs with `Stripe::while_publishing`: whoever misses the worker here sees that
+        // ORDERING: pairs with `Stripe::end_publishing`: whoever misses the worker here sees that
         // the joiner is no longer blocked.
         let of = |stripe: &CachePadded<Stripe>| stripe.resolving.load(Acquire) / ONE_PUBLISHING;
         self.stripes.iter().map(of).sum::<u64>() as usize

@@ -20,9 +20,11 @@ pub(crate) struct Workers {
 /// Workers that are neither running nor in the idle set.
 #[derive(Default)]
 struct Away {
-    /// Waiting for room in their own pool, or for a task of a batch. The count is signed: a waker
+    /// Waiting for room in their own pool, or for one of its tasks. The count is signed: a waker
     /// can take a worker off it just before that worker puts itself on.
     blocked: AtomicUsize,
+    /// Those of them that are blocked in a waker, while they publish a task's result.
+    in_a_waker: AtomicUsize,
     /// Napping through a flood.
     napping: AtomicUsize,
 }
@@ -92,6 +94,18 @@ impl Workers {
 
     pub(crate) fn unblock(&self) {
         self.away.blocked.fetch_sub(1, Relaxed);
+    }
+
+    /// `wait` must check for a deadlock, after a `SeqCst` fence.
+    pub(crate) fn while_in_a_waker<R>(&self, wait: impl FnOnce() -> R) -> R {
+        self.away.in_a_waker.fetch_add(1, Relaxed);
+        let result = wait();
+        self.away.in_a_waker.fetch_sub(1, Relaxed);
+        result
+    }
+
+    pub(crate) fn in_a_waker(&self) -> usize {
+        self.away.in_a_waker.load(Relaxed)
     }
 
     /// Unblocks the caller if at least `threads` are blocked. Of those who race, one succeeds.

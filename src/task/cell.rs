@@ -12,7 +12,7 @@ use std::ops::Deref;
 use super::Outcome;
 use super::header::{Header, Standing, Tombstone, running_as};
 use crate::error::{Cause, JoinError};
-use crate::lockfree::signal::Unwanted;
+use crate::lockfree::signal::{Signal, Unwanted};
 use crate::sync::{self, Arc, Intent, UnsafeCell};
 use crate::util::panic::{Panic, PanicSink, catch};
 
@@ -219,7 +219,7 @@ impl<T> Output<T> {
 
     /// Fires when the result is there.
     pub(super) fn done(&self) -> Done<'_> {
-        Done(self.0.header())
+        Done(&self.0.header().done)
     }
 
     /// The result, once, if it is there.
@@ -240,23 +240,19 @@ impl<T> Output<T> {
 }
 
 /// The waiting side of a task's signal. Firing and closing it stay within this module.
-pub(crate) struct Done<'a>(&'a Header);
+pub(crate) struct Done<'a>(&'a Signal);
 
 impl Done<'_> {
     #[inline]
     pub(crate) fn is_fired(&self) -> bool {
-        self.0.done.is_fired()
+        self.0.is_fired()
     }
 
     pub(crate) fn poll(&self, waker: &std::task::Waker) -> bool {
-        self.0.done.poll(waker)
+        self.0.poll(waker)
     }
 
     pub(crate) fn wait(&self, until: sync::Deadline) -> bool {
-        self.0.done.wait(until)
-    }
-
-    pub(crate) fn needs_a_worker(&self) -> bool {
-        !self.0.is_with_a_policy()
+        self.0.wait(until)
     }
 }

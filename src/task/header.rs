@@ -137,11 +137,6 @@ impl Header {
         (state & CLAIMED == 0).then(|| Standing::of(state))
     }
 
-    /// Whether it got no place, and so runs on an overflow thread or wherever a handler has put it.
-    pub(super) fn is_with_a_policy(&self) -> bool {
-        Standing::of(self.load()) == Standing::Unplaced && !matches!(self.origin, Origin::Timer(_))
-    }
-
     /// Fails if the task has been claimed.
     pub(crate) fn set_standing(&self, standing: Standing) -> Result<(), Tombstone> {
         self.update(|state| Some((state & !STANDING) | standing as usize)).map(drop)

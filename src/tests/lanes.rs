@@ -291,3 +291,19 @@ fn a_task_that_its_joiner_runs_holds_no_thread_back_once_the_cap_is_lifted() {
         gate.open();
     });
 }
+
+#[test]
+fn a_waker_does_not_wait_for_room_that_only_its_own_worker_could_make() {
+    let one = || Lane::new().max_running(1);
+    let full = one().queue_capacity(0).policy(Policy::Wait(PATIENCE));
+    let pool = sized(3, 3, 4).prestart(true).lane("a", one()).lane("b", full).build().unwrap();
+    let (a, b, gate, answers) =
+        (lane(&pool, "a"), lane(&pool, "b"), Gate::default(), Journal::new());
+    let (mut first, second) = (a.submit(gate.task()).unwrap(), a.submit(|| ()).unwrap());
+    let joins = b.submit(|| second.join()).unwrap();
+    let heard = answers.clone();
+    assert!(poll_with(&mut first, move || heard.note(refusal(b.execute(|| ())))).is_pending());
+    gate.open();
+    assert_is!(joins.join_timeout(PATIENCE / 2), Ok(Ok(Ok(()))));
+    assert_eq!(answers.take(), [Some(Reason::Full)]);
+}

@@ -9,7 +9,7 @@ use super::permit::{Permit, SubmitOptions};
 use crate::config::Idle;
 use crate::error::Cause;
 use crate::lockfree::signal::{self, Signal};
-use crate::pool::current::is_in_lane;
+use crate::pool::current::{is_in_lane, while_blocked};
 use crate::pool::demand::{deadlock_at, may_grow};
 use crate::pool::finish::release;
 use crate::pool::hand_over::{claim, join, leave};
@@ -27,7 +27,7 @@ use crate::sync::{self, Arc, Deadline};
 use crate::task::{TaskRef, Timing};
 use crate::util::time::Tick;
 
-/// The least capacity at which a blocked thread is a [`Caller::Producer`], and how long its unpark
+/// The least queue limit at which a blocked thread is a [`Caller::Producer`], and how long its unpark
 /// may be put off.
 const LONG_QUEUE: usize = 64;
 const LONGEST_DELAY: Duration = Duration::from_micros(500);
@@ -209,7 +209,8 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
         LONG_QUEUE.. => Caller::Producer,
         _ => Caller::Other,
     };
-    // In a flood a place is free at nearly every look, and each look takes the workers' cache lines.
+    // In a flood, to take each place as it comes free would pull the workers' cache lines for every
+    // task. So a producer pauses unless several are free.
     if caller == Caller::Producer && PAUSE_PAID.with(Cell::get) && !may_grow(pool) {
         pool.admission.refresh();
         let permit = acquire_quickly(executor, WORTH_A_PAUSE);
@@ -290,24 +291,26 @@ pub(super) fn wait_unless_deadlocked(
     take_blocked: impl Fn() -> bool,
     until: Deadline,
 ) {
-    pool.workers.block();
-    loop {
-        let deadlock = Subscription::new(pool, Event::Deadlock);
-        if signal.subscribe() {
-            break;
-        }
-        if pool.workers.unblock_if_all(deadlock_at(pool)) {
-            if !take_blocked() {
-                // A giver has taken this worker off the count as well.
-                pool.workers.block();
+    while_blocked(pool, || {
+        pool.workers.block();
+        loop {
+            let deadlock = Subscription::new(pool, Event::Deadlock);
+            if signal.subscribe() {
+                break;
             }
-            return;
+            if pool.workers.unblock_if_all(deadlock_at(pool)) {
+                if !take_blocked() {
+                    // A giver has taken this worker off the count as well.
+                    pool.workers.block();
+                }
+                return;
+            }
+            if !deadlock.signal().subscribe() && !sync::park(until) {
+                break;
+            }
         }
-        if !deadlock.signal().subscribe() && !sync::park(until) {
-            break;
+        if take_blocked() {
+            pool.workers.unblock();
         }
-    }
-    if take_blocked() {
-        pool.workers.unblock();
-    }
+    });
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Spot, Trap};
+use crate::task::Tombstone;
 use crate::tests::support::{Counter, Gate, PATIENCE, eventually, sized};
 use crate::{Builder, Executor, Idle, Policy, ThreadPool};
 
@@ -158,7 +159,9 @@ impl Rig {
             count + withheld >= all
         };
         // A waiter that the frozen thread was about to serve may be queued among the crowd.
-        let filled = || crowd.admitted.get().max(crowd.started.get() + self.pool.stats().queued);
+        let queue = &self.pool.target().queue;
+        let queued = || queue.len().saturating_sub(queue.tombstones(Tombstone::Lingering));
+        let filled = || crowd.admitted.get().max(crowd.started.get() + queued());
         eventually("the places are filled", || reaches(filled(), self.places));
         eventually("the workers are busy", || reaches(crowd.started.get(), THREADS));
         crowd.gate.open();
