@@ -37,7 +37,7 @@
 //!    all of those do its other sleepers wait.
 //! 2. **One fate.** A call either hands the closure back or accepts it. An accepted task runs at
 //!    most once, exactly one outcome in [`Stats`] counts it, and its handle always resolves. A
-//!    timer's task is accepted when it is due.
+//!    timer's task is accepted once it is due and has a place.
 //! 3. **No early refusal.** While the settings stay the same and threads can start,
 //!    [`Reason::Full`] means that `max_threads + queue_capacity` places were taken at some instant
 //!    of the call: in that lane, and with [`Stats::queue_limit`] for the capacity. When `join`

@@ -74,10 +74,10 @@ pub struct Stats {
     /// [`target_delay`](crate::Builder::target_delay), between 1 and `queue_capacity`.
     pub queue_limit: usize,
 
-    /// Calls that returned `Ok`.
+    /// Tasks that the pool has accepted. A waiter counts once it has a place, or expires.
     #[doc(alias = "getTaskCount")]
     pub accepted: u64,
-    /// Calls that handed the closure back.
+    /// Refusals, except a [`Scheduler`](crate::Scheduler)'s for its own bound or a zero period.
     pub rejected: u64,
     /// Threads that did not start.
     pub spawn_failed: u64,

@@ -194,7 +194,7 @@ impl Builder {
     /// Lets a task expire, unrun, once it has waited for longer than this, as under
     /// [`start_by`](crate::TaskBuilder::start_by). The time that a [`run`](Executor::run) future
     /// waits for room counts, and so does the moment that an idle worker takes to reach a task.
-    /// Forced tasks, and those of batches and timers, are exempt.
+    /// Forced tasks are exempt, and so are those of batches, timers and keys with concurrency 1.
     pub fn max_queue_wait(mut self, wait: Duration) -> Self {
         self.config.max_queue_wait = Some(wait);
         self
@@ -205,8 +205,8 @@ impl Builder {
     /// The pool measures its tasks, and lets only as many queue as its threads can start within
     /// `delay`: see [`Stats::queue_limit`](crate::Stats::queue_limit). At that limit it is full, so
     /// an overload is refused at once and what is accepted is served in time. A task with a handle
-    /// that still waits longer expires. One from `execute` runs all the same, since nobody would be
-    /// told. `Duration::MAX`, the default, is off.
+    /// that still waits longer expires, as under [`max_queue_wait`](Self::max_queue_wait). One from
+    /// `execute` runs all the same, since nobody would be told. `Duration::MAX`, the default, is off.
     ///
     /// ```
     /// use std::time::Duration;

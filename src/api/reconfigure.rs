@@ -51,14 +51,16 @@ pub struct Reconfigure<'a> {
 }
 
 impl Reconfigure<'_> {
-    /// Threads kept while idle. It must not end up above the maximum.
+    /// Threads kept while idle. A value above the maximum raises that if it was never set, and is
+    /// otherwise an error.
     #[doc(alias = "setCorePoolSize")]
     pub fn core_threads(mut self, threads: usize) -> Self {
         self.change.core_threads = Some(threads);
         self
     }
 
-    /// The most threads. It must not end up below core.
+    /// The most threads. A value below core lowers that if it was never set, and is otherwise an
+    /// error.
     #[doc(alias = "setMaximumPoolSize")]
     pub fn max_threads(mut self, threads: usize) -> Self {
         self.change.max_threads = Some(threads);

@@ -26,7 +26,8 @@ pub enum Policy {
     #[doc(alias = "DiscardPolicy")]
     Discard,
     /// Drops the oldest queued task to make room. It drops the new one instead if there is nothing
-    /// to evict, or if the oldest is a forced task, or one of a batch or a timer.
+    /// to evict, or if the oldest is a forced task, or one of a batch, a timer or a key with
+    /// concurrency 1.
     #[doc(alias = "DiscardOldestPolicy")]
     DiscardOldest,
     /// Runs the task on a temporary thread, with the thread hooks but not the task hooks.
@@ -114,7 +115,7 @@ impl fmt::Debug for Policy {
 /// caller. If it panics, the panic goes to `on_panic` and a task that it had not taken is handed
 /// back. It may submit to the same pool; handlers nested eight deep are skipped.
 pub trait RejectionHandler: Send + Sync + 'static {
-    /// Acts on `offer`, or drops it to hand the closure back with `Reason::Full`.
+    /// Acts on `offer`, or drops it to hand the closure back, with the pool's own reason.
     #[doc(alias = "rejectedExecution")]
     fn rejected(&self, pool: &Executor, offer: Offer<'_>);
 }

@@ -44,8 +44,8 @@ use directory::Directory;
 /// - With concurrency 1, nothing overtakes or leaves a gap unasked: only
 ///   [`start_by`](TaskBuilder::start_by) expires a task, `join_or_run` only waits, and every policy
 ///   but `Wait` and `AbortWithReport` acts as `Abort`.
-/// - An idle key takes no memory. Finding a key takes a short lock, for which no worker, and no call
-///   without a key, ever waits.
+/// - An idle key takes no memory. Finding a key takes a short lock. No worker, and no submitter
+///   without a key, waits for it.
 pub struct Keyed<K> {
     executor: Executor,
     directory: Arc<Directory<K>>,

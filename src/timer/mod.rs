@@ -1,6 +1,6 @@
 //! Tasks that run later, once or again and again.
 //!
-//! Pending timers are listed in an [`TimerQueue`]. One thread, the [`driver`], moves each to the pool
+//! Pending timers are listed in a [`TimerQueue`]. One thread, the [`driver`], moves each to the pool
 //! when it is due. When a series runs again is worked out in [`cadence`].
 
 pub(crate) mod cadence;

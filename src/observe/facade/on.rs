@@ -112,7 +112,7 @@ impl Facade {
             returned: counter("returned", "Tasks given up to shutdown_now or to a handler."),
             ran_outside: counter("ran_outside", "Tasks run on the caller or an overflow thread."),
 
-            queue_wait: histogram("queue_wait", "From a task's acceptance until a worker ran it."),
+            queue_wait: histogram("queue_wait", "From a task's submission until a worker ran it."),
             run_time: histogram("run_time", "How long a task ran on a worker."),
         };
         facade.limits_changed(Limits { core: 0, max: 0, capacity: 0 }, limits);

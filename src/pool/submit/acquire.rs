@@ -50,6 +50,8 @@ fn admit_quickly_within(executor: &Executor, limits: Limits, spare: usize) -> bo
     match &lane.shared {
         None => pool.admission.try_admit_within(places),
         Some(shared) if !shared.places.take(places) => false,
+        // The lane has bounded this task. The pool's first bound only keeps the cached count from
+        // growing stale enough to wrap, and the second call refreshes it.
         Some(_) => {
             pool.admission.try_admit_within(MAX_PLACES) || {
                 let has_permit =
@@ -104,7 +106,8 @@ pub(super) fn acquire(executor: &Executor, limits: Limits) -> Result<Permit<'_>,
 
 /// Waits for no start of its own, and acts as if the queue had this `capacity`.
 pub(super) fn acquire_in_queue(executor: &Executor, capacity: usize) -> Result<Permit<'_>, Cause> {
-    // As these are not the real limits, it goes on to `grow` the pool in the background.
+    // These limits allow no new thread. `queued_under` sees that they differ from the settings, and
+    // grows the pool in the background.
     attempt(executor, Limits { core: 0, max: 0, capacity })
 }
 

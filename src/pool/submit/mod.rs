@@ -44,7 +44,7 @@ pub(crate) fn offer<F, R>(
             permit.send(*options, |timing| erase(executor, closure, timing, Standing::Placed))
         );
     }
-    // The usual refusal comes next, since an overloaded service makes little else.
+    // A full plain pool under `Abort` refuses here, without the cost of the slow path.
     if let Some(limits) = refuse_if_full(executor, options) {
         let name = Arc::clone(&executor.pool.options.name);
         return Err(Rejected::new(name, full(executor, limits), None).with(closure));

@@ -284,7 +284,8 @@ pub(super) fn tell_on_reject(pool: &Pool, reason: Reason) {
 
 /// A task that a full pool has not accepted, shown to a [`RejectionHandler`].
 ///
-/// Dropping the offer hands the closure back to its submitter, with `Reason::Full`.
+/// Dropping the offer hands the closure back to its submitter, with the reason that the pool refused
+/// it for: `Full`, `KeyFull` or `SpawnFailed`.
 pub struct Offer<'a> {
     executor: &'a Executor,
     options: SubmitOptions<'a>,
