@@ -184,14 +184,9 @@ impl Pool {
         Metrics::TIMES_TASKS || self.hooks.before_task.is_some() || self.hooks.after_task.is_some()
     }
 
-    /// Runnable tasks that have no worker running them or on its way to.
-    fn tasks_without_a_thread(&self) -> usize {
-        let load = self.admission.load();
-        demand::runnable(self, load.in_flight).saturating_sub(load.ctl.started())
-    }
-
     /// Whether each of the lane's queued tasks may start, and has a worker on its way.
     pub(crate) fn has_a_worker_for_each(&self, lane: &Lane) -> bool {
-        !lane.is_at_cap() && self.tasks_without_a_thread() == 0
+        let load = self.admission.load();
+        !lane.is_at_cap() && demand::runnable(self, load.in_flight) <= load.ctl.started()
     }
 }

@@ -1,5 +1,6 @@
 //! Changing the live settings, and bringing the threads and the waiters into line with them.
 
+use super::demand::runnable;
 use super::hand_over::hand_over_everywhere;
 use super::lane::{Lane, reported};
 use super::spawn::{grow, prestart};
@@ -22,7 +23,7 @@ pub(crate) fn reconfigure(executor: &Executor, change: Config) -> Result<(), Bui
             Growth::ThreadsFirst => pool.limits().max,
         };
         // A failed start is counted, and tried again.
-        let _ = prestart(pool, pool.tasks_without_a_thread(), wanted);
+        let _ = prestart(pool, wanted, |in_flight| runnable(pool, in_flight).min(wanted));
         for lane in &pool.lanes {
             lane.wake_helpers();
             keys::mailboxes(lane).iter().for_each(|mailbox| _ = keys::send_on(pool, lane, mailbox));
