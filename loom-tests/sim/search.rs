@@ -76,6 +76,10 @@ fn pool_keeps_its_rules() {
         let (seed, detail) = &cases[0];
         println!("FAILED in {} schedules: {rule}\n  {detail}", cases.len());
         println!("  replay: cargo sim --seed {seed}");
+        let others: Vec<_> = cases[1..].iter().take(10).map(|case| case.0).collect();
+        if !others.is_empty() {
+            println!("  among the other seeds: {others:?}");
+        }
     }
     if passed > 0 {
         let threads = format!("{fewest_threads} to {most_threads} threads at once");

@@ -90,7 +90,12 @@ pub(super) fn deadlock_at(pool: &Pool) -> usize {
     }
     // Idle threads are no help if every task that they could run already has one.
     let placed = |lane: &Lane| lane.in_flight(|| load.in_flight).saturating_sub(lane.waiters.len());
-    let runnable: usize = pool.lanes.iter().map(|lane| runnable_in(lane, placed(lane))).sum();
+    let slots = |lane: &Lane| match (&lane.shared, lane.settings.max_running()) {
+        (Some(shared), Some(cap)) => shared.share.slots_for_workers(cap),
+        _ => usize::MAX,
+    };
+    let runnable: usize =
+        pool.lanes.iter().map(|lane| runnable_in(lane, placed(lane)).min(slots(lane))).sum();
     // A task that has just ended may be about to free a worker that joins it.
     let ending = pool.admission.publishing().saturating_sub(pool.workers.in_a_waker());
     load.ctl.threads().min(runnable + ending)

@@ -263,7 +263,13 @@ pub(super) fn compact(pool: &Pool, lane: &Lane) -> bool {
         drop_token(pool, lane, &mailbox).into_iter().for_each(removed);
         None
     };
-    lane.queue.compact(removed, keep, next)
+    let version = pool.workers.version();
+    let has_run = lane.queue.compact(removed, keep, next);
+    // A worker that was told of a new tombstone meanwhile has left it to this one.
+    if has_run && pool.workers.version() != version && lane.queue.has_lingering() {
+        pool.workers.notify_one();
+    }
+    has_run
 }
 
 /// Disposes of a token that has left the queue. The key issues another if it lists a task. Returns

@@ -55,7 +55,13 @@ pub(super) fn set_aside(pool: &Pool, lane: &Lane) -> bool {
 /// Wakes a worker for a job that has just been pushed, unless it could not start yet.
 #[inline]
 pub(super) fn wake_worker(pool: &Pool, lane: &Lane) {
-    if !lane.is_at_cap() {
+    if lane.shared.is_none() || lane.settings.max_running().is_none() {
+        pool.workers.wake_one();
+    } else if lane.queue.has_lingering() {
+        // Its task may have been withdrawn on its way in, where a compaction could not find it. And
+        // at the cap, no worker would pop it.
+        pool.workers.notify_one();
+    } else if !lane.is_at_cap() {
         pool.workers.wake_one();
     }
 }

@@ -5,7 +5,7 @@ use super::current::{InLane, enter_lane, is_in_a_capped_lane, is_in_lane};
 use super::lane::Lane;
 use super::parker::Parker;
 use super::permits::wake_worker;
-use super::role::depends_on_caller;
+use super::role::{Role, caller_is, depends_on_caller};
 use crate::sync::{Arc, SeqCst, fence};
 use crate::task::{Standing, TaskRef};
 
@@ -24,7 +24,7 @@ impl<'a> Slot<'a> {
         let Some((shared, cap)) = lane.shared.as_ref().zip(cap) else { return Some(Self(None)) };
         let has_entered = shared.share.enter(Some(cap + shared.share.lent()));
         has_entered.then(|| {
-            shared.share.begin_joined();
+            shared.share.begin_joined(caller_is(pool, Role::Worker));
             Self(Some((pool, lane, enter_lane(lane))))
         })
     }
@@ -33,7 +33,9 @@ impl<'a> Slot<'a> {
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
         if let Some((pool, lane, _)) = self.0 {
-            lane.shared.iter().for_each(|shared| shared.share.end_joined());
+            lane.shared
+                .iter()
+                .for_each(|shared| shared.share.end_joined(caller_is(pool, Role::Worker)));
             lane.leave_slot();
             if !lane.queue.is_empty() {
                 wake_worker(pool, lane);

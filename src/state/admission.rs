@@ -163,7 +163,7 @@ impl Admission {
     pub(crate) fn try_admit(&self, limits: Limits, growth: Growth) -> bool {
         self.ctl.update(|ctl| {
             match ctl.admit(ctl.in_flight(self.cached.load(Relaxed)), limits, growth) {
-                (next, Admit::Queue) => (next, true),
+                (next, Admit::Queue) if ctl.started() <= limits.max => (next, true),
                 _ => (ctl, false),
             }
         })
@@ -188,10 +188,15 @@ impl Admission {
     ) -> (Snapshot, Admit) {
         self.decide(|ctl, in_flight| {
             let has_place = || in_flight + self.first_tasks() < limits.max + limits.capacity;
+            let has_excess = (1..ctl.started()).contains(&limits.max);
             match (ctl.admit(in_flight, limits, growth), on_start) {
                 // A new thread is owed to the first waiter.
                 ((_, Admit::Start), _) if has_waiters() => {
                     (ctl, if has_place() { Admit::Pending } else { Admit::Full })
+                }
+                // Threads in excess are about to leave, and the first waiter may not have got their room.
+                ((_, Admit::Queue), _) if has_excess && !has_place() && has_waiters() => {
+                    (ctl, Admit::Full)
                 }
                 ((_, Admit::Start), OnStart::Decline) => (ctl, Admit::Pending),
                 // A thread that is starting or stopping will add capacity.

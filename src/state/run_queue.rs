@@ -6,7 +6,7 @@ use crossbeam_utils::CachePadded;
 
 use crate::lockfree::compacting::CompactingQueue;
 use crate::lockfree::queue::{Mark, Queue};
-use crate::sync::{AtomicUsize, Relaxed};
+use crate::sync::{AtomicUsize, Relaxed, SeqCst};
 use crate::task::{Job, Timing, Tombstone};
 
 pub(crate) struct RunQueue {
@@ -100,6 +100,12 @@ impl RunQueue {
     #[inline]
     pub(crate) fn tombstones(&self, kind: Tombstone) -> usize {
         self.count_of(kind).load(Relaxed)
+    }
+
+    pub(crate) fn has_lingering(&self) -> bool {
+        // ORDERING: pairs with the fence in `CompactingQueue::compact`. Either a compaction that was
+        // made for a tombstone finds its entry, or whoever pushed that sees the count.
+        self.tombstones.lingering.load(SeqCst) > 0
     }
 
     #[inline]

@@ -307,3 +307,22 @@ fn a_waker_does_not_wait_for_room_that_only_its_own_worker_could_make() {
     assert_is!(joins.join_timeout(PATIENCE / 2), Ok(Ok(Ok(()))));
     assert_eq!(answers.take(), [Some(Reason::Full)]);
 }
+
+#[test]
+fn a_worker_does_not_count_on_a_task_that_is_behind_its_own_join() {
+    let one = |capacity| Lane::new().max_running(1).queue_capacity(capacity);
+    let full = one(0).policy(Policy::Wait(PATIENCE));
+    let pool = sized(3, 3, 4).lane("a", one(4)).lane("b", full).build().unwrap();
+    let (a, b, other) = (lane(&pool, "a"), lane(&pool, "b"), Gate::occupying(&pool, 2));
+    let joins = pool.submit(move || {
+        let (inner, behind) = (a.clone(), b.clone());
+        let child = move || {
+            let joined = inner.submit(|| ()).unwrap();
+            behind.execute(|| _ = joined.join()).unwrap();
+            other.open();
+            refusal(behind.execute(|| ()))
+        };
+        a.submit(child).unwrap().join_or_run().unwrap()
+    });
+    assert_is!(joins.unwrap().join_timeout(PATIENCE / 2), Ok(Ok(Some(Reason::Full))));
+}
