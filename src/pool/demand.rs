@@ -82,7 +82,7 @@ pub(super) fn lacks_threads(pool: &Pool) -> bool {
     }
 }
 
-/// How many blocked workers mean that nobody is left to make room.
+/// How many blocked threads mean that nobody is left to make room.
 pub(super) fn deadlock_at(pool: &Pool) -> usize {
     let load = pool.admission.load();
     if !pool.lanes[0].settings.is_indirect() {
@@ -98,7 +98,8 @@ pub(super) fn deadlock_at(pool: &Pool) -> usize {
         pool.lanes.iter().map(|lane| runnable_in(lane, placed(lane)).min(slots(lane))).sum();
     // A task that has just ended may be about to free a worker that joins it.
     let ending = pool.admission.publishing().saturating_sub(pool.workers.in_a_waker());
-    load.ctl.threads().min(runnable + ending)
+    let shares = pool.lanes.iter().filter_map(|lane| lane.shared.as_ref());
+    load.ctl.threads().min(runnable + ending) + shares.map(|it| it.share.guests()).sum::<usize>()
 }
 
 #[cfg(all(test, not(ringpool_loom)))]

@@ -10,7 +10,7 @@ use super::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
 use super::hand_over::{hand_over_if_waited_for, leave};
 use super::lane::Lane;
 use super::parker::Parker;
-use super::role::{Role, act_as, caller_is, depends_on_caller, is_own_thread};
+use super::role::{Role, act_as, caller_is, depends_on_caller, holds_up_tasks, is_own_thread};
 use super::slot::slot_for;
 use super::watch::{ask_for_threads, stand_in};
 use super::{Pool, keys};
@@ -85,7 +85,7 @@ impl Owner for Pool {
     fn wait_for(self: Arc<Self>, done: Done<'_>, until: Deadline) -> bool {
         // The task may itself be waiting for room, or for the caller's slot in a capped lane.
         let may_deadlock = until.is_none() || is_in_a_capped_lane();
-        let counts_as_blocked = may_deadlock && caller_is(&self, Role::Worker);
+        let counts_as_blocked = may_deadlock && holds_up_tasks(&self);
         loop {
             let wake = sync::earlier(until, stand_in(&self));
             let is_done = if counts_as_blocked {

@@ -5,7 +5,7 @@ use std::task::{Wake, Waker};
 use super::Pool;
 use super::current::{lending_slot, while_blocked};
 use super::notify::notify;
-use super::role::{Role, caller_is};
+use super::role::holds_up_tasks;
 use crate::state::events::Event;
 use crate::sync::{self, Acquire, Arc, AtomicUsize, Deadline, Relaxed, Release, Thread};
 
@@ -20,7 +20,7 @@ pub(crate) struct Parker {
     state: AtomicUsize,
     thread: Thread,
     pool: Arc<Pool>,
-    is_worker: bool,
+    is_counted: bool,
 }
 
 impl Parker {
@@ -30,7 +30,7 @@ impl Parker {
             state: AtomicUsize::new(AWAKE),
             thread: sync::current_thread(),
             pool: Arc::clone(pool),
-            is_worker: caller_is(pool, Role::Worker),
+            is_counted: holds_up_tasks(pool),
         });
         (Arc::clone(&parker), parker.into())
     }
@@ -50,7 +50,7 @@ impl Parker {
     }
 
     fn sleep(&self, until: Deadline) {
-        if self.is_worker {
+        if self.is_counted {
             self.pool.workers.block();
             notify(&self.pool, Event::Deadlock);
         }
@@ -65,7 +65,7 @@ impl Parker {
 
     fn set_woken(&self) {
         // ORDERING: pairs with the swap in `park_until`.
-        if self.state.swap(WOKEN, Release) == PARKED && self.is_worker {
+        if self.state.swap(WOKEN, Release) == PARKED && self.is_counted {
             self.pool.workers.unblock();
         }
     }

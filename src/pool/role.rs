@@ -102,8 +102,13 @@ pub(super) fn must_not_wait(pool: &Pool) -> bool {
     caller_is(pool, Role::Starting) || caller_is(pool, Role::Monitor)
 }
 
+/// Whether the pool's tasks may need the caller to go on, so that it counts as blocked when it waits.
+/// That is a worker, or a thread that holds a slot of a capped lane by joining one of its tasks.
+pub(super) fn holds_up_tasks(pool: &Pool) -> bool {
+    caller_is(pool, Role::Worker) || pool.lanes.iter().any(is_in_lane)
+}
+
 /// Whether queued tasks may have no thread but the caller's, which must then not wait for them.
 pub(crate) fn depends_on_caller(pool: &Pool) -> bool {
-    // A thread that runs a task by joining it may hold the only slot of that lane.
-    caller_is(pool, Role::Worker) || must_not_wait(pool) || pool.lanes.iter().any(is_in_lane)
+    holds_up_tasks(pool) || must_not_wait(pool)
 }

@@ -3,9 +3,11 @@
 use super::Pool;
 use super::current::{InLane, enter_lane, is_in_a_capped_lane, is_in_lane};
 use super::lane::Lane;
+use super::notify::notify;
 use super::parker::Parker;
 use super::permits::wake_worker;
 use super::role::{Role, caller_is, depends_on_caller};
+use crate::state::events::Event;
 use crate::sync::{Arc, SeqCst, fence};
 use crate::task::{Standing, TaskRef};
 
@@ -24,7 +26,7 @@ impl<'a> Slot<'a> {
         let Some((shared, cap)) = lane.shared.as_ref().zip(cap) else { return Some(Self(None)) };
         let has_entered = shared.share.enter(Some(cap + shared.share.lent()));
         has_entered.then(|| {
-            shared.share.begin_joined(caller_is(pool, Role::Worker));
+            shared.share.begin_joined(!caller_is(pool, Role::Worker));
             Self(Some((pool, lane, enter_lane(lane))))
         })
     }
@@ -35,11 +37,13 @@ impl Drop for Slot<'_> {
         if let Some((pool, lane, _)) = self.0 {
             lane.shared
                 .iter()
-                .for_each(|shared| shared.share.end_joined(caller_is(pool, Role::Worker)));
+                .for_each(|shared| shared.share.end_joined(!caller_is(pool, Role::Worker)));
             lane.leave_slot();
             if !lane.queue.is_empty() {
                 wake_worker(pool, lane);
             }
+            // Blocked workers may have been counting on this thread.
+            notify(pool, Event::Deadlock);
         }
     }
 }

@@ -30,8 +30,8 @@ pub(crate) struct Share {
     running: AtomicUsize,
     /// Those of them that a thread runs by joining them. They have given up their places.
     joined: AtomicUsize,
-    /// Those of the joined whose thread is a worker, within another task.
-    nested: AtomicUsize,
+    /// Those of the joined whose thread is not a worker.
+    guests: AtomicUsize,
     /// Those of its running tasks that wait for room in this very lane.
     blocked: AtomicUsize,
     /// Those that wait for another task.
@@ -134,19 +134,23 @@ impl Share {
     }
 
     /// Follows [`enter`](Self::enter), for a task that is run by joining it.
-    pub(crate) fn begin_joined(&self, on_a_worker: bool) {
+    pub(crate) fn begin_joined(&self, is_a_guest: bool) {
         self.joined.fetch_add(1, Relaxed);
-        self.nested.fetch_add(on_a_worker.into(), Relaxed);
+        self.guests.fetch_add(is_a_guest.into(), Relaxed);
     }
 
-    pub(crate) fn end_joined(&self, on_a_worker: bool) {
-        self.nested.fetch_sub(on_a_worker.into(), Relaxed);
+    pub(crate) fn end_joined(&self, is_a_guest: bool) {
+        self.guests.fetch_sub(is_a_guest.into(), Relaxed);
         self.joined.fetch_sub(1, Relaxed);
     }
 
-    /// How many of the lane's tasks can have a worker of their own, unless a worker's join ends.
+    /// How many of the lane's tasks can have a worker of their own, until a joined one ends.
     pub(crate) fn slots_for_workers(&self, cap: usize) -> usize {
-        cap.saturating_sub(self.nested.load(Relaxed)).max(self.active())
+        cap.saturating_sub(self.joined.load(Relaxed)).max(self.active())
+    }
+
+    pub(crate) fn guests(&self) -> usize {
+        self.guests.load(Relaxed)
     }
 
     /// The running tasks that workers have taken from the queue.

@@ -54,7 +54,8 @@ impl Waiter {
 /// Who a waiting caller is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Caller {
-    /// One of the pool's workers, which counts as blocked until it is granted its permit.
+    /// One of the pool's workers, or a joiner that holds a lane's slot. It counts as blocked until it
+    /// is granted its permit.
     Worker,
     /// The same, and its task belongs to the lane that it waits in, which counts it as blocked too.
     WorkerOfLane,

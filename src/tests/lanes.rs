@@ -326,3 +326,20 @@ fn a_worker_does_not_count_on_a_task_that_is_behind_its_own_join() {
     });
     assert_is!(joins.unwrap().join_timeout(PATIENCE / 2), Ok(Ok(Some(Reason::Full))));
 }
+
+#[test]
+fn a_joiner_that_holds_a_slot_does_not_wait_for_room_that_depends_on_it() {
+    let one = |capacity| Lane::new().max_running(1).queue_capacity(capacity);
+    let full = one(0).policy(Policy::Wait(PATIENCE));
+    let pool = sized(2, 2, 4).lane("a", one(4)).lane("b", full).build().unwrap();
+    let (a, b, workers) = (lane(&pool, "a"), lane(&pool, "b"), Gate::occupying(&pool, 2));
+    let (inner, start) = (a.clone(), Instant::now());
+    let joined = a.submit(move || {
+        let behind = inner.submit(|| ()).unwrap();
+        b.execute(|| _ = behind.join()).unwrap();
+        workers.open();
+        refusal(b.execute(|| ()))
+    });
+    assert_eq!(joined.unwrap().join_or_run().unwrap(), Some(Reason::Full));
+    assert!(start.elapsed() < PATIENCE / 2, "it was refused only when its time ran out");
+}

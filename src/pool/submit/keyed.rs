@@ -10,7 +10,7 @@ use crate::error::Cause;
 use crate::pool::current::{is_in_key, is_in_lane};
 use crate::pool::hand_over::hand_over_if_waited_for;
 use crate::pool::lane::Lane;
-use crate::pool::role::{Role, caller_is, must_not_wait};
+use crate::pool::role::{holds_up_tasks, must_not_wait};
 use crate::pool::spawn::{grow, grow_by_one};
 use crate::pool::watch::watch;
 use crate::pool::{Executor, keys};
@@ -112,7 +112,7 @@ pub(super) fn wait_under<'a>(
     if blocked.is_none() {
         return acquire_under(executor, key);
     }
-    let (until, is_worker) = (sync::deadline_after(timeout), caller_is(pool, Role::Worker));
+    let (until, is_worker) = (sync::deadline_after(timeout), holds_up_tasks(pool));
     let is_producer = !is_worker && key.waiting() >= keys::LONG_BACKLOG;
     let grant = Arc::new(Grant::new(if is_producer { Caller::Producer } else { Caller::Other }));
     let signal = &grant.answered;

@@ -16,7 +16,7 @@ use crate::pool::hand_over::{claim, join, leave};
 use crate::pool::lane::Lane;
 use crate::pool::notify::{Subscription, notify_after_write};
 use crate::pool::permits::take_ahead;
-use crate::pool::role::{Role, caller_is, must_not_wait};
+use crate::pool::role::{holds_up_tasks, must_not_wait};
 use crate::pool::spawn::{grow, grow_by_one};
 use crate::pool::watch::watch;
 use crate::pool::{Executor, Pool};
@@ -205,7 +205,7 @@ pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<
         return try_acquire(executor);
     }
     let caller = match lane.queue_limit() {
-        _ if caller_is(pool, Role::Worker) => Caller::Worker,
+        _ if holds_up_tasks(pool) => Caller::Worker,
         LONG_QUEUE.. => Caller::Producer,
         _ => Caller::Other,
     };
