@@ -17,7 +17,7 @@ use crate::task::Tombstone;
 use crate::tests::support::{Counter, PATIENCE, Polled, sized};
 use crate::{
     Error, Executor, JoinError, JoinHandle, Keyed, Lane, Permit, Reason, Reserve, Run, RunState,
-    Scheduler, TaskSet, ThreadPool, WorkerThread,
+    Scheduler, Stats, TaskSet, ThreadPool, WorkerThread,
 };
 
 type Work = Box<dyn FnOnce() -> usize + Send>;
@@ -181,11 +181,13 @@ impl Driver {
                     !self.tasks[id].was_cancelled && self.pool.state() < RunState::Stop
                 };
                 let id = pick(which, self.stage.running().into_iter().filter(goes_on))?;
-                // A batch waits for a lane at its cap, whose tasks end only when the script says.
+                // A batch waits for a lane at its cap, whose tasks end only when the script says. And it
+                // may start the thread that takes a queued task of that lane.
                 let (view, lane) = (self.view(), lane.index(lanes));
                 let is_capped = |lane: &LaneView| lane.cap < lane.stats.max_threads;
                 let (own, target) = (self.tasks[id].lane, &view.lanes[lane]);
-                if own != lane && is_capped(target) && target.stats.active >= target.cap {
+                let Stats { active, queued, waiting, .. } = target.stats;
+                if own != lane && is_capped(target) && active + queued + waiting >= target.cap {
                     return None;
                 }
                 let executor = self.clients[lane].executor.clone();

@@ -11,7 +11,7 @@ use ringpool::{Builder, Executor, Offer, Policy, Ring, current};
 use crate::alone;
 use crate::support::{Gate, Polled, blocked, drained, eventually, rounds, sized};
 
-/// Counts memory for the process, and calls for each thread, so that the test harness's own
+/// Counts memory for the process, and memory and calls for each thread, so that the test harness's own
 /// threads cannot disturb an exact count.
 struct Counting;
 
@@ -21,11 +21,13 @@ static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
 static BLOCKS_IN_USE: AtomicUsize = AtomicUsize::new(0);
 static LARGEST_BLOCK: AtomicUsize = AtomicUsize::new(0);
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+thread_local!(static OWN_BYTES: Cell<isize> = const { Cell::new(0) });
 
 // SAFETY: it passes every call on to `System`, and its counting neither allocates nor unwinds.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        OWN_BYTES.set(OWN_BYTES.get().wrapping_add_unsigned(layout.size()));
         BYTES_IN_USE.fetch_add(layout.size(), Relaxed);
         LARGEST_BLOCK.fetch_max(layout.size(), Relaxed);
         BLOCKS_IN_USE.fetch_add(1, Relaxed);
@@ -34,6 +36,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        OWN_BYTES.set(OWN_BYTES.get().wrapping_sub_unsigned(layout.size()));
         BYTES_IN_USE.fetch_sub(layout.size(), Relaxed);
         BLOCKS_IN_USE.fetch_sub(1, Relaxed);
         // SAFETY: the caller's promise.
@@ -125,9 +128,11 @@ fn a_pool_is_small_until_a_backlog_needs_its_queue() {
 
 #[test]
 fn a_default_pool_takes_under_100_kib() {
-    let _alone = alone();
-    let kept = bytes_kept(|| Builder::new().threads(2).build());
-    assert!(kept < 100 << 10, "{kept}");
+    // It starts no thread yet, so all of its memory is allocated on this one.
+    let (_alone, before) = (alone(), OWN_BYTES.get());
+    let _pool = Builder::new().threads(2).build().unwrap();
+    let kept = OWN_BYTES.get() - before;
+    assert!((64 << 10..100 << 10).contains(&kept), "{kept}");
 }
 
 #[test]
