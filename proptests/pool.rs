@@ -161,6 +161,8 @@ impl Pair<'_> {
         settles_on(when, (expected, (model.held(), model.freed(), overflow)), || {
             ((pool.stats(), pool.state(), stage.running(), stage.records()), pool.pool.tallies())
         });
+        // A thread that has retired starts any that the next step makes lacking, if it is still there.
+        settles_on(when, 0, || pool.pool.admission.ctl().starting());
         assert_eq!(stats.accepted, outcomes(&stats) + (stats.active + stats.queued) as u64);
         assert!(model.records.values().all(|record| record.runs <= 1 && record.drops <= 1));
         for (&id, &end) in &model.ends {

@@ -60,6 +60,8 @@ const OPS: &[Op] = &[
 const PERMIT_OPS: &[Op] =
     &[op!(5, reserve), op!(2, try_reserve), op!(4, use_permit), op!(2, drop_permit)];
 
+pub(super) const RELOAD: Op = op!(1, reload);
+
 pub(super) const SHUTDOWNS: [Op; 2] = [op!(1, shutdown), op!(1, shutdown_now)];
 
 /// A lottery of operations, for one scenario. Each leaves some out, so that others meet more often,

@@ -219,7 +219,8 @@ fn waiters_have_no_room(lane: &Lane) -> bool {
 /// rounds were in line before it, so those that are still outstanding must fit in the queue.
 ///
 /// One that waits for its key holds up nobody, and one behind its key is outside the queue's limit.
-/// A call that races with a reload may be admitted by the limits from before it.
+/// A call that races with a reload may be admitted by the limits from before it. A forced task may take
+/// a waiter's place just after a newcomer has found room for them both.
 fn nobody_passed_a_waiter(lane: &Lane) -> bool {
     let raced = |it: &Entry| it.round.is_some_and(|round| lane.pool.books.reloads.contains(&round));
     let may_pass = |it: &Entry| raced(it) || (it.key.is_some() && lane.books.has_had_a_target);
@@ -227,7 +228,8 @@ fn nobody_passed_a_waiter(lane: &Lane) -> bool {
     let newest = placed.filter_map(|entry| entry.round).max();
     let ahead =
         lane.in_line().filter(|it| (it.round < newest && it.key.is_none()) || it.took_a_place);
-    !lane.pool.is_running() || ahead.count() <= lane.stats.queued
+    let forced = lane.count(|it| it.via == Via::Forced && it.is_accepted && it.round == newest);
+    !lane.pool.is_running() || ahead.count() <= lane.stats.queued + forced
 }
 
 fn queue_limit_is_bounded(&Lane { stats, books, .. }: &Lane) -> bool {

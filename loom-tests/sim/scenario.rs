@@ -60,6 +60,9 @@ pub(super) fn play() {
     for _ in 0..1 + below(4) {
         scenario.race(one_of(&[1, 2, 4, CLIENTS]), None);
     }
+    if one_in(4) {
+        scenario.reload_alone();
+    }
     if one_in(2) {
         scenario.race(CLIENTS, Some(one_of(&ops::SHUTDOWNS)));
     }
@@ -129,6 +132,13 @@ impl Scenario {
             ops::try_submit(&self.stage);
             self.rest(Duration::ZERO);
         }
+    }
+
+    /// A round of nothing but reloads, each of which meets workers that are acting on the one before.
+    /// No task follows that would wake a worker which has missed one.
+    fn reload_alone(&mut self) {
+        self.spawn_client(|stage| (0..4).for_each(|_| ops::RELOAD.perform(stage)));
+        self.rest(Duration::from_millis(80));
     }
 
     /// Lets `length` pass and the pool come to rest, checks the rules, and begins the next round.

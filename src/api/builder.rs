@@ -258,7 +258,7 @@ impl Builder {
                 .map_err(BuildError::Watchdog)?;
         }
         if prestart {
-            spawn::prestart(&pool.pool, core, |_| core)
+            spawn::prestart(&pool.pool, core, core)
                 .1
                 .map_err(|error| BuildError::Prestart(error.into_io()))?;
         }

@@ -151,7 +151,7 @@ impl Executor {
     #[doc(alias = "prestartAllCoreThreads")]
     pub fn prestart_core_threads(&self) -> usize {
         let core = self.pool.limits().core;
-        spawn::prestart(&self.pool, core, |_| core).0
+        spawn::prestart(&self.pool, core, core).0
     }
 
     /// Refuses new tasks, from running tasks too, and lets the accepted ones run. Submitters that

@@ -10,9 +10,19 @@ use crate::state::admission::Stripe;
 use crate::state::mailbox::Mailbox;
 use crate::sync;
 
+/// The lanes in which this thread counts as running a task. Each may be null.
+#[derive(Clone, Copy)]
+struct Lanes {
+    innermost: *const Lane,
+    outermost: *const Lane,
+    /// The first that was capped when the thread entered it. The thread enters none after that.
+    capped: *const Lane,
+}
+
 sync::thread_local! {
-    /// The lane, and the one against whose `max_running` this or an outer task counts.
-    static LANE: Cell<(*const Lane, *const Lane)> = const { Cell::new((ptr::null(), ptr::null())) };
+    static LANES: Cell<Lanes> = const {
+        Cell::new(Lanes { innermost: ptr::null(), outermost: ptr::null(), capped: ptr::null() })
+    };
 }
 
 sync::thread_local! {
@@ -25,43 +35,48 @@ sync::thread_local! {
 }
 
 /// Dropping it returns this thread to the lane that it was in before.
-pub(super) struct InLane((*const Lane, *const Lane));
+pub(super) struct InLane(Lanes);
 
 #[inline]
 pub(super) fn enter_lane(lane: &Lane) -> InLane {
-    let outer = LANE.with(Cell::get);
-    let capped = if outer.1.is_null() && lane.settings.is_capped() { lane } else { outer.1 };
-    LANE.with(|current| current.set((lane, capped)));
+    let outer = LANES.with(Cell::get);
+    let is_first_capped = outer.capped.is_null() && lane.settings.is_capped();
+    let lanes = Lanes {
+        innermost: lane,
+        outermost: if outer.outermost.is_null() { lane } else { outer.outermost },
+        capped: if is_first_capped { lane } else { outer.capped },
+    };
+    LANES.with(|current| current.set(lanes));
     InLane(outer)
 }
 
 impl Drop for InLane {
     #[inline]
     fn drop(&mut self) {
-        LANE.with(|current| current.set(self.0));
+        LANES.with(|current| current.set(self.0));
     }
 }
 
 pub(super) fn is_in_lane(lane: &Lane) -> bool {
-    ptr::eq(LANE.with(Cell::get).0, lane)
+    ptr::eq(LANES.with(Cell::get).innermost, lane)
 }
 
 pub(super) fn is_in_a_capped_lane() -> bool {
-    !LANE.with(Cell::get).1.is_null()
+    !LANES.with(Cell::get).capped.is_null()
 }
 
-/// Runs `wait`, which is for another task. Meanwhile that task's own batches may use the caller's slot
-/// in a capped lane, or they would wait for the caller in turn.
+/// Runs `wait`, which is for another task. Meanwhile that task's own batches may use the caller's
+/// slots, or they would wait for the caller in turn. A lane that has no cap now may get one meanwhile.
 pub(super) fn lending_slot<R>(pool: &Pool, wait: impl FnOnce() -> R) -> R {
-    let capped = LANE.with(Cell::get).1;
-    let lane = pool.lanes.iter().find(|&lane| ptr::eq(lane, capped));
-    let Some((lane, shared)) = lane.and_then(|lane| Some((lane, lane.shared.as_ref()?))) else {
-        return wait();
-    };
-    shared.share.lend();
-    lane.wake_helpers();
+    let Lanes { outermost, capped, .. } = LANES.with(Cell::get);
+    let own = pool.lanes.iter().filter(|&lane| ptr::eq(lane, outermost) || ptr::eq(lane, capped));
+    let own = own.filter_map(|lane| Some((lane, &lane.shared.as_ref()?.share)));
+    for (lane, share) in own.clone() {
+        share.lend();
+        lane.wake_helpers();
+    }
     let result = wait();
-    shared.share.end_lending();
+    own.for_each(|(_, share)| share.end_lending());
     result
 }
 

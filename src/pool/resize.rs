@@ -22,8 +22,9 @@ pub(crate) fn reconfigure(executor: &Executor, change: Config) -> Result<(), Bui
             Growth::QueueFirst => pool.limits().core,
             Growth::ThreadsFirst => pool.limits().max,
         };
+        let wanted = wanted.min(runnable(pool, pool.admission.load().in_flight));
         // A failed start is counted, and tried again.
-        let _ = prestart(pool, wanted, |in_flight| runnable(pool, in_flight).min(wanted));
+        let _ = prestart(pool, wanted, wanted);
         for lane in &pool.lanes {
             lane.wake_helpers();
             keys::mailboxes(lane).iter().for_each(|mailbox| _ = keys::send_on(pool, lane, mailbox));

@@ -343,3 +343,17 @@ fn a_joiner_that_holds_a_slot_does_not_wait_for_room_that_depends_on_it() {
     assert_eq!(joined.unwrap().join_or_run().unwrap(), Some(Reason::Full));
     assert!(start.elapsed() < PATIENCE / 2, "it was refused only when its time ran out");
 }
+
+#[test]
+fn a_task_lends_its_slot_though_its_lane_was_capped_after_it_started() {
+    let pool = sized(2, 2, 4).lane("late", Lane::new()).build().unwrap();
+    let (own, late) = (pool.executor().clone(), lane(&pool, "late"));
+    let parent = lane(&pool, "late").submit(move || {
+        late.reconfigure().max_running(1).apply().unwrap();
+        let child = own.submit(move || late.map(0..4, |n| n).map(Result::unwrap).sum::<i32>());
+        child.unwrap().join().unwrap()
+    });
+    let sum = parent.unwrap().join_timeout(PATIENCE / 2);
+    pool.shutdown_now();
+    assert_is!(sum, Ok(Ok(6)));
+}

@@ -98,15 +98,15 @@ pub(super) fn start_for_task(pool: &Arc<Pool>) -> Result<NewThread, Cause> {
     Err(Cause::ShutDown)
 }
 
-/// Starts up to `most` workers, one by one, while the pool has fewer than `limit` says for the permits
-/// in flight. Returns how many, and the error that cut it short.
+/// Starts up to `most` workers, one by one, while the pool has fewer than `limit`. Returns how
+/// many, and the error that cut it short.
 pub(crate) fn prestart(
     pool: &Arc<Pool>,
     most: usize,
-    limit: impl Fn(usize) -> usize,
+    limit: usize,
 ) -> (usize, Result<(), SpawnError>) {
     let mut count = 0;
-    while count < most && pool.admission.reserve_thread(&limit) {
+    while count < most && pool.admission.reserve_thread(|_| limit) {
         match spawn_and_wait(Presence::new(pool)) {
             Ok(thread) => {
                 confirm(pool, false);

@@ -204,7 +204,7 @@ fn attempt(executor: &Executor, mut limits: Limits) -> Result<Permit<'_>, Cause>
                 if seen.threads() < limits.max && (seen.starting() == 0 || has_waiters()) =>
             {
                 // Room goes to the waiters first, so add threads until there is some left over.
-                prestart(pool, 1, |_| limits.max).1.map_err(Cause::SpawnFailed)?;
+                prestart(pool, 1, limits.max).1.map_err(Cause::SpawnFailed)?;
             }
             Decision::Later(seen) => await_change(pool, seen, first_tasks)?,
         }
