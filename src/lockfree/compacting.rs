@@ -9,7 +9,7 @@ use std::ops::ControlFlow;
 use std::ptr;
 
 use super::queue::{Mark, Queue};
-use crate::sync::{AtomicUsize, OnceBox, Relaxed, Release, SeqCst, fence};
+use crate::sync::{AcqRel, AtomicUsize, OnceBox, Relaxed, Release, SeqCst, fence};
 
 pub(crate) struct CompactingQueue<T> {
     /// Older than any entry in `back`. Most queues never need them.
@@ -129,7 +129,9 @@ impl<T> CompactingQueue<T> {
         mut sift: impl FnMut(T) -> Option<(T, Mark)>,
         mut next: impl FnMut() -> ControlFlow<()>,
     ) -> bool {
-        let before = Progress(self.compactions.fetch_or(1, Relaxed));
+        // ORDERING: pairs with the addition below. If we leave the work to another thread, its caller
+        // sees afterwards what ours had seen.
+        let before = Progress(self.compactions.fetch_or(1, Release));
         if before.is_compacting() {
             return false;
         }
@@ -151,8 +153,8 @@ impl<T> CompactingQueue<T> {
                 new.push_with(mark, || entry, || 0);
             }
         }
-        // ORDERING: pairs with the next compaction's fence.
-        self.compactions.fetch_add(1, Release);
+        // ORDERING: pairs with the next compaction's fence, and with the `fetch_or` above.
+        self.compactions.fetch_add(1, AcqRel);
         true
     }
 

@@ -38,9 +38,9 @@ sync::thread_local! {
 pub(super) struct InLane(Lanes);
 
 #[inline]
-pub(super) fn enter_lane(lane: &Lane) -> InLane {
+pub(super) fn enter_lane(lane: &Lane, is_capped: bool) -> InLane {
     let outer = LANES.with(Cell::get);
-    let is_first_capped = outer.capped.is_null() && lane.settings.is_capped();
+    let is_first_capped = outer.capped.is_null() && is_capped;
     let lanes = Lanes {
         innermost: lane,
         outermost: if outer.outermost.is_null() { lane } else { outer.outermost },
@@ -73,7 +73,7 @@ pub(super) fn lending_slot<R>(pool: &Pool, wait: impl FnOnce() -> R) -> R {
     let own = own.filter_map(|lane| Some((lane, &lane.shared.as_ref()?.share)));
     for (lane, share) in own.clone() {
         share.lend();
-        lane.wake_helpers();
+        lane.wake_helpers_if_a_slot_is_free();
     }
     let result = wait();
     own.for_each(|(_, share)| share.end_lending());
@@ -103,10 +103,12 @@ pub(super) fn while_publishing(pool: &Pool, stripe: &Stripe, publish: impl FnOnc
     PUBLISHING.with(|current| current.set(ptr::null()));
 }
 
-/// Runs `wait`, in which a worker is blocked. If a waker has called it, the worker is no longer about
-/// to resolve a handle, and nobody may count on that.
+/// Runs `wait`, in which a worker is blocked. If a waker has called it, the worker may hold a slot or
+/// a key's turn for a task that has ended. Then it is counted already, as the task that would follow.
 pub(super) fn while_blocked<R>(pool: &Pool, wait: impl FnOnce() -> R) -> R {
-    if ptr::eq(PUBLISHING.with(Cell::get), pool) {
+    let has_cap = |lane: &Lane| is_in_lane(lane) && lane.settings.max_running().is_some();
+    let holds_back = || !KEY.with(Cell::get).is_null() || pool.lanes.iter().any(has_cap);
+    if ptr::eq(PUBLISHING.with(Cell::get), pool) && holds_back() {
         pool.workers.while_in_a_waker(wait)
     } else {
         wait()

@@ -89,17 +89,25 @@ pub(super) fn deadlock_at(pool: &Pool) -> usize {
         return load.ctl.threads();
     }
     // Idle threads are no help if every task that they could run already has one.
-    let placed = |lane: &Lane| lane.in_flight(|| load.in_flight).saturating_sub(lane.waiters.len());
-    let slots = |lane: &Lane| match (&lane.shared, lane.settings.max_running()) {
-        (Some(shared), Some(cap)) => shared.share.slots_for_workers(cap),
-        _ => usize::MAX,
-    };
-    let runnable: usize =
-        pool.lanes.iter().map(|lane| runnable_in(lane, placed(lane)).min(slots(lane))).sum();
+    let (mut runnable, mut guests) = (0, 0);
+    for lane in &pool.lanes {
+        let placed = lane.in_flight(|| load.in_flight).saturating_sub(lane.waiters.len());
+        let (slots, its_guests) = slots_and_guests(lane);
+        runnable += runnable_in(lane, placed).min(slots);
+        guests += its_guests;
+    }
     // A task that has just ended may be about to free a worker that joins it.
     let ending = pool.admission.publishing().saturating_sub(pool.workers.in_a_waker());
-    let shares = pool.lanes.iter().filter_map(|lane| lane.shared.as_ref());
-    load.ctl.threads().min(runnable + ending) + shares.map(|it| it.share.guests()).sum::<usize>()
+    load.ctl.threads().min(runnable + ending) + guests
+}
+
+/// How many of a lane's tasks can have a worker of their own until a joined one ends, and how many
+/// threads from outside the pool are running one.
+fn slots_and_guests(lane: &Lane) -> (usize, usize) {
+    let Some(shared) = &lane.shared else { return (usize::MAX, 0) };
+    let (joined, guests) = shared.share.joined();
+    let left = |cap: usize| cap.max(shared.share.running()).saturating_sub(joined);
+    (lane.settings.max_running().map_or(usize::MAX, left), guests)
 }
 
 #[cfg(all(test, not(ringpool_loom)))]

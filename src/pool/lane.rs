@@ -133,6 +133,11 @@ impl Lane {
     pub(super) fn wake_when_a_slot_is_left(&self, helper: Waker) {
         let Some(shared) = &self.shared else { return };
         shared.helpers.push(helper);
+        self.wake_helpers_if_a_slot_is_free();
+    }
+
+    pub(super) fn wake_helpers_if_a_slot_is_free(&self) {
+        let Some(shared) = &self.shared else { return };
         let has_slot = |cap| shared.share.running() < cap + shared.share.lent();
         if !self.settings.is_capped() || self.settings.max_running().is_none_or(has_slot) {
             self.wake_helpers();

@@ -27,7 +27,7 @@ impl<'a> Slot<'a> {
         let has_entered = shared.share.enter(Some(cap + shared.share.lent()));
         has_entered.then(|| {
             shared.share.begin_joined(!caller_is(pool, Role::Worker));
-            Self(Some((pool, lane, enter_lane(lane))))
+            Self(Some((pool, lane, enter_lane(lane, true))))
         })
     }
 }

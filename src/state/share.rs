@@ -28,10 +28,9 @@ pub(crate) struct Clock(AtomicU64);
 #[derive(Default)]
 pub(crate) struct Share {
     running: AtomicUsize,
-    /// Those of them that a thread runs by joining them. They have given up their places.
-    joined: AtomicUsize,
-    /// Those of the joined whose thread is not a worker.
-    guests: AtomicUsize,
+    /// Those of them that a thread runs by joining them, which have given up their places. The high
+    /// half counts those whose thread is a *guest*, and not a worker.
+    joined: AtomicU64,
     /// Those of its running tasks that wait for room in this very lane.
     blocked: AtomicUsize,
     /// Those that wait for another task.
@@ -135,27 +134,22 @@ impl Share {
 
     /// Follows [`enter`](Self::enter), for a task that is run by joining it.
     pub(crate) fn begin_joined(&self, is_a_guest: bool) {
-        self.joined.fetch_add(1, Relaxed);
-        self.guests.fetch_add(is_a_guest.into(), Relaxed);
+        self.joined.fetch_add(1 + (u64::from(is_a_guest) << 32), Relaxed);
     }
 
     pub(crate) fn end_joined(&self, is_a_guest: bool) {
-        self.guests.fetch_sub(is_a_guest.into(), Relaxed);
-        self.joined.fetch_sub(1, Relaxed);
+        self.joined.fetch_sub(1 + (u64::from(is_a_guest) << 32), Relaxed);
     }
 
-    /// How many of the lane's tasks can have a worker of their own, until a joined one ends.
-    pub(crate) fn slots_for_workers(&self, cap: usize) -> usize {
-        cap.saturating_sub(self.joined.load(Relaxed)).max(self.active())
-    }
-
-    pub(crate) fn guests(&self) -> usize {
-        self.guests.load(Relaxed)
+    /// The tasks that are run by joining them, and how many of those are run by guests.
+    pub(crate) fn joined(&self) -> (usize, usize) {
+        let word = self.joined.load(Relaxed);
+        (word as u32 as usize, (word >> 32) as usize)
     }
 
     /// The running tasks that workers have taken from the queue.
     pub(crate) fn active(&self) -> usize {
-        self.running().saturating_sub(self.joined.load(Relaxed))
+        self.running().saturating_sub(self.joined().0)
     }
 
     pub(crate) fn task_started(&self, clock: &Clock, weight: u32) -> Charge {

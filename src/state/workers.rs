@@ -23,7 +23,8 @@ struct Away {
     /// Waiting for room in their own pool, or for one of its tasks. The count is signed: a waker
     /// can take a worker off it just before that worker puts itself on.
     blocked: AtomicUsize,
-    /// Those of them that are blocked in a waker, while they publish a task's result.
+    /// Those of them that are blocked in a waker, while they publish a task's result and hold back
+    /// the next.
     in_a_waker: AtomicUsize,
     /// Napping through a flood.
     napping: AtomicUsize,

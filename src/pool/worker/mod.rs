@@ -159,7 +159,7 @@ impl Worker<'_> {
         }
         // This thread is now taken, which may leave another lane's queue over its capacity.
         ask_for_threads(pool);
-        let inside = current::enter_lane(lane);
+        let inside = current::enter_lane(lane, lane.settings.is_capped());
         let (mut job, mut ran) = (job, Duration::ZERO);
         for tasks in 1.. {
             ran += self.run_job(lane, job);
