@@ -60,8 +60,6 @@ const OPS: &[Op] = &[
 const PERMIT_OPS: &[Op] =
     &[op!(5, reserve), op!(2, try_reserve), op!(4, use_permit), op!(2, drop_permit)];
 
-pub(super) const RELOAD: Op = op!(1, reload);
-
 pub(super) const SHUTDOWNS: [Op; 2] = [op!(1, shutdown), op!(1, shutdown_now)];
 
 /// A lottery of operations, for one scenario. Each leaves some out, so that others meet more often,
@@ -300,11 +298,15 @@ fn fail_starts(stage: &Stage) {
 }
 
 fn reload(stage: &Stage) {
+    reload_threads(stage, |live| if one_in(4) { live } else { Live::draw() });
+}
+
+/// Draws new settings for a lane, and has `change` choose those of the threads.
+pub(super) fn reload_threads(stage: &Stage, change: impl FnOnce(Live) -> Live) {
     let _one_at_a_time = stage.reloading.lock();
     let Props { pool, ledger, lane, .. } = stage.props.in_any_lane();
     let mut books = ledger.books();
-    let (live, of_lane) =
-        (if one_in(4) { books.live } else { Live::draw() }, LaneLive::draw(books.plan));
+    let (live, of_lane) = (change(books.live), LaneLive::draw(books.plan));
     books.reload(live, lane, of_lane);
     drop(books);
     trace(format_args!("{live:?}, and for lane {lane} {of_lane:?}"));

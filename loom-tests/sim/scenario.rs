@@ -60,9 +60,6 @@ pub(super) fn play() {
     for _ in 0..1 + below(4) {
         scenario.race(one_of(&[1, 2, 4, CLIENTS]), None);
     }
-    if one_in(4) {
-        scenario.reload_alone();
-    }
     if one_in(2) {
         scenario.race(CLIENTS, Some(one_of(&ops::SHUTDOWNS)));
     }
@@ -134,11 +131,18 @@ impl Scenario {
         }
     }
 
-    /// A round of nothing but reloads, each of which meets workers that are acting on the one before.
-    /// No task follows that would wake a worker which has missed one.
-    fn reload_alone(&mut self) {
-        self.spawn_client(|stage| (0..4).for_each(|_| ops::RELOAD.perform(stage)));
-        self.rest(Duration::from_millis(80));
+    /// A round for a pool with no work, in which core goes to 1 and at once to 0. The second reload
+    /// meets a worker that is acting on the first, and no task follows to wake it if it misses that.
+    fn wind_down(&mut self) {
+        self.spawn_client(|stage| {
+            for core in [1, 0] {
+                let live = Live { core, max: 2, keep_alive: Duration::ZERO, core_timeout: false };
+                ops::reload_threads(stage, |_| live);
+                stage.props.pool.prestart_core_threads();
+            }
+            stage.props.ledger.note_activity();
+        });
+        self.rest(Duration::from_millis(20));
     }
 
     /// Lets `length` pass and the pool come to rest, checks the rules, and begins the next round.
@@ -241,6 +245,9 @@ impl Scenario {
         trace(format_args!("the gates open for good"));
         self.stage.props.gates.open_for_good();
         self.drain();
+        if self.stage.props.pool.state() == RunState::Running {
+            (0..4).for_each(|_| self.wind_down());
+        }
         self.end_pool(pool);
         self.spawn_client(|stage| {
             for pending in stage.pending.take_all() {
