@@ -10,6 +10,7 @@ mod current;
 pub(crate) mod role;
 
 mod demand;
+
 pub(crate) mod watch;
 
 pub(crate) mod notify;
