@@ -179,9 +179,12 @@ fn workers_that_drain_a_backlog_together_give_its_memory_back() {
 #[test]
 fn once_a_backlog_has_drained_the_queue_allocates_nothing() {
     let (_alone, (pool, gate)) = (alone(), blocked(sized(1, 1, 1 << 24)));
+    let before = BYTES_IN_USE.load(Relaxed);
     (0..rounds(20_000)).for_each(|_| pool.execute(|| ()).unwrap());
     gate.open();
     drained(&pool);
+    // The backlog ends only when the worker next finds the queue empty, and frees its last ring.
+    eventually("the memory is back", || BYTES_IN_USE.load(Relaxed) < before + (128 << 10));
     for _ in 0..20 {
         assert_eq!(allocations(|| (0..rounds(1000)).for_each(|_| pool.execute(|| ()).unwrap())), 0);
         drained(&pool);
