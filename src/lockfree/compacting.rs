@@ -139,7 +139,8 @@ impl<T> CompactingQueue<T> {
         let (old, new) = (&fronts[before.newer_front()], &fronts[1 - before.newer_front()]);
         // ORDERING: pairs with the fence in `take_all`, and with the addition below, so that the
         // last compaction's moves are all seen. Also with the fence of a thread that is about to
-        // sleep: either it sees the fronts linked, or `next` sees it waiting.
+        // sleep: either it sees the fronts linked, or `next` sees it waiting. And with a
+        // `SeqCst` load after a push: either we find the entry, or its pusher sees why we looked.
         fence(SeqCst);
         let mut entries = [old, &self.back].into_iter().flat_map(Queue::drain);
         loop {

@@ -84,8 +84,8 @@ pub(crate) fn stays_in_lane(tasks: u32, ran: Duration) -> bool {
 impl Share {
     #[inline]
     pub(crate) fn running(&self) -> usize {
-        // ORDERING: pairs with `leave`. A submitter that finds the lane at its cap, after its push,
-        // need wake nobody: whoever leaves next looks at the queue afterwards.
+        // ORDERING: pairs with `enter` and `leave`. A submitter that finds the lane at its cap, after
+        // its push, need wake nobody: whoever leaves next looks at the queue afterwards.
         self.running.load(SeqCst)
     }
 

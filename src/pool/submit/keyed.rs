@@ -112,12 +112,12 @@ pub(super) fn wait_under<'a>(
     if blocked.is_none() {
         return acquire_under(executor, key);
     }
-    let (until, is_worker) = (sync::deadline_after(timeout), holds_up_tasks(pool));
-    let is_producer = !is_worker && key.waiting() >= keys::LONG_BACKLOG;
+    let (until, is_counted) = (sync::deadline_after(timeout), holds_up_tasks(pool));
+    let is_producer = !is_counted && key.waiting() >= keys::LONG_BACKLOG;
     let grant = Arc::new(Grant::new(if is_producer { Caller::Producer } else { Caller::Other }));
     let signal = &grant.answered;
     join_line(executor, key, KeyWaiter::Thread(Arc::clone(&grant)));
-    if is_worker {
+    if is_counted {
         wait_unless_deadlocked(pool, signal, || true, until);
     } else if is_producer {
         wait_as_producer(lane, &grant, until);
