@@ -310,7 +310,7 @@ pub(super) fn reload_threads(stage: &Stage, change: impl FnOnce(Live) -> Live) {
     books.reload(live, lane, of_lane);
     drop(books);
     trace(format_args!("{live:?}, and for lane {lane} {of_lane:?}"));
-    pool.reload(live.config(of_lane)).expect("the settings are valid");
+    pool.reconfigure().config(live.config(of_lane)).apply().expect("the settings are valid");
 }
 
 fn watch_idle(stage: &Stage) {

@@ -100,6 +100,7 @@ impl Live {
             target_delay: Some(lane.target_delay.unwrap_or(Duration::MAX)),
             weight: Some(lane.weight),
             max_running: Some(lane.max_running),
+            ..Config::default()
         }
     }
 }

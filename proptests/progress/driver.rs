@@ -233,7 +233,8 @@ impl Driver {
             }
             Step::Reload(lane, change) => {
                 // A change that makes no sense is refused whole, which the exact model checks.
-                let _ = self.clients[lane.index(lanes)].executor.reload((**change).clone());
+                let executor = &self.clients[lane.index(lanes)].executor;
+                let _ = executor.reconfigure().config((**change).clone()).apply();
             }
             Step::StartsFail(fail) => {
                 let fail = *fail && self.setup.has_factory;

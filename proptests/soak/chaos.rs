@@ -124,7 +124,7 @@ pub(crate) fn pool(rng: &mut Rng) -> (ThreadPool, Rig) {
         builder = builder.idle(Idle::Spin);
     }
     if rng.u8(..4) == 0 {
-        builder = builder.max_queue_wait(moment(rng));
+        builder = builder.max_queue_wait(moment(rng).max(Duration::from_nanos(1)));
     }
     if rng.u8(..4) == 0 {
         builder = with_faulty_task_hooks(builder, rng);

@@ -47,7 +47,6 @@ pub struct Builder {
     options: Options,
     config: Config,
     lanes: Vec<(String, Lane)>,
-    prestart: bool,
     pub(crate) hooks: Hooks,
 }
 
@@ -58,17 +57,12 @@ impl Builder {
         let options = Options {
             name: "ringpool".into(),
             growth: Growth::default(),
+            prestart: false,
             idle: Idle::default(),
             force_limit: 1024,
             stack_size: None,
         };
-        Self {
-            options,
-            config: Config::default(),
-            lanes: Vec::new(),
-            prestart: false,
-            hooks: Hooks::default(),
-        }
+        Self { options, config: Config::default(), lanes: Vec::new(), hooks: Hooks::default() }
     }
 
     /// `threads` threads, and a queue of 1024.
@@ -126,7 +120,7 @@ impl Builder {
 
     /// Both core and maximum. The default is the CPU count.
     pub fn threads(self, threads: usize) -> Self {
-        self.core_threads(threads).max_threads(threads)
+        self.config(Config::threads(threads))
     }
 
     /// Exactly how many tasks may wait for a thread, up to 16,777,216. With 0, a task is accepted
@@ -159,16 +153,22 @@ impl Builder {
         self
     }
 
-    /// Every setting that `config` names.
+    /// Every setting that `config` names, and its lanes. A lane that [`lane`](Self::lane) also adds
+    /// has the settings of both. Where they differ, the later call wins.
     pub fn config(mut self, config: impl Into<Config>) -> Self {
         self.config = config.into().or(self.config);
+        if let Some(name) = self.config.name.take() {
+            self.options.name = name.into();
+        }
+        self.options.growth = self.config.growth.take().unwrap_or(self.options.growth);
+        self.options.prestart = self.config.prestart.take().unwrap_or(self.options.prestart);
         self
     }
 
     /// Whether [`build`](Self::build) starts the core threads, and fails if it cannot. By default
     /// tasks start them.
     pub fn prestart(mut self, prestart: bool) -> Self {
-        self.prestart = prestart;
+        self.options.prestart = prestart;
         self
     }
 
@@ -195,6 +195,8 @@ impl Builder {
     /// [`start_by`](crate::TaskBuilder::start_by). The time that a [`run`](Executor::run) future
     /// waits for room counts, and so does the moment that an idle worker takes to reach a task.
     /// Forced tasks are exempt, and so are those of batches, timers and keys with concurrency 1.
+    ///
+    /// It must be above zero. `Duration::MAX`, the default, is off.
     pub fn max_queue_wait(mut self, wait: Duration) -> Self {
         self.config.max_queue_wait = Some(wait);
         self
@@ -225,7 +227,9 @@ impl Builder {
     /// Adds a [`Lane`], or configures the one called `"default"`, to which the pool's own handle
     /// submits. There may be 64, and each needs a name of its own.
     pub fn lane(mut self, name: impl Into<String>, lane: Lane) -> Self {
-        self.lanes.push((name.into(), lane));
+        let name = name.into();
+        let lane = self.config.move_into_lane(&name, lane);
+        self.lanes.push((name, lane));
         self
     }
 
@@ -241,7 +245,7 @@ impl Builder {
     /// # Errors
     /// If a setting is out of range, or a thread that was asked for does not start.
     pub fn build(self) -> Result<ThreadPool, BuildError> {
-        let Self { options, config, lanes, prestart, hooks } = self;
+        let Self { options, config, lanes, hooks } = self;
         if options.name.contains('\0') {
             return Err(BuildError::invalid(
                 "name",
@@ -250,14 +254,15 @@ impl Builder {
             ));
         }
         BuildError::check("force_limit", options.force_limit, 0, MAX_PLACES)?;
-        let pool = Pool::new(options, hooks, lane_settings(config, lanes)?);
+        let lanes = lane_settings(&options, config, lanes)?;
+        let pool = Pool::new(options, hooks, lanes);
         let (core, pool) = (pool.limits().core, ThreadPool::new(Executor { pool, lane: None }));
         if pool.pool.hooks.on_slow_task.is_some() {
             let watched = pool.pool.clone();
             spawn_helper(&pool.pool, "watchdog", move || report_slow_tasks(&watched))
                 .map_err(BuildError::Watchdog)?;
         }
-        if prestart {
+        if pool.pool.options.prestart {
             spawn::prestart(&pool.pool, core, core)
                 .1
                 .map_err(|error| BuildError::Prestart(error.into_io()))?;
@@ -428,7 +433,6 @@ impl fmt::Debug for Builder {
             .field("options", &self.options)
             .field("config", &self.config)
             .field("lanes", &self.lanes)
-            .field("prestart", &self.prestart)
             .finish_non_exhaustive()
     }
 }

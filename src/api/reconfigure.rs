@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::{Config, Policy};
+use crate::config::{Config, Policy, shown};
 use crate::error::BuildError;
 use crate::pool::{Executor, resize};
 
@@ -27,18 +27,34 @@ impl Executor {
         Reconfigure { executor: self, change: Config::default() }
     }
 
-    /// Applies the settings that `config` names, as [`reconfigure`](Self::reconfigure) does.
+    /// Applies the settings that `config` names, all or nothing, and keeps the rest.
+    ///
+    /// On the pool's own handle it changes the threads, the default lane and each of
+    /// [`config.lanes`](Config::lanes). On a [lane](Self::lane)'s handle it changes only that lane.
+    ///
+    /// ```
+    /// use ringpool::{Builder, Lane};
+    ///
+    /// let pool = Builder::fixed(2).lane("batch", Lane::new()).build()?;
+    /// let mut config = pool.config();
+    /// config.max_threads = Some(8);
+    /// config.lanes.get_mut("batch").unwrap().queue_capacity = Some(10_000);
+    /// pool.reload(config)?;
+    /// assert_eq!(pool.lane("batch").unwrap().stats().queue_capacity, 10_000);
+    /// # Ok::<(), ringpool::BuildError>(())
+    /// ```
     ///
     /// # Errors
-    /// If a setting is out of range. Nothing has changed then.
+    /// If a setting is out of range, a lane is unknown, or the name, growth or prestart differs from
+    /// the pool's. For a lane, also if a setting about threads differs. Nothing has changed then.
     pub fn reload(&self, config: Config) -> Result<(), BuildError> {
         resize::reconfigure(self, config)
     }
 
-    /// The live settings, of the threads and of this handle's lane. To [`reload`](Self::reload) them
-    /// changes nothing.
+    /// The present settings: of the whole pool, or on a [lane](Self::lane)'s handle, of the threads
+    /// and that lane. To [`reload`](Self::reload) them changes nothing.
     pub fn config(&self) -> Config {
-        Config::from(&self.target().settings.current())
+        shown(&resize::settings(&self.pool), &self.pool.options, self.lane)
     }
 }
 
@@ -69,7 +85,7 @@ impl Reconfigure<'_> {
 
     /// Both core and maximum.
     pub fn threads(self, threads: usize) -> Self {
-        self.core_threads(threads).max_threads(threads)
+        self.config(Config::threads(threads))
     }
 
     /// See [`Builder::queue_capacity`](crate::Builder::queue_capacity).
@@ -133,8 +149,14 @@ impl Reconfigure<'_> {
     /// Makes the change. If the resulting settings are not valid, nothing changes.
     ///
     /// # Errors
-    /// If a setting is out of range. Nothing has changed then.
+    /// If a setting is out of range or cannot change, or a lane is unknown.
     pub fn apply(self) -> Result<(), BuildError> {
-        self.executor.reload(self.change)
+        let Self { executor, change } = self;
+        if executor.lane.is_none() {
+            return executor.reload(change);
+        }
+        // Only the pool's own handle changes threads. The lane's part then merely repeats them.
+        let change = change.of_threads().or(change.for_lane(&executor.target().name));
+        Executor { pool: executor.pool.clone(), lane: None }.reload(change)
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::limits::MAX_PLACES;
 use super::live::{Config, Settings};
+use super::options::Options;
 use super::policy::Policy;
 use crate::error::BuildError;
 
@@ -81,28 +82,62 @@ impl Lane {
 }
 
 impl Config {
-    /// Those of these settings that belong to the whole pool, and not to one lane.
+    /// Those of these settings that are about the threads, which all lanes share.
     pub(crate) fn of_threads(&self) -> Self {
-        let Self { core_threads, max_threads, keep_alive, core_timeout, .. } = *self;
-        Self { core_threads, max_threads, keep_alive, core_timeout, ..Self::default() }
+        let Self { core_threads, max_threads, keep_alive, core_timeout, given_as_threads, .. } =
+            *self;
+        Self {
+            core_threads,
+            max_threads,
+            keep_alive,
+            core_timeout,
+            given_as_threads,
+            ..Self::default()
+        }
+    }
+
+    /// Those of these settings that each lane has for itself.
+    pub(super) fn of_lane(&self) -> Self {
+        let Self { queue_capacity, max_queue_wait, target_delay, weight, max_running, .. } = *self;
+        let policy = self.policy.clone();
+        Self {
+            queue_capacity,
+            policy,
+            max_queue_wait,
+            target_delay,
+            weight,
+            max_running,
+            ..Self::default()
+        }
+    }
+
+    /// Takes out what is said here of the lane `name`, to fill in what `lane` does not say.
+    pub(crate) fn move_into_lane(&mut self, name: &str, lane: Lane) -> Lane {
+        Lane(lane.0.or(self.lanes.remove(name).unwrap_or_default()))
     }
 }
 
 pub(crate) type LaneSettings = (String, Settings);
 
-/// The settings of each lane of a new pool, the default lane first.
+/// The settings of each lane of a new pool: the default lane, those that were `added` one by one,
+/// and those that only `config` names. Where both name a lane's setting, `config` wins.
 pub(crate) fn lane_settings(
-    config: Config,
-    lanes: Vec<(String, Lane)>,
+    options: &Options,
+    mut config: Config,
+    added: Vec<(String, Lane)>,
 ) -> Result<Vec<LaneSettings>, BuildError> {
+    let mut lanes = Vec::new();
+    for (name, Lane(own)) in added {
+        let own = config.lanes.remove(&name).unwrap_or_default().or(own);
+        lanes.push((name, own));
+    }
+    lanes.extend(std::mem::take(&mut config.lanes));
     BuildError::check("the number of lanes", lanes.len(), 0, MAX_LANES)?;
-    let shared = Config {
-        queue_capacity: config.queue_capacity,
-        policy: config.policy.clone(),
-        ..config.of_threads()
-    };
-    let mut all = vec![(DEFAULT_LANE.to_owned(), config.clone().over_defaults()?)];
-    for (number, (name, Lane(own))) in lanes.iter().enumerate() {
+
+    let default = config.over_defaults()?;
+    let inherited = default.for_another_lane();
+    let mut all = vec![(DEFAULT_LANE.to_owned(), default)];
+    for (number, (name, own)) in lanes.iter().enumerate() {
         if name.is_empty() || lanes[..number].iter().any(|(earlier, _)| earlier == name) {
             return Err(BuildError::invalid(
                 "lane",
@@ -110,20 +145,17 @@ pub(crate) fn lane_settings(
                 "a name that is neither empty nor repeated".into(),
             ));
         }
-        let base = if name == DEFAULT_LANE { &config } else { &shared };
-        let settings =
-            own.clone().or(base.clone()).over_defaults().map_err(|error| error.in_lane(name))?;
         if name == DEFAULT_LANE {
-            all[0].1 = settings;
+            all[0].1 = own.over_lane(name, &all[0].1, options)?;
         } else {
-            all.push((name.clone(), settings));
+            all.push((name.clone(), own.over_lane(name, &inherited, options)?));
         }
     }
     check_capacities(all.iter().map(|(_, settings)| settings))?;
     Ok(all)
 }
 
-pub(crate) fn check_capacities<'a>(
+pub(super) fn check_capacities<'a>(
     lanes: impl Iterator<Item = &'a Settings>,
 ) -> Result<(), BuildError> {
     let sum: usize = lanes.map(|settings| settings.limits.capacity).sum();

@@ -1,22 +1,30 @@
-//! The settings that can change while a pool runs, as a user names them.
+//! Settings as a user names them, and those that can change while a pool runs, in full.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::num::NonZero;
 use std::time::Duration;
 
-use super::limits::{Limits, MAX_PLACES, MAX_THREADS};
+use super::limits::{Growth, Limits, MAX_PLACES, MAX_THREADS};
 use super::policy::Policy;
 use crate::error::BuildError;
 
 /// The largest weight of a lane.
 const MAX_WEIGHT: u32 = 10_000;
 
-/// The live settings as plain data, such as a configuration file gives. `None` changes nothing.
+/// A pool's settings as plain data, such as a configuration file gives. `None` changes nothing.
 ///
 /// Pass it to [`Builder::config`](crate::Builder::config) or
 /// [`Executor::reload`](crate::Executor::reload). Each field is the setting of that name.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Config {
+    /// The pool's name. A reload cannot change it.
+    pub name: Option<String>,
+    /// Whether a busy pool first queues or first grows. A reload cannot change it.
+    pub growth: Option<Growth>,
+    /// Whether `build` starts the core threads. A reload cannot change it.
+    pub prestart: Option<bool>,
     /// Threads kept while idle.
     pub core_threads: Option<usize>,
     /// The most threads.
@@ -29,7 +37,7 @@ pub struct Config {
     pub core_timeout: Option<bool>,
     /// What a full pool does.
     pub policy: Option<Policy>,
-    /// How long a task may queue before it expires. `Duration::MAX` is off.
+    /// How long a task may queue before it expires, above zero. `Duration::MAX` is off.
     pub max_queue_wait: Option<Duration>,
     /// The longest that a task should queue, above zero. `Duration::MAX` is off.
     pub target_delay: Option<Duration>,
@@ -37,6 +45,32 @@ pub struct Config {
     pub weight: Option<u32>,
     /// How many of a lane's tasks may run at once, from 1 to 65,535.
     pub max_running: Option<usize>,
+    /// Each [lane](crate::Lane)'s own settings, by its name. `build` adds these lanes, and `reload`
+    /// changes them. The fields above are the default lane's.
+    pub lanes: BTreeMap<String, Config>,
+    /// What was given as `threads`, so that an error can use that name. It sets nothing.
+    pub(crate) given_as_threads: Option<usize>,
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("name", &self.name)
+            .field("growth", &self.growth)
+            .field("prestart", &self.prestart)
+            .field("core_threads", &self.core_threads)
+            .field("max_threads", &self.max_threads)
+            .field("queue_capacity", &self.queue_capacity)
+            .field("keep_alive", &self.keep_alive)
+            .field("core_timeout", &self.core_timeout)
+            .field("policy", &self.policy)
+            .field("max_queue_wait", &self.max_queue_wait)
+            .field("target_delay", &self.target_delay)
+            .field("weight", &self.weight)
+            .field("max_running", &self.max_running)
+            .field("lanes", &self.lanes)
+            .finish()
+    }
 }
 
 /// The live settings in full, and known to be valid.
@@ -54,14 +88,14 @@ pub(crate) struct Settings<P = Policy> {
 }
 
 /// Which thread counts the user has ever set. One that never was gives way to the other.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 struct Chosen {
     core: bool,
     max: bool,
 }
 
 impl<P> Settings<P> {
-    /// The same, with another policy.
+    /// A copy of these settings, with another policy.
     pub(crate) fn with<Q>(&self, policy: Q) -> Settings<Q> {
         Settings {
             limits: self.limits,
@@ -90,19 +124,41 @@ impl From<&Settings> for Config {
             target_delay: Some(settings.target_delay),
             weight: Some(settings.weight),
             max_running: Some(settings.max_running),
+            ..Self::default()
         }
     }
 }
 
-/// The CPUs that this process may use, as far as the standard library can tell.
+/// The CPUs that the calling thread may use, or the whole CPUs in its cgroup's quota if fewer.
 pub(crate) fn cpus() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS)
 }
 
 impl Config {
+    /// Both core and maximum.
+    pub(crate) fn threads(threads: usize) -> Self {
+        let both = Some(threads);
+        Self { core_threads: both, max_threads: both, given_as_threads: both, ..Self::default() }
+    }
+
+    /// The name under which the user gave `count`, the value of the thread count `setting`.
+    pub(super) fn name_for(&self, setting: &'static str, count: Option<usize>) -> &'static str {
+        if count.is_some() && count == self.given_as_threads { "threads" } else { setting }
+    }
+
     /// These settings, with `base` for those that are not named.
     pub(crate) fn or(self, base: Self) -> Self {
+        let mut lanes = base.lanes;
+        for (name, lane) in self.lanes {
+            let base = lanes.remove(&name).unwrap_or_default();
+            lanes.insert(name, lane.or(base));
+        }
         Self {
+            name: self.name.or(base.name),
+            growth: self.growth.or(base.growth),
+            prestart: self.prestart.or(base.prestart),
+            lanes,
+            given_as_threads: self.given_as_threads.or(base.given_as_threads),
             core_threads: self.core_threads.or(base.core_threads),
             max_threads: self.max_threads.or(base.max_threads),
             queue_capacity: self.queue_capacity.or(base.queue_capacity),
@@ -120,6 +176,7 @@ impl Config {
     pub(crate) fn over_defaults(self) -> Result<Settings, BuildError> {
         // A core count that is given alone is also the maximum, even below the CPU count.
         let max = self.core_threads.map_or_else(cpus, least_max_for);
+        let chosen = Chosen { core: self.core_threads.is_some(), max: self.max_threads.is_some() };
         self.over(&Settings {
             limits: Limits { core: cpus(), max, capacity: 1024 },
             keep_alive: Duration::from_secs(60),
@@ -129,15 +186,17 @@ impl Config {
             target_delay: Duration::MAX,
             weight: 1,
             max_running: MAX_THREADS,
-            chosen: Chosen::default(),
+            chosen,
         })
     }
 
     /// The settings that result from changing `base`, if they are valid.
     pub(crate) fn over(self, base: &Settings) -> Result<Settings, BuildError> {
+        // What `Executor::config` wrote chooses nothing, or reloading it would be a change.
+        let chooses = !self.repeats_threads_of(base);
         let chosen = Chosen {
-            core: base.chosen.core || self.core_threads.is_some(),
-            max: base.chosen.max || self.max_threads.is_some(),
+            core: base.chosen.core || (chooses && self.core_threads.is_some()),
+            max: base.chosen.max || (chooses && self.max_threads.is_some()),
         };
         let mut core = self.core_threads.unwrap_or(base.limits.core);
         let mut max = self.max_threads.unwrap_or(base.limits.max);
@@ -145,6 +204,15 @@ impl Config {
             max = max.max(least_max_for(core));
         } else if !chosen.core {
             core = core.min(max);
+        }
+        BuildError::check(self.name_for("max_threads", self.max_threads), max, 1, MAX_THREADS)?;
+        if core > max {
+            let setting = self.name_for("core_threads", self.core_threads);
+            return Err(BuildError::invalid(
+                setting,
+                core,
+                format!("from 0 to max_threads ({max})"),
+            ));
         }
         let capacity = self.queue_capacity.unwrap_or(base.limits.capacity);
         let settings = Settings {
@@ -161,6 +229,13 @@ impl Config {
         settings.check()?;
         Ok(settings)
     }
+
+    /// Whether this names every setting about threads, and each with the value that `base` has.
+    fn repeats_threads_of(&self, base: &Settings) -> bool {
+        (self.core_threads, self.max_threads) == (Some(base.limits.core), Some(base.limits.max))
+            && (self.keep_alive, self.core_timeout)
+                == (Some(base.keep_alive), Some(base.core_timeout))
+    }
 }
 
 /// The lowest valid maximum that has room for `core` threads, or else the highest there is.
@@ -169,20 +244,23 @@ fn least_max_for(core: usize) -> usize {
 }
 
 impl Settings {
+    /// What a new lane starts from: the threads, the capacity and the policy, and nothing else.
+    pub(super) fn for_another_lane(&self) -> Self {
+        let (max_queue_wait, target_delay) = (Duration::MAX, Duration::MAX);
+        Self { max_queue_wait, target_delay, weight: 1, max_running: MAX_THREADS, ..self.clone() }
+    }
+
     fn check(&self) -> Result<(), BuildError> {
-        let Limits { core, max, capacity } = self.limits;
-        BuildError::check("max_threads", max, 1, MAX_THREADS)?;
-        if core > max {
-            let allowed = format!("from 0 to max_threads ({max})");
-            return Err(BuildError::invalid("core_threads", core, allowed));
-        }
-        BuildError::check("queue_capacity", capacity, 0, MAX_PLACES)?;
+        BuildError::check("queue_capacity", self.limits.capacity, 0, MAX_PLACES)?;
         if let Policy::NewThread { limit } = self.policy {
             BuildError::check("the limit of policy NewThread", limit, 0, MAX_THREADS)?;
         }
-        if self.target_delay.is_zero() {
-            let allowed = "above zero".into();
-            return Err(BuildError::invalid("target_delay", self.target_delay, allowed));
+        for (setting, delay) in
+            [("max_queue_wait", self.max_queue_wait), ("target_delay", self.target_delay)]
+        {
+            if delay.is_zero() {
+                return Err(BuildError::invalid(setting, delay, "above zero".into()));
+            }
         }
         BuildError::check("weight", self.weight as usize, 1, MAX_WEIGHT as usize)?;
         BuildError::check("max_running", self.max_running, 1, MAX_THREADS)
@@ -232,7 +310,8 @@ mod tests {
         let (defaults, off) = (Config::default().over_defaults().unwrap(), Some(Duration::MAX));
         assert_eq!(read(&defaults), (off, off, Some(1), Some(65_535)));
 
-        let expected = (Some(Duration::ZERO), Some(Duration::from_nanos(1)), Some(10_000), Some(1));
+        let least = Some(Duration::from_nanos(1));
+        let expected = (least, least, Some(10_000), Some(1));
         let (max_queue_wait, target_delay, weight, max_running) = expected;
         let change =
             Config { max_queue_wait, target_delay, weight, max_running, ..Config::default() };
@@ -249,6 +328,8 @@ mod tests {
         };
         let expected = "target_delay is 0ns, but must be above zero";
         assert_eq!(error(&|config| config.target_delay = Some(Duration::ZERO)), expected);
+        let expected = "max_queue_wait is 0ns, but must be above zero";
+        assert_eq!(error(&|config| config.max_queue_wait = Some(Duration::ZERO)), expected);
         for bad in [0, 10_001] {
             let expected = format!("weight is {bad}, but must be from 1 to 10000");
             assert_eq!(error(&|config| config.weight = Some(bad)), expected);

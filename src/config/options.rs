@@ -24,6 +24,7 @@ pub enum Idle {
 pub(crate) struct Options {
     pub(crate) name: Arc<str>,
     pub(crate) growth: Growth,
+    pub(crate) prestart: bool,
     pub(crate) idle: Idle,
     pub(crate) force_limit: usize,
     pub(crate) stack_size: Option<usize>,

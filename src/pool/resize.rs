@@ -5,19 +5,29 @@ use super::hand_over::hand_over_everywhere;
 use super::lane::{Lane, reported};
 use super::spawn::{grow, prestart};
 use super::{Executor, Pool, keys};
-use crate::config::{Config, Growth, Settings, check_capacities};
+use crate::config::{Config, Growth, LaneSettings, Settings, reloaded};
 use crate::error::BuildError;
 use crate::state::mailbox::KeySpace;
 use crate::sync::{Arc, Weak};
 
-/// Makes all of the change, or none of it. What it says about threads is for the whole pool, and
-/// the rest for the handle's lane.
+/// Each lane's settings, with no change half made.
+pub(crate) fn settings(pool: &Pool) -> Vec<LaneSettings> {
+    let _changing = pool.changing.lock();
+    current(pool)
+}
+
+fn current(pool: &Pool) -> Vec<LaneSettings> {
+    pool.lanes.iter().map(|lane| (lane.name.to_string(), lane.settings.current())).collect()
+}
+
+/// Makes all of the change, or none of it.
 pub(crate) fn reconfigure(executor: &Executor, change: Config) -> Result<(), BuildError> {
-    let (pool, lane) = (&executor.pool, executor.target());
-    let before = (pool.limits(), lane.settings.limits());
-    let replaced = replace_settings(pool, lane, &change)?;
+    let pool = &executor.pool;
+    let of_lanes = || pool.lanes.iter().map(|lane| lane.settings.limits()).collect::<Vec<_>>();
+    let before = (pool.limits(), of_lanes());
+    let replaced = replace_settings(pool, executor.lane, &change)?;
     pool.workers.notify_all();
-    if (pool.limits(), lane.settings.limits()) != before {
+    if (pool.limits(), of_lanes()) != before {
         let wanted = match pool.options.growth {
             Growth::QueueFirst => pool.limits().core,
             Growth::ThreadsFirst => pool.limits().max,
@@ -39,15 +49,11 @@ pub(crate) fn reconfigure(executor: &Executor, change: Config) -> Result<(), Bui
 /// Returns the old settings, whose handler is user code and must be dropped outside the lock.
 fn replace_settings(
     pool: &Pool,
-    target: &Lane,
+    handle: Option<u8>,
     change: &Config,
 ) -> Result<Vec<Settings>, BuildError> {
     let changing = pool.changing.lock();
-    let change_of =
-        |lane: &Lane| if lane.id == target.id { change.clone() } else { change.of_threads() };
-    let new = pool.lanes.iter().map(|lane| change_of(lane).over(&lane.settings.current()));
-    let new: Vec<Settings> = new.collect::<Result<_, _>>()?;
-    check_capacities(new.iter())?;
+    let new = reloaded(&current(pool), &pool.options, handle, change)?;
     pool.settings.replace(Pool::thread_settings(&new[0], pool.has_lanes()));
     let mut changes = Vec::new();
     for (lane, new) in pool.lanes.iter().zip(new) {

@@ -66,7 +66,7 @@ fn each_preset_has_its_sizes() {
         let stats = preset.build().unwrap().stats();
         assert_eq!((stats.core_threads, stats.max_threads, stats.queue_capacity), sizes);
     }
-    assert!(Builder::fixed(0).build().unwrap_err().to_string().starts_with("max_threads is 0"));
+    assert!(Builder::fixed(0).build().unwrap_err().to_string().starts_with("threads is 0"));
 }
 
 #[test]

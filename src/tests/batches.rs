@@ -33,7 +33,8 @@ fn panic_of(code: impl FnOnce()) -> String {
 #[test]
 fn no_item_is_lost_to_a_policy_or_to_the_queue_wait() {
     for policy in [Policy::Abort, Policy::Discard, Policy::DiscardOldest, Policy::CallerRuns] {
-        let pool = sized(1, 1, 1).policy(policy).max_queue_wait(Duration::ZERO).build().unwrap();
+        let pool =
+            sized(1, 1, 1).policy(policy).max_queue_wait(Duration::from_nanos(1)).build().unwrap();
         assert_eq!(SUMS.map(|sum| sum(&pool)), [45; 5]);
         assert_eq!(drained(&pool).completed, 50);
     }

@@ -73,7 +73,8 @@ fn an_earlier_timer_wakes_the_timer_thread() {
 #[test]
 fn due_tasks_wait_for_room_in_order_whatever_the_policy() {
     for policy in [Policy::Abort, Policy::CallerRuns, Policy::Discard, Policy::DiscardOldest] {
-        let (pool, scheduler) = start(sized(1, 1, 1).policy(policy).max_queue_wait(NOW));
+        let (pool, scheduler) =
+            start(sized(1, 1, 1).policy(policy).max_queue_wait(Duration::from_nanos(1)));
         let (gate, order) = (Gate::occupying(&pool, 1), Counter::default());
         let handles = [(); 5].map(|()| {
             let order = order.clone();

@@ -1,9 +1,11 @@
 //! The `serde` feature: settings are read as people type them, and written in one spelling.
 
 mod duration;
+mod lanes;
 mod policy;
 mod scalar;
 
+use std::convert::identity;
 use std::fmt;
 
 use serde::de::{Error as _, MapAccess, Visitor};
@@ -14,26 +16,42 @@ use super::live::Config;
 use super::policy::Policy;
 use crate::stats::RunState;
 use duration::{Limit, Period};
-use scalar::{Count, Flag, Name, Nullable, value_of};
+use lanes::Lanes;
+use scalar::{Count, Flag, Name, Optional, Order, Text, Threads, value_of};
 
-const FIELDS: &[&str] = &[
-    "threads",
-    "core_threads",
-    "max_threads",
-    "queue_capacity",
-    "keep_alive",
-    "core_timeout",
-    "max_queue_wait",
-    "target_delay",
-    "weight",
-    "max_running",
-    "policy",
-];
+/// Lists each field once, with its other spellings.
+macro_rules! fields {
+    ($($field:literal: $($other:literal),+;)*) => {
+        const FIELDS: &[&str] = &[$($field),*];
+        /// Under `#[serde(flatten)]`, serde passes on only these keys, and hides any other.
+        const SPELLINGS: &[&str] = &[$($field, $($other),+),*];
+    };
+}
+
+fields! {
+    "name": "NAME";
+    "growth": "GROWTH";
+    "prestart": "PRESTART";
+    "threads": "THREADS";
+    "core_threads": "core-threads", "coreThreads", "CORE_THREADS", "CORE-THREADS";
+    "max_threads": "max-threads", "maxThreads", "MAX_THREADS", "MAX-THREADS";
+    "queue_capacity": "queue-capacity", "queueCapacity", "QUEUE_CAPACITY", "QUEUE-CAPACITY";
+    "keep_alive": "keep-alive", "keepAlive", "KEEP_ALIVE", "KEEP-ALIVE";
+    "core_timeout": "core-timeout", "coreTimeout", "CORE_TIMEOUT", "CORE-TIMEOUT";
+    "max_queue_wait": "max-queue-wait", "maxQueueWait", "MAX_QUEUE_WAIT", "MAX-QUEUE-WAIT";
+    "target_delay": "target-delay", "targetDelay", "TARGET_DELAY", "TARGET-DELAY";
+    "weight": "WEIGHT";
+    "max_running": "max-running", "maxRunning", "MAX_RUNNING", "MAX-RUNNING";
+    "policy": "POLICY";
+    "lanes": "LANES";
+}
 
 /// Reads any of the fields, with durations such as `"250ms"`. `threads` stands for whichever of
-/// `core_threads` and `max_threads` is not given. Names ignore letter case, `_` and `-`, and any
-/// value may be a string. An error names the unknown or bad field; ranges are checked when the
-/// settings are applied.
+/// `core_threads` and `max_threads` is not given, and all three take `"auto"`, the number of CPUs.
+///
+/// Field names ignore letter case, `_` and `-`. Any value may be a string, and an empty one is as if
+/// left out. An error names the unknown or bad field; ranges are checked when the settings are
+/// applied.
 ///
 /// ```
 /// # let pool = ringpool::Builder::fixed(2).build()?;
@@ -43,7 +61,7 @@ const FIELDS: &[&str] = &[
 /// ```
 impl<'de> Deserialize<'de> for Config {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_struct("Config", FIELDS, ConfigVisitor)
+        input.deserialize_struct("Config", SPELLINGS, ConfigVisitor)
     }
 }
 
@@ -57,34 +75,48 @@ impl<'de> Visitor<'de> for ConfigVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Config, A::Error> {
-        let (mut config, mut threads, mut seen) = (Config::default(), None, Vec::new());
+        let (mut config, mut threads, mut lanes) = (Config::default(), None, None);
         while let Some(field) = map.next_key_seed(Name::Field(FIELDS))? {
-            if seen.contains(&field) {
-                return Err(A::Error::duplicate_field(field));
-            }
-            seen.push(field);
-            // Reads the value in its written form. A null names nothing.
+            // Reads the value in its written form into `$slot`, unless it names nothing.
             macro_rules! read {
-                ($form:ident) => {
-                    value_of::<Nullable<_>, _>(field, &mut map)?.0.map(|$form(value)| value)
+                ($slot:expr, $form:ident) => {
+                    read!($slot, Optional<_>, |$form(value)| value)
+                };
+                ($slot:expr, $wrapper:ty, $unwrap:expr) => {
+                    if let Some(value) = value_of::<$wrapper, _>(field, &mut map)?.0 {
+                        if $slot.replace($unwrap(value)).is_some() {
+                            return Err(A::Error::duplicate_field(field));
+                        }
+                    }
                 };
             }
             match field {
-                "threads" => threads = read!(Count),
-                "core_threads" => config.core_threads = read!(Count),
-                "max_threads" => config.max_threads = read!(Count),
-                "queue_capacity" => config.queue_capacity = read!(Count),
-                "keep_alive" => config.keep_alive = read!(Period),
-                "core_timeout" => config.core_timeout = read!(Flag),
-                "max_queue_wait" => config.max_queue_wait = read!(Limit),
-                "target_delay" => config.target_delay = read!(Limit),
-                "weight" => config.weight = read!(Count),
-                "max_running" => config.max_running = read!(Count),
-                "policy" => config.policy = value_of::<Nullable<_>, _>(field, &mut map)?.0,
+                "name" => read!(config.name, Text, identity),
+                "growth" => read!(config.growth, Order),
+                "prestart" => read!(config.prestart, Flag),
+                "threads" => read!(threads, Threads),
+                "core_threads" => read!(config.core_threads, Threads),
+                "max_threads" => read!(config.max_threads, Threads),
+                "queue_capacity" => read!(config.queue_capacity, Count),
+                "keep_alive" => read!(config.keep_alive, Period),
+                "core_timeout" => read!(config.core_timeout, Flag),
+                "max_queue_wait" => read!(config.max_queue_wait, Limit),
+                "target_delay" => read!(config.target_delay, Limit),
+                "weight" => read!(config.weight, Count),
+                "max_running" => read!(config.max_running, Count),
+                "policy" => read!(config.policy, Optional<Policy>, identity),
+                "lanes" => read!(lanes, Lanes),
                 _ => unreachable!("`{field}` is in FIELDS, but is not read"),
             }
         }
-        Ok(config.or(Config { core_threads: threads, max_threads: threads, ..Config::default() }))
+        config.lanes = lanes.unwrap_or_default();
+        let Some(threads) = threads else { return Ok(config) };
+        if config.core_threads.is_some() && config.max_threads.is_some() {
+            return Err(A::Error::custom(
+                "`threads` would have no effect, since both `core_threads` and `max_threads` are given",
+            ));
+        }
+        Ok(config.or(Config::threads(threads)))
     }
 }
 
@@ -106,6 +138,9 @@ impl Serialize for Config {
             }};
         }
         write_those_named! {
+            name: self.name.as_ref(),
+            growth: self.growth.map(Order),
+            prestart: self.prestart,
             core_threads: self.core_threads,
             max_threads: self.max_threads,
             queue_capacity: self.queue_capacity,
@@ -116,6 +151,7 @@ impl Serialize for Config {
             weight: self.weight,
             max_running: self.max_running,
             policy: self.policy.as_ref().filter(|policy| !matches!(policy, Policy::Custom(_))),
+            lanes: Some(&self.lanes).filter(|lanes| !lanes.is_empty()),
         }
     }
 }

@@ -4,8 +4,10 @@ use proptest::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::FIELDS;
+use crate::config::cpus;
 use crate::tests::support::{Gate, sized};
-use crate::{Builder, Config, Policy};
+use crate::{Builder, Config, Growth, Policy};
 
 fn from_toml(text: &str) -> Config {
     toml::from_str(text).unwrap()
@@ -75,7 +77,15 @@ fn an_error_names_the_field_in_json_and_in_toml() {
         ("keep_alive", json!("off"), r#"or "forever""#),
         ("target_delay", json!(true), r#"or "off""#),
         ("queue_capacity", json!("1,000"), "queue_capacity: invalid value"),
-        ("max_running", json!(""), "max_running: invalid value"),
+        ("max_running", json!("auto"), "max_running: invalid value"),
+        ("max_threads", json!("all"), r#"or "auto""#),
+        ("name", json!(7), "name: invalid type: integer `7`"),
+        ("growth", json!("eager"), "growth: unknown variant `eager`"),
+        ("prestart", json!("soon"), "prestart: invalid value"),
+        ("lanes", json!(["batch"]), "lanes: invalid type: sequence, expected a map from each"),
+        ("lanes", json!({"batch": 4}), r#"lanes: "batch": invalid type"#),
+        ("lanes", json!({"batch": {"wieght": 4}}), r#"lanes: "batch": unknown field `wieght`"#),
+        ("lanes", json!({"batch": {"weight": "x"}}), r#"lanes: "batch": weight: invalid value"#),
         ("weight", json!(1_u64 << 32), "weight: invalid value"),
         ("policy", json!("abort 5"), "policy: unknown variant `abort 5`"),
         ("policy", json!("wait 250"), "policy: invalid value"),
@@ -222,6 +232,7 @@ fn every_field_is_read_from_strings_as_the_environment_gives_them() {
         target_delay: Some(Duration::MAX),
         weight: Some(7),
         max_running: Some(8),
+        ..Config::default()
     };
     let input = MapDeserializer::<_, Error>::new(variables.into_iter());
     assert_same(&Config::deserialize(input).unwrap(), &expected);
@@ -233,16 +244,97 @@ fn a_field_given_in_two_spellings_is_an_error() {
     assert_eq!(error.message(), "duplicate field `max_threads`");
 }
 
+/// A value for each field that is not its default.
+fn sample(field: &str) -> serde_json::Value {
+    match field {
+        "name" => json!("api"),
+        "growth" => json!("threads_first"),
+        "prestart" | "core_timeout" => json!(true),
+        "keep_alive" | "max_queue_wait" | "target_delay" => json!("3s"),
+        "policy" => json!({"wait": "1s"}),
+        "lanes" => json!({"Batch": {"max-running": 1}}),
+        _ => json!(3),
+    }
+}
+
 #[test]
-fn a_config_can_be_flattened_among_other_settings() {
-    #[derive(Deserialize)]
+fn under_flatten_each_field_is_read_in_each_spelling_and_others_are_the_outer_structs() {
+    #[derive(Debug, Deserialize)]
+    #[serde(deny_unknown_fields)]
     struct Service {
         #[serde(flatten)]
         pool: Config,
         port: u16,
     }
-    let service: Service = toml::from_str("port = 80\nthreads = '2'").unwrap();
-    assert_eq!((service.port, service.pool.max_threads), (80, Some(2)));
+    for &snake in FIELDS {
+        let expected = Config::deserialize(json!({ snake: sample(snake) })).unwrap();
+        assert_ne!(json!(expected), json!({}));
+        let mut camel = snake.to_owned();
+        while let Some(at) = camel.find('_') {
+            camel.replace_range(at..at + 2, &camel[at + 1..at + 2].to_uppercase());
+        }
+        let kebab = snake.replace('_', "-");
+        for key in [snake, &kebab, &camel, &snake.to_uppercase(), &kebab.to_uppercase()] {
+            let service = Service::deserialize(json!({"port": 80, key: sample(snake)})).unwrap();
+            assert_eq!(service.port, 80);
+            assert_same(&service.pool, &expected);
+        }
+    }
+    let error = Service::deserialize(json!({"port": 80, "max_thread": 4})).unwrap_err();
+    assert_eq!(error.to_string(), "unknown field `max_thread`");
+}
+
+#[test]
+fn an_empty_string_is_as_if_left_out() {
+    for &field in FIELDS {
+        for empty in ["", " "] {
+            assert_same(&Config::deserialize(json!({ field: empty })).unwrap(), &Config::default());
+        }
+    }
+    for (text, same) in [
+        ("max-threads = 4\nmax_threads = ''", "max_threads = 4"),
+        ("max_threads = ''\nmax-threads = 4", "max_threads = 4"),
+        ("threads = 4\ncore_threads = ''\nmax_threads = ''", "threads = 4"),
+        ("lanes = { a = '', b = { weight = '' } }", "lanes = { b = {} }"),
+    ] {
+        assert_same(&from_toml(text), &from_toml(same));
+    }
+}
+
+#[test]
+fn threads_beside_both_sizes_is_an_error() {
+    let error = toml::from_str::<Config>("core_threads = 1\nmax_threads = 2\nthreads = 8");
+    assert!(error.unwrap_err().message().starts_with("`threads` would have no effect"));
+}
+
+#[test]
+fn a_bad_thread_count_is_blamed_on_the_field_that_gave_it() {
+    for (text, expected) in [
+        ("threads = 0", "threads is 0, but must be from 1 to 65535"),
+        ("threads = 4\nmax_threads = 0", "max_threads is 0, but must be from 1 to 65535"),
+        ("threads = 4\nmax_threads = 2", "threads is 4, but must be from 0 to max_threads (2)"),
+    ] {
+        let built = Builder::new().config(from_toml(text)).build().unwrap_err();
+        let reloaded = Builder::new().build().unwrap().reload(from_toml(text)).unwrap_err();
+        assert_eq!([built.to_string(), reloaded.to_string()], [expected; 2]);
+    }
+}
+
+#[test]
+fn auto_is_the_number_of_cpus() {
+    for text in ["threads = 'auto'", "core_threads = 'AUTO'\nmax_threads = ' Auto '"] {
+        assert_same(&from_toml(text), &Config::threads(cpus()));
+    }
+}
+
+#[test]
+fn the_names_of_a_pool_and_its_lanes_stay_as_they_are_written() {
+    let text = "name: 1.10\nlanes:\n  Bulk-Mail:\n  bulk_mail: {weight: 2}\n  007: {}";
+    let config: Config = serde_norway::from_str(text).unwrap();
+    let lanes = json!({"Bulk-Mail": {}, "bulk_mail": {"weight": 2}, "007": {}});
+    assert_eq!(json!(config), json!({"name": "1.10", "lanes": lanes}));
+    let error = serde_json::from_str::<Config>(r#"{"lanes": {"a": {}, "a": {}}}"#).unwrap_err();
+    assert!(error.to_string().starts_with(r#"lanes: duplicate lane "a""#), "{error}");
 }
 
 #[test]
@@ -297,13 +389,19 @@ proptest! {
         policy in prop::option::of(policies()),
         core_timeout: Option<bool>,
         weight: Option<u32>,
+        name in prop::option::of("[!-~]{1,6}"),
+        growth in prop::option::of(prop::sample::select(&[Growth::QueueFirst, Growth::ThreadsFirst])),
+        prestart: Option<bool>,
+        lane_names in prop::collection::vec("[ -~é]{0,6}", 0..3),
     ) {
         let [core_threads, max_threads, queue_capacity, max_running] = sizes;
         let [keep_alive, max_queue_wait, target_delay] = times;
-        let config = Config {
+        let lane = Config {
             core_threads, max_threads, queue_capacity, keep_alive, core_timeout,
-            policy, max_queue_wait, target_delay, weight, max_running,
+            policy, max_queue_wait, target_delay, weight, max_running, ..Config::default()
         };
+        let lanes = lane_names.into_iter().map(|name| (name, lane.clone())).collect();
+        let config = Config { name, growth, prestart, lanes, ..lane };
         assert_same(&toml::from_str(&toml::to_string(&config)?)?, &config);
         assert_same(&serde_json::from_str(&serde_json::to_string(&config)?)?, &config);
         assert_same(&serde_norway::from_str(&serde_norway::to_string(&config)?)?, &config);
@@ -323,6 +421,8 @@ proptest! {
             core_threads: Some(core), max_threads: Some(max), queue_capacity: Some(capacity),
             keep_alive, core_timeout: Some(core_timeout), policy: Some(policy), max_queue_wait,
             target_delay, weight: Some(weight), max_running: Some(cap),
+            name: Some("ringpool".into()), growth: Some(Growth::QueueFirst), prestart: Some(false),
+            ..Config::default()
         };
         let live = Builder::new().config(config.clone()).build()?.config();
         for loaded in [
