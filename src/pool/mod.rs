@@ -54,7 +54,7 @@ use crate::state::threads::Threads;
 use crate::state::workers::Workers;
 use crate::stats::RunState;
 use crate::sync::{self, Arc, Mutex, Weak};
-use crate::util::affinity::Affinity;
+use crate::util::affinity::Placement;
 use lane::Lane;
 
 /// A handle to a pool: cheap to clone, and usable from any thread.
@@ -106,8 +106,8 @@ pub(crate) struct Pool {
     /// The monitor thread's work, and the pool to give it, for the layers below it that have to
     /// start that thread.
     monitor_main: (fn(&Arc<Pool>), Weak<Pool>),
-    /// That of the thread that built the pool.
-    affinity: Affinity,
+    /// Chooses the CPUs of each new thread.
+    placement: Placement,
 }
 
 impl Pool {
@@ -134,7 +134,7 @@ impl Pool {
             events: Events::default(),
             monitor: Monitor::default(),
             monitor_main: (monitor::run, Weak::clone(pool)),
-            affinity: Affinity::of_this_thread(),
+            placement: Placement::of_builder(),
             options,
             hooks,
         })

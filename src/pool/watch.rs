@@ -8,7 +8,6 @@ use crate::state::monitor::MustStart;
 use crate::stats::RunState;
 use crate::sync::{self, Deadline};
 use crate::task::TaskRef;
-use crate::util::affinity::Affinity;
 
 const STAND_IN_PAUSE: Duration = Duration::from_millis(20);
 
@@ -69,9 +68,9 @@ pub(crate) fn spawn_helper(
     role: &str,
     body: impl FnOnce() + Send + 'static,
 ) -> std::io::Result<()> {
-    let (affinity, inherited) = (pool.affinity, Affinity::of_this_thread());
+    let cpus = pool.placement.choose();
     let body = move || {
-        affinity.replace(inherited);
+        cpus.apply();
         body();
     };
     sync::spawn(format!("{}-{role}", pool.options.name), None, body).map(drop)

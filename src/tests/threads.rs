@@ -204,3 +204,157 @@ mod cpu {
         assert!(adaptive < 2 * park, "{adaptive} steps, against {park} for a pool that only parks");
     }
 }
+
+/// Which CPUs new threads get. With one CPU these tests pass, but can show nothing.
+#[cfg(all(target_os = "linux", not(miri)))]
+mod affinity {
+    use std::process::Command;
+    use std::{env, fs};
+
+    use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+    use nix::unistd::{Pid, getpid, gettid};
+
+    use super::*;
+    use crate::Scheduler;
+
+    /// Runs the calling test again in a process of its own, since it changes other threads' masks.
+    /// There, `test` is given all the CPUs, the first alone, and the last alone.
+    fn in_own_process(test: impl FnOnce(&[usize], &[usize], &[usize])) {
+        const IS_CHILD: &str = "RINGPOOL_TEST_IS_CHILD";
+        if env::var_os(IS_CHILD).is_some() {
+            let all = cpus_of(gettid());
+            return test(&all, &all[..1], &all[all.len() - 1..]);
+        }
+        let mut child = Command::new(env::current_exe().unwrap());
+        child.args(["--exact", &thread_name(), "--test-threads=2"]).env(IS_CHILD, "1");
+        let output = String::from_utf8(child.output().unwrap().stdout).unwrap();
+        assert!(output.contains("ok. 1 passed"), "{output}");
+    }
+
+    fn cpus_of(thread: Pid) -> Vec<usize> {
+        let set = sched_getaffinity(thread).unwrap();
+        (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu).unwrap()).collect()
+    }
+
+    fn pin(thread: Pid, cpus: &[usize]) {
+        let mut set = CpuSet::new();
+        cpus.iter().for_each(|&cpu| set.set(cpu).unwrap());
+        sched_setaffinity(thread, &set).unwrap();
+    }
+
+    fn threads() -> Vec<Pid> {
+        let names = fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().file_name());
+        names.map(|name| Pid::from_raw(name.to_str().unwrap().parse().unwrap())).collect()
+    }
+
+    /// Does what `taskset -a -p` does.
+    fn move_process(cpus: &[usize]) {
+        threads().into_iter().for_each(|thread| pin(thread, cpus));
+    }
+
+    /// Runs `work` on a pinned thread, and waits until the system no longer lists that thread.
+    fn pinned<T: Send>(cpus: &[usize], work: impl FnOnce() -> T + Send) -> T {
+        let pin_and_work = || {
+            pin(gettid(), cpus);
+            (gettid(), work())
+        };
+        let (id, result) = thread::scope(|s| s.spawn(pin_and_work).join().unwrap());
+        eventually("the thread has gone", || !threads().contains(&id));
+        result
+    }
+
+    fn single() -> ThreadPool {
+        Builder::single().build().unwrap()
+    }
+
+    fn cpus_of_worker(pool: &Executor) -> Vec<usize> {
+        pool.submit(|| cpus_of(gettid())).unwrap().join().unwrap()
+    }
+
+    #[test]
+    fn a_new_worker_follows_the_process_to_fewer_other_or_more_cpus() {
+        in_own_process(|all, first, last| {
+            let mut pools = Vec::new();
+            for cpus in [first, last, all] {
+                let pool = single();
+                move_process(cpus);
+                assert_eq!(cpus_of_worker(&pool), cpus);
+                pools.push(pool);
+            }
+        });
+    }
+
+    #[test]
+    fn a_pinned_submitter_does_not_pass_on_its_mask_after_the_process_has_moved() {
+        in_own_process(|all, first, last| {
+            let mut pools = Vec::new();
+            for cpus in [last, first, all] {
+                let pool = single();
+                move_process(cpus);
+                assert_eq!(pinned(first, || cpus_of_worker(&pool)), cpus);
+                pools.push(pool);
+            }
+        });
+    }
+
+    #[test]
+    fn a_pinned_main_thread_or_builder_does_not_pin_the_workers() {
+        in_own_process(|all, first, _| {
+            let [one, other] = [single(), single()];
+            pin(getpid(), first);
+            assert_eq!(pinned(first, || cpus_of_worker(&one)), all);
+            // Now only the first pool's worker is not pinned.
+            pin(gettid(), first);
+            assert_eq!(cpus_of_worker(&other), all);
+        });
+    }
+
+    #[test]
+    fn the_mask_of_a_builder_that_has_exited_holds_until_the_process_moves() {
+        in_own_process(|_, first, last| {
+            let [before, after] = pinned(first, || [single(), single()]);
+            assert_eq!(cpus_of_worker(&before), first);
+            move_process(last);
+            assert_eq!(cpus_of_worker(&after), last);
+        });
+    }
+
+    #[test]
+    fn the_mask_that_a_factory_sets_is_kept_after_the_process_has_moved() {
+        in_own_process(|all, first, last| {
+            let chosen = last.to_vec();
+            let builder = Builder::single().thread_factory(move |worker| {
+                let chosen = chosen.clone();
+                thread::Builder::new().spawn(move || {
+                    pin(gettid(), &chosen);
+                    worker.run();
+                })
+            });
+            move_process(first);
+            let pool = builder.build().unwrap();
+            move_process(all);
+            assert_eq!(pinned(first, || cpus_of_worker(&pool)), last);
+        });
+    }
+
+    #[test]
+    fn the_monitor_timer_and_watchdog_follow_the_process() {
+        in_own_process(|_, first, last| {
+            let builder = Builder::single().name("p").on_slow_task(PATIENCE, |_| ());
+            let (pool, gate) = blocked(builder);
+            move_process(last);
+            let _scheduler = pinned(first, || {
+                pool.task().start_by(Instant::now() + PATIENCE).submit(|| ()).unwrap();
+                Scheduler::new(&pool).unwrap()
+            });
+            for name in ["p-monitor\n", "p-timer\n", "p-watchdog\n"] {
+                let is_named = |id: &Pid| {
+                    fs::read_to_string(format!("/proc/self/task/{id}/comm")).unwrap() == name
+                };
+                let cpus = || threads().into_iter().find(is_named).map(cpus_of);
+                settles_on(name, Some(last.to_vec()), cpus);
+            }
+            gate.open();
+        });
+    }
+}

@@ -13,7 +13,6 @@ use crate::pool::role::{Role, act_as, caller_is, claim_calling_thread};
 use crate::pool::shutdown::try_terminate;
 use crate::state::running::Display;
 use crate::sync::{self, Arc, JoinHandle, handoff};
-use crate::util::affinity::Affinity;
 use crate::util::panic::catch;
 
 type Work = dyn FnOnce(&Arc<Pool>, usize, &Display) + Send;
@@ -96,14 +95,15 @@ pub(super) fn spawn(presence: Presence, then: impl FnOnce(Started) + Send + 'sta
     let mut report = Report { pool: Arc::clone(pool), index: info.index, unsent };
 
     let (spawned, launch) = handoff::channel();
-    let (name, inherited) = (info.name.clone(), Affinity::of_this_thread());
+    let (name, cpus) = (info.name.clone(), pool.placement.choose());
     let body = Box::new(move || {
         let presence = presence;
         let pool = &presence.0;
         // If the factory has called `run` itself, this would wait for its own return.
         if !caller_is(pool, Role::Starting) {
             if let Some((handle, report)) = launch.receive() {
-                settle_in(pool, id, handle, inherited);
+                cpus.apply();
+                settle_in(pool, id, handle);
                 live(pool, &info, report, assignment);
                 pool.threads.reap();
             }
@@ -124,7 +124,7 @@ pub(super) fn spawn(presence: Presence, then: impl FnOnce(Started) + Send + 'sta
     }
 }
 
-/// The same, but it waits to hear.
+/// Spawns a thread, and waits to hear whether it started.
 pub(super) fn spawn_and_wait(presence: Presence) -> Started {
     let (report, started) = handoff::channel();
     spawn(presence, |started| report.send(started));
@@ -147,12 +147,11 @@ fn start_step<R>(
 }
 
 /// Makes the calling thread one of the pool's, to be joined by it.
-fn settle_in(pool: &Pool, id: u64, handle: JoinHandle<()>, inherited: Affinity) {
+fn settle_in(pool: &Pool, id: u64, handle: JoinHandle<()>) {
     claim_calling_thread(pool);
     pool.threads.keep_handle(id, handle);
     let threads = Arc::clone(&pool.threads);
     sync::at_thread_exit(move || threads.mark_gone(id));
-    pool.affinity.replace(inherited);
 }
 
 /// The start hook, the assignment and the stop hook.
