@@ -21,6 +21,7 @@
 //! | Decide what a full pool does | [`Policy`], [`Executor::task`], [`Executor::reserve`] |
 //! | Share the threads among kinds of work | [`Lane`] |
 //! | Keep order for each account, or be fair to each tenant | [`Keyed`] |
+//! | Give each worker a connection or a buffer | [`WorkerLocal`] |
 //! | Find a task that hangs | [`Executor::running`], [`Builder::on_slow_task`] |
 //! | Watch and resize a pool | [`Stats`], [`Executor::reconfigure`], [`sizing`] |
 //! | End it | [`ThreadPool::shutdown_timeout`], [`Executor::shutdown_now`], [`current`] |
@@ -72,6 +73,7 @@ mod sync;
 
 mod util;
 
+mod local;
 mod lockfree;
 
 mod stats;
@@ -120,6 +122,7 @@ pub use batch::{Failure, Map, NoSuccess, Scope, ScopedJoinHandle, TaskSet, Unord
 pub use config::{Config, Growth, Idle, Lane, Policy, RejectionHandler};
 pub use error::{BuildError, Error, JoinError, Reason, Rejected, WaitError};
 pub use keyed::Keyed;
+pub use local::WorkerLocal;
 pub use lockfree::ring::{IntoIter, PushError, Ring, TryPopError};
 pub use observe::hooks::{RunningTask, TaskInfo, ThreadInfo, WorkerThread};
 pub use pool::Executor;

@@ -12,6 +12,7 @@ mod hooks;
 mod keys;
 mod lanes;
 mod lifecycle;
+mod local;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod nested;

@@ -7,6 +7,7 @@
 use std::io;
 
 use crate::error::SpawnError;
+use crate::local::Keeper;
 use crate::observe::hooks::{ThreadInfo, WorkerThread};
 use crate::pool::Pool;
 use crate::pool::role::{Role, act_as, caller_is, claim_calling_thread};
@@ -154,22 +155,25 @@ fn settle_in(pool: &Pool, id: u64, handle: JoinHandle<()>) {
     sync::at_thread_exit(move || threads.mark_gone(id));
 }
 
-/// The start hook, the assignment and the stop hook.
+/// The start hook, the assignment and the stop hook. `WorkerLocal` values last through the first two.
 fn live(
     pool: &Arc<Pool>,
     info: &ThreadInfo,
     report: Option<Report>,
     assignment: handoff::Receiver<Assignment>,
 ) {
+    let locals = Keeper::new(&pool.hooks.panics);
+    // Their destructors are user code that the next start waits for, as it does for the stop hook.
+    let drop_locals = || act_as(pool, Role::Starting, || drop(locals));
     if let Some(mut report) = report {
         let hook = pool.hooks.on_thread_start.as_ref();
         let started =
             hook.map_or(Ok(()), |hook| start_step(pool, "on_thread_start", || hook(info)));
-        let has_failed = started.is_err();
-        report.send(started);
-        if has_failed {
-            return;
+        if started.is_err() {
+            drop_locals();
+            return report.send(started);
         }
+        report.send(started);
     }
     let last = assignment.receive().map(|assignment| {
         // A factory may have given the thread another name.
@@ -179,6 +183,7 @@ fn live(
         pool.running.with_display(info.index, name, work);
         assignment.last
     });
+    drop_locals();
     if let Some(hook) = &pool.hooks.on_thread_stop {
         act_as(pool, Role::Starting, || pool.guard(|| hook(info)));
     }
