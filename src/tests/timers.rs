@@ -483,3 +483,42 @@ fn timers_reach_the_pool_in_the_order_of_their_due_times() {
     assert_eq!(drained(&pool).accepted, 51);
     assert_eq!((ran.take(), scheduler.pending()), ((1..100).step_by(2).collect(), 0));
 }
+
+#[test]
+fn jitter_spreads_first_runs_over_its_range_and_moves_no_other_timer() {
+    let ((_pool, scheduler), ran) = (start(Builder::single()), Counter::default());
+    let (first, quarter) = (20 * SOON, 50 * SOON);
+    let scheduler = scheduler.jitter(4 * quarter);
+    // Tasks run in the order of their due times, so a timer can count the series due before it.
+    let count_after = |quarters| {
+        let ran = ran.clone();
+        scheduler.schedule(first + quarters * quarter, move || ran.get()).unwrap()
+    };
+    let (at_start, before_last_quarter) = (count_after(0), count_after(3));
+    for _ in 0..200 {
+        let (rate, delay) = (ran.clone(), ran.clone());
+        scheduler.at_fixed_rate(first, HOUR, move || _ = rate.bump()).unwrap();
+        scheduler.with_fixed_delay(first, HOUR, move || _ = delay.bump()).unwrap();
+    }
+    let counts = [at_start, count_after(1), before_last_quarter, count_after(4)];
+    let counts = counts.map(|count| result(count).unwrap());
+    // A quarter expects 100 of them, and gets under 40 less than once in 10^12 times.
+    assert!(matches!(counts, [0, 40..=400, 0..=360, 400]), "{counts:?}");
+}
+
+#[test]
+fn jitter_delays_only_the_first_run() {
+    let ((_pool, scheduler), ran) = (start(Builder::single()), Counter::default());
+    let (scheduler, runs) = (scheduler.jitter(PATIENCE / 100), ran.clone());
+    scheduler.at_fixed_rate(NOW, Duration::from_micros(1), move || _ = runs.bump()).unwrap();
+    eventually("it has run more often than jitter would allow", || ran.get() >= 500);
+}
+
+#[test]
+fn the_largest_jitter_leaves_a_series_pending() {
+    let (_pool, scheduler) = start(Builder::single());
+    let scheduler = scheduler.jitter(Duration::MAX);
+    scheduler.at_fixed_rate(Duration::MAX, HOUR, || ()).unwrap();
+    result(scheduler.schedule(NOW, || ()).unwrap()).unwrap();
+    assert_eq!(scheduler.pending(), 1);
+}

@@ -9,6 +9,7 @@ mod periodic;
 mod queue;
 
 use std::convert::identity;
+use std::hash::{BuildHasher, RandomState};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::task::Waker;
 use std::time::Duration;
@@ -58,6 +59,7 @@ pub struct Scheduler {
     pub(crate) queue: Arc<TimerQueue>,
     max_pending: usize,
     missed_ticks: MissedTicks,
+    jitter: Duration,
     /// Has the pool close the queue as it shuts down.
     _shutdown: Subscription,
 }
@@ -80,7 +82,13 @@ impl Scheduler {
             queue.close();
         }
         let missed_ticks = MissedTicks::default();
-        Ok(Self { queue, max_pending: 1 << 20, missed_ticks, _shutdown: shutdown })
+        Ok(Self {
+            queue,
+            max_pending: 1 << 20,
+            missed_ticks,
+            jitter: Duration::ZERO,
+            _shutdown: shutdown,
+        })
     }
 
     /// Refuses new timers, with [`Reason::Full`](crate::Reason::Full), while this many are
@@ -94,6 +102,28 @@ impl Scheduler {
     /// What the fixed rates started from now on do after a stall. The default is to skip.
     pub fn missed_ticks(mut self, missed_ticks: MissedTicks) -> Self {
         self.missed_ticks = missed_ticks;
+        self
+    }
+
+    /// Delays the first run of each series started from now on by a random time of its own, from
+    /// zero to `most`, so that series which begin together do not run in step. The default is zero.
+    ///
+    /// A series keeps its period, and one-off timers are not moved. With `most` equal to the period,
+    /// the runs spread over all of it.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// # let pool = ringpool::Builder::fixed(2).build()?;
+    ///
+    /// let period = Duration::from_secs(30);
+    /// let scheduler = ringpool::Scheduler::new(&pool)?.jitter(period);
+    /// for host in 0..400 {
+    ///     scheduler.at_fixed_rate(Duration::ZERO, period, move || println!("checking {host}"))?;
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn jitter(mut self, most: Duration) -> Self {
+        self.jitter = most;
         self
     }
 
@@ -173,9 +203,19 @@ impl Scheduler {
         if let Cadence::Rate(Duration::ZERO, _) | Cadence::Delay(Duration::ZERO) = cadence {
             return Err(self.refuse(Cause::ZeroPeriod, task));
         }
-        let due = Tick::now().after(first);
+        let due = Tick::now().after(first).after(self.draw_jitter());
         Periodic::start(Arc::clone(&self.queue), self.max_pending, due, cadence, task)
             .map_err(|(cause, task)| self.refuse(cause, task))
+    }
+
+    fn draw_jitter(&self) -> Duration {
+        if self.jitter.is_zero() {
+            return Duration::ZERO;
+        }
+        // Each `RandomState` has keys of its own, so it hashes the same value to a new number.
+        let random = RandomState::new().hash_one(());
+        let most = u64::try_from(self.jitter.as_nanos()).unwrap_or(u64::MAX);
+        Duration::from_nanos(random % most.saturating_add(1))
     }
 
     #[cold]
@@ -206,6 +246,7 @@ impl fmt::Debug for Scheduler {
             .field("pending", &self.pending())
             .field("max_pending", &self.max_pending)
             .field("missed_ticks", &self.missed_ticks)
+            .field("jitter", &self.jitter)
             .finish_non_exhaustive()
     }
 }
