@@ -19,8 +19,8 @@ const MIN_STACK: usize = 64 * 1024;
 
 /// Settings for a [`ThreadPool`].
 ///
-/// The default is a thread for each CPU, started as tasks arrive, a queue of 1024, and a refusal
-/// when both are full.
+/// The default is a thread for [each CPU](Self::cpu_bound), started as tasks arrive, a queue of
+/// 1024, and a refusal when both are full.
 ///
 /// ```
 /// use std::time::Duration;
@@ -84,12 +84,16 @@ impl Builder {
         Self::new().core_threads(0).max_threads(512).queue_capacity(0)
     }
 
-    /// A thread for each CPU that the process may use, and a queue of 1024.
+    /// A thread for each CPU, and a queue of 1024.
+    ///
+    /// The count is that of [`available_parallelism`](std::thread::available_parallelism). On Linux
+    /// that reads the *calling thread's* affinity mask, and rounds a CPU quota down. So it is 1 on a
+    /// thread that is pinned to one CPU, and under a quota of 1.5 CPUs.
     pub fn cpu_bound() -> Self {
         Self::fixed(cpus())
     }
 
-    /// Two threads for each CPU that the process may use, and a queue of 1024.
+    /// Two threads for each CPU, counted as for [`cpu_bound`](Self::cpu_bound), and a queue of 1024.
     pub fn io_bound() -> Self {
         Self::fixed((2 * cpus()).min(MAX_THREADS))
     }
@@ -118,7 +122,8 @@ impl Builder {
         self
     }
 
-    /// Both core and maximum. The default is the CPU count.
+    /// Both core and maximum. The default is the CPU count, as [`cpu_bound`](Self::cpu_bound) has it,
+    /// on the thread that calls `build`.
     pub fn threads(self, threads: usize) -> Self {
         self.config(Config::threads(threads))
     }

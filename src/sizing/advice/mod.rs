@@ -80,7 +80,7 @@ pub struct Advice {
     pub samples: u64,
     /// The time that the figures cover.
     pub window: Duration,
-    /// The CPUs that the process may use.
+    /// The CPUs, as [`Builder::cpu_bound`] counts them, on the thread that asked for the advice.
     pub cpus: usize,
     /// The mean CPU time of a task.
     pub cpu_time: Duration,
