@@ -1,4 +1,5 @@
 //! Another build of this program, whose `ringpool` takes its turns among the contenders.
+//! The script `benches/baseline` makes one from any commit's library.
 //!
 //! The two builds talk through `--list` and `--trial`, so those must keep their form. They match
 //! cases by name, so a case whose workload changes needs a new name.

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::metric::{Figure, Metric, Readings};
+use crate::distance::Distance;
+use crate::metric::{Figure, Metric, Readings, Unit};
 use crate::target::Target;
 
 /// Cases that share a method.
@@ -33,6 +34,8 @@ pub struct Entry {
     pub job: Job,
     /// From all rounds so far.
     pub readings: Readings,
+    /// Those of the trials that began and ended at each [`Distance`].
+    pub by_distance: [Readings; 2],
     pub failures: usize,
 }
 
@@ -74,6 +77,8 @@ pub struct Trial {
 pub struct Column<'a> {
     pub case: &'a Case,
     pub metric: &'a Metric,
+    /// `None` for all the trials together.
+    pub distance: Option<Distance>,
 }
 
 pub fn all(sections: &[Section]) -> impl Iterator<Item = &Case> {
@@ -86,11 +91,14 @@ pub fn entries(sections: &[Section]) -> impl Iterator<Item = &Entry> {
 
 impl Section {
     /// The cases side by side where they fit, or else a table each.
-    pub fn tables(&self) -> Vec<Vec<Column<'_>>> {
-        let apart: Vec<Vec<_>> = self.cases.iter().map(|case| case.columns().collect()).collect();
+    pub fn tables(&self, distance: Option<Distance>) -> Vec<Vec<Column<'_>>> {
+        let cases = self.cases.iter().filter(|case| case.distances().contains(&distance));
+        let at_distance = |column| Column { distance, ..column };
+        let apart: Vec<Vec<_>> =
+            cases.map(|case| case.columns().map(at_distance).collect()).collect();
         let together = apart.concat();
         let fits = together.len() <= 6 || apart.iter().all(|columns| columns.len() == 1);
-        if fits { vec![together] } else { apart }
+        if fits && !together.is_empty() { vec![together] } else { apart }
     }
 }
 
@@ -100,13 +108,30 @@ impl Case {
     }
 
     pub fn columns(&self) -> impl Iterator<Item = Column<'_>> {
-        self.metrics.iter().map(|metric| Column { case: self, metric })
+        self.metrics.iter().map(|metric| Column { case: self, metric, distance: None })
+    }
+
+    /// How its trials are grouped. Timings are split by the distances that were seen, unless the
+    /// case is slow: it has too few trials for that, and its tasks sleep.
+    pub fn distances(&self) -> Vec<Option<Distance>> {
+        let is_timed = self.metrics.iter().any(|m| matches!(m.unit, Unit::PerSecond | Unit::Nanos));
+        let was_seen = |&distance: &Distance| {
+            let mut columns = self.columns().map(|it| Column { distance: Some(distance), ..it });
+            columns.any(|column| !column.ranking().is_empty())
+        };
+        let seen: Vec<_> = Distance::BOTH.into_iter().filter(was_seen).map(Some).collect();
+        if is_timed && self.most_rounds == usize::MAX && !seen.is_empty() {
+            seen
+        } else {
+            vec![None]
+        }
     }
 }
 
 impl Entry {
     pub fn new(name: &'static str, role: Role, job: Job) -> Self {
-        Self { name, role, job, readings: Readings::default(), failures: 0 }
+        let (readings, by_distance) = Default::default();
+        Self { name, role, job, readings, by_distance, failures: 0 }
     }
 
     pub fn rust(name: &'static str, role: Role, run: impl Fn(Trial) -> Readings + 'static) -> Self {
@@ -122,12 +147,14 @@ impl Role {
 
 impl<'a> Column<'a> {
     pub fn figure(self, contender: &str) -> Option<Figure> {
-        self.case.entry(contender)?.readings.figure(self.metric)
+        let entry = self.case.entry(contender)?;
+        let readings = self.distance.map_or(&entry.readings, |it| &entry.by_distance[it as usize]);
+        readings.figure(self.metric)
     }
 
     /// The contenders that have a figure, best first.
     pub fn ranking(self) -> Vec<(&'a Entry, Figure)> {
-        let figure = |entry: &'a Entry| Some((entry, entry.readings.figure(self.metric)?));
+        let figure = |entry: &'a Entry| Some((entry, self.figure(entry.name)?));
         let mut ranking: Vec<_> = self.case.entries.iter().filter_map(figure).collect();
         ranking.sort_by(|(_, a), (_, b)| self.metric.best_first(a.value, b.value));
         ranking
@@ -136,5 +163,10 @@ impl<'a> Column<'a> {
     pub fn best_peer(self) -> Option<(&'static str, Figure)> {
         let (entry, figure) = self.ranking().into_iter().find(|(e, _)| e.role == Role::Peer)?;
         Some((entry.name, figure))
+    }
+
+    pub fn fewest_trials_of_a_peer(self) -> usize {
+        let peers = self.case.entries.iter().filter(|entry| entry.role == Role::Peer);
+        peers.map(|peer| self.figure(peer.name).map_or(0, |it| it.readings)).min().unwrap_or(0)
     }
 }

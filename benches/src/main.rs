@@ -7,6 +7,7 @@
 
 mod baseline;
 mod case;
+mod distance;
 mod heap;
 mod java;
 mod metric;
@@ -54,10 +55,10 @@ fn compare(sections: &mut [case::Section], options: &Options) -> Result<()> {
     let out = &options.out;
     fs::create_dir_all(out).with_context(|| format!("cannot create {}", out.display()))?;
 
-    runner::run(sections, options)?;
+    let hand_overs = runner::run(sections, options)?;
 
-    let report = report::markdown(sections, options.rounds);
-    print!("{report}");
+    let report = report::markdown(sections, options, &hand_overs);
+    print!("{}", if options.brief { report::brief(sections) } else { report.clone() });
     fs::write(out.join("report.md"), report)?;
     plot::draw_all(sections, out)?;
     eprintln!("The report and the plots are in {}", out.display());

@@ -42,6 +42,15 @@ pub struct Figure {
     pub value: f64,
     /// Half the interquartile range of the rounds, as a share of their median.
     pub spread: Option<f64>,
+    pub readings: usize,
+}
+
+impl Figure {
+    /// The margin of error of a median, as a share of it: a box plot's notch, which is about a 95%
+    /// interval. Other summaries are taken as they are.
+    pub fn error(self) -> f64 {
+        self.spread.map_or(0.0, |spread| 1.58 * 2.0 * spread / (self.readings as f64).sqrt())
+    }
 }
 
 impl Metric {
@@ -130,7 +139,7 @@ impl Readings {
             Summary::Bias => (mean().abs(), None),
             Summary::Quantile(q) => (quantiles(values.iter().map(|&v| v as u64), [q])[0], None),
         };
-        Some(Figure { value, spread })
+        Some(Figure { value, spread, readings: values.len() })
     }
 }
 

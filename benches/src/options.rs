@@ -14,13 +14,17 @@ Usage: cargo bench -p ringpool-benches [-- OPTIONS]
 
   --cases A,B     only the cases whose names contain A or B
   --only A,B      only the contenders named A or B
-  --baseline FILE another build of this program, from the repository's root: its ringpool runs
-                  beside this one as `baseline`, in the cases that both have
+  --baseline FILE a build from `benches/baseline COMMIT`, from the repository's root: its ringpool
+                  runs beside this one as `baseline`, in the cases that both have
+  --far NANOS     the CPUs are far apart if a cache line takes this long to pass (default 120)
+  --brief         prints only the targets; report.md still has everything
   --rounds N      trials of each contender at each case (default 11); slow cases stop at 1 or 3
   --scale X       multiplies the length of each trial (default 1)
   --smoke         one very short round: shows that everything runs, and measures nothing
   --out FOLDER    for the plots and report.md, from the repository's root (default target/bench)
   --list          names the cases and their contenders
+
+A few rows in seconds: --cases map/100-,scope/4- --rounds 5 --brief
 ";
 
 pub enum Command {
@@ -41,6 +45,8 @@ pub struct Options {
     pub baseline: Option<PathBuf>,
     pub rounds: usize,
     pub scale: f64,
+    pub far_from: f64,
+    pub brief: bool,
     pub out: PathBuf,
 }
 
@@ -76,6 +82,9 @@ impl Options {
         let (rounds, scale) = if args.contains("--smoke") { (1, 0.03) } else { (11, 1.0) };
         let rounds = args.opt_value_from_str("--rounds").context("--rounds")?.unwrap_or(rounds);
         let scale = args.opt_value_from_str("--scale").context("--scale")?.unwrap_or(scale);
+        let far_from = args.opt_value_from_str("--far").context("--far")?.unwrap_or(120.0);
+        let brief = args.contains("--brief");
+        ensure!(far_from > 0.0, "--far is {far_from}; it must be above 0");
         ensure!(rounds > 0, "--rounds must be at least 1");
         ensure!((0.01..=100.0).contains(&scale), "--scale is {scale}; it must be 0.01 to 100");
 
@@ -93,7 +102,7 @@ impl Options {
             Ok(values.iter().flat_map(|value| value.split(',')).map(String::from).collect())
         };
         let (cases, contenders) = (list("--cases")?, list("--only")?);
-        Ok(Self { cases, contenders, baseline, rounds, scale, out })
+        Ok(Self { cases, contenders, baseline, rounds, scale, far_from, brief, out })
     }
 
     /// Removes the cases and contenders that were not asked for.

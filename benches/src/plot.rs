@@ -86,7 +86,7 @@ pub fn draw_all(sections: &[Section], folder: &Path) -> Result<()> {
 fn summary(file: &Path, panels: &[(&str, Metric, &str)], sections: &[Section]) -> Result<()> {
     let panels = panels.iter().map(|(name, metric, title)| {
         let case = case::all(sections).find(|case| case.name == *name)?;
-        Some((title.to_string(), Column { case, metric }))
+        Some((title.to_string(), Column { case, metric, distance: None }))
     });
     match panels.collect::<Option<Vec<_>>>() {
         Some(panels) => bar_panels(file, &panels),

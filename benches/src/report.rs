@@ -4,26 +4,58 @@ use std::collections::HashSet;
 
 use crate::baseline;
 use crate::case::{self, Case, Column, Section};
-use crate::metric::{Figure, Metric};
+use crate::distance::Distance;
+use crate::metric::{Figure, Metric, quantiles};
+use crate::options::Options;
 use crate::os;
 use crate::pools::{Adaptive, CAPACITY, Mode};
-use crate::target::Target;
+use crate::target::{Outcome, Target};
 
-pub fn markdown(sections: &[Section], rounds: usize) -> String {
+pub fn markdown(sections: &[Section], options: &Options, hand_overs: &[f64]) -> String {
+    let rounds = options.rounds;
     let mut blocks = vec![format!(
         "CPUs: {}. Rounds: {rounds}. Figures are medians, ± half the interquartile range. A ratio \
          above 1 is in ringpool's favour. Tasks capture 24 bytes. Queues hold {CAPACITY}, but \
          those of rayon, rusty_pool, threadpool and tokio have no bound.",
         os::cpus().len(),
     )];
+    blocks.extend(distances(hand_overs, options.far_from));
     for section in sections {
         blocks.extend([format!("## {}", section.title), section.method.into()]);
         blocks.extend(fewer_rounds(section, rounds));
-        blocks.extend(section.tables().iter().map(|columns| results(columns)));
+        for distance in [Some(Distance::Near), Some(Distance::Far), None] {
+            let tables = section.tables(distance);
+            if let (Some(distance), false) = (distance, tables.is_empty()) {
+                blocks.push(format!("With the CPUs {distance}:"));
+            }
+            blocks.extend(tables.iter().map(|columns| results(columns)));
+        }
     }
-    blocks.extend(targets(sections));
-    blocks.extend(failures(sections));
-    blocks.join("\n\n") + "\n"
+    blocks.push(brief(sections));
+    blocks.join("\n\n")
+}
+
+/// The targets, and any trials that failed.
+pub fn brief(sections: &[Section]) -> String {
+    [targets(sections), failures(sections)].concat().join("\n\n") + "\n"
+}
+
+/// What near and far meant in this run.
+fn distances(hand_overs: &[f64], far_from: f64) -> Option<String> {
+    let describe = |distance| {
+        let seen = hand_overs.iter().filter(|&&nanos| Distance::of(nanos, far_from) == distance);
+        let count = seen.clone().count();
+        let [median] = quantiles(seen.map(|&nanos| nanos as u64), [0.5]);
+        (count > 0).then(|| format!("{distance} {count} times, with a median of {median} ns"))
+    };
+    let seen: Vec<_> = Distance::BOTH.into_iter().filter_map(describe).collect();
+    (!seen.is_empty()).then(|| {
+        format!(
+            "Between trials a cache line is passed between two CPUs, which count as far from \
+             {far_from} ns. They were {}. Timings leave out a trial during which that changed.",
+            seen.join(", and ")
+        )
+    })
 }
 
 /// Names the cases that sat out some of the rounds.
@@ -82,30 +114,37 @@ fn ratio(column: &Column, theirs: Figure) -> Option<String> {
 
 fn targets(sections: &[Section]) -> Vec<String> {
     let mut rows = vec![
-        ["case", "measure", "ringpool", "rival", "ratio", "target", "result"]
+        ["case", "CPUs", "measure", "ringpool", "rival", "ratio", "target", "result"]
             .map(String::from)
             .into(),
     ];
     let mut met = 0;
     for case in case::all(sections) {
-        for target in &case.targets {
-            let Some(verdict) = target.judge(case) else { continue };
+        let at_each_distance = |target| case.distances().into_iter().map(move |it| (target, it));
+        for (target, distance) in case.targets.iter().flat_map(at_each_distance) {
+            let Some(verdict) = target.judge(case, distance) else { continue };
             let [rival, ratio] = verdict.comparison.map_or_else(Default::default, |it| {
                 let theirs = show(&target.metric, it.theirs);
                 [format!("{} {theirs}", it.rival), format!("{:.2}×", it.advantage)]
             });
             let ours = show(&target.metric, verdict.ours);
-            let result = if verdict.met { "met" } else { "**missed**" }.into();
+            let result = match verdict.outcome {
+                Outcome::Met => "met",
+                Outcome::Missed => "**missed**",
+                Outcome::TooNoisy => "too noisy to judge",
+                Outcome::TooFewTrials => "too few trials to judge",
+            };
             rows.push(vec![
                 case.name.clone(),
+                distance.map(|it| it.to_string()).unwrap_or_default(),
                 measure(target),
                 ours,
                 rival,
                 ratio,
                 verdict.goal,
-                result,
+                result.into(),
             ]);
-            met += usize::from(verdict.met);
+            met += usize::from(verdict.outcome == Outcome::Met);
         }
     }
     match rows.len() - 1 {

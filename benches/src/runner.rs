@@ -1,6 +1,7 @@
 //! Runs the rounds, each trial in a process of its own.
 
 use std::io::{self, Write};
+use std::mem;
 use std::path::Path;
 use std::process::{self, Command, Stdio};
 use std::time::Instant;
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::alarm;
 
 use crate::case::{self, Job, Section, Trial};
+use crate::distance::{self, Distance};
 use crate::java::Jvm;
 use crate::metric::Readings;
 use crate::options::Options;
@@ -18,11 +20,19 @@ use crate::workloads::flood;
 /// Unlike its path, this names the running program even if it is rebuilt meanwhile.
 const THIS_PROGRAM: &str = "/proc/self/exe";
 
-pub fn run(sections: &mut [Section], options: &Options) -> Result<()> {
+/// Returns every time that it measured for a cache line to pass between two CPUs.
+pub fn run(sections: &mut [Section], options: &Options) -> Result<Vec<f64>> {
     let started = Instant::now();
     let steps_per_micro = flood::steps_per_micro();
     let wants_java = case::entries(sections).any(|e| matches!(e.job, Job::JavaFlood { .. }));
     let mut jvm = if wants_java { Jvm::start(options.scale)? } else { None };
+    let mut hand_overs = Vec::new();
+    let mut measure_distance = || {
+        let nanos = distance::hand_over()?;
+        hand_overs.push(nanos);
+        Some(Distance::of(nanos, options.far_from))
+    };
+    let mut distance = measure_distance();
 
     for round in 0..options.rounds {
         for case in sections.iter_mut().flat_map(|section| &mut section.cases) {
@@ -49,7 +59,14 @@ pub fn run(sections: &mut [Section], options: &Options) -> Result<()> {
                         .map(|rate| Readings::of([(flood::RATE, rate)]).to_string()),
                     (Job::JavaFlood { .. }, None) => continue,
                 };
-                if let Err(error) = reply.and_then(|text| entry.readings.extend_from_text(&text)) {
+                let before = mem::replace(&mut distance, measure_distance());
+                let record = |text: String| {
+                    if let Some(steady) = before.filter(|_| before == distance) {
+                        entry.by_distance[steady as usize].extend_from_text(&text)?;
+                    }
+                    entry.readings.extend_from_text(&text)
+                };
+                if let Err(error) = reply.and_then(record) {
                     eprintln!("{} failed at {}: {error:#}", entry.name, case.name);
                     entry.failures += 1;
                 }
@@ -57,7 +74,7 @@ pub fn run(sections: &mut [Section], options: &Options) -> Result<()> {
         }
     }
     eprintln!("{:6.1} s  done", started.elapsed().as_secs_f64());
-    Ok(())
+    Ok(hand_overs)
 }
 
 /// Has a build of this program call [`be_trial`], and returns what it prints.

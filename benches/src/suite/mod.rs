@@ -1,5 +1,6 @@
 //! The cases, with their targets.
 
+mod interfaces;
 mod service;
 
 use std::time::Duration;
@@ -17,7 +18,7 @@ use crate::workloads::frozen::{self, Frozen};
 use crate::workloads::full::{self, Memory, Refusal};
 use crate::workloads::round_trip::{self, RoundTrip};
 use crate::workloads::timers::{self, Timers};
-use crate::workloads::{Workload, handles, handover, ring};
+use crate::workloads::{Workload, handles, ring};
 
 pub fn sections() -> Vec<Section> {
     let mut sections = vec![
@@ -33,6 +34,7 @@ pub fn sections() -> Vec<Section> {
         rings(),
         scheduling(),
     ];
+    sections.extend(interfaces::sections());
     sections.extend(service::sections());
     for section in &mut sections {
         for case in &mut section.cases {
@@ -54,8 +56,8 @@ fn throughput() -> Section {
         flood(submitters, workers)
             .aim(flood::RATE, Beat(BestPeer, times))
             .aim(flood::RATE, Beat(Named("java"), 1.0))
+            .aim(flood::RATE, Level(Named(baseline::NAME)))
     };
-    let gain = Beat(Named(baseline::NAME), 1.35);
     let ahead = Beat(BestPeer, 1.0);
     Section {
         name: "flood",
@@ -65,12 +67,12 @@ fn throughput() -> Section {
             with no threads and may grow to 512; ringpool's has no queue, but the peers keep \
             theirs.",
         cases: vec![
-            aimed(1, 1, 2.0).aim(flood::RATE, gain),
-            aimed(1, 2, 2.0).aim(flood::RATE, gain),
+            aimed(1, 1, 2.0),
+            aimed(1, 2, 2.0),
             aimed(4, 4, 1.8),
             aimed(16, 16, 1.5),
             aimed(1, 8, 1.5),
-            flood(1, 64).aim(flood::RATE, ahead),
+            aimed(1, 64, 1.5),
             flood(4, 512).aim(flood::RATE, ahead),
             Case::new("cached", "cached", 120, &[flood::RATE], flood::cached())
                 .aim(flood::RATE, ahead),
@@ -147,7 +149,9 @@ fn start_delay() -> Section {
     };
     let sparse = |name, title, millis, gap| {
         let case = steady(name, title, millis, gap);
-        case.aim(P50, Within(BestPeer, 1.15)).aim(CPU, Within(BestPeer, 2.0))
+        case.aim(P50, Level(BestPeer))
+            .aim(CPU, Within(BestPeer, 2.0))
+            .aim(CPU, Level(Named(baseline::NAME)))
     };
     Section {
         name: "delay",
@@ -155,13 +159,12 @@ fn start_delay() -> Section {
         method: "From a task's planned arrival to its start, in an open loop, with two workers. \
             A refused task is counted, and then waits for room. CPU is the workers' CPU time plus \
             the time inside `execute`, as a share of one core. p99.9 is of all rounds together. \
-            `cache-line` is the mean time to hand one from core to core. Busy neighbours are one \
+            Busy neighbours are one \
             spinning thread on each CPU; beside them the submitter sleeps between arrivals, so \
             the delay includes its own waking, which \"from the call\" leaves out. \
             rayon is left out at 512 workers, which it takes seconds to start.",
         cases: vec![
             steady("25us", "one task per 25 µs", 120, 25)
-                .with(handover::entry())
                 .aim(P50, Beat(BestPeer, 2.5))
                 .aim(P50, Level(Named(baseline::NAME)))
                 .aim(CALL_P99, Beat(BestPeer, 4.0)),
@@ -197,7 +200,7 @@ fn round_trips() -> Section {
         cases: vec![
             case("free", "any CPU", false, false)
                 .aim(round_trip::TIME, Beat(BestPeer, 1.7))
-                .aim(round_trip::TIME, Level(Named(baseline::NAME))),
+                .aim(round_trip::TIME, Beat(Named(baseline::NAME), 1.2)),
             case("pinned", "one CPU", true, false).aim(round_trip::TIME, Beat(BestPeer, 1.2)),
             case("reused", "reused channel", false, true),
         ],
@@ -273,9 +276,14 @@ fn rings() -> Section {
 }
 
 fn scheduling() -> Section {
-    use timers::{CANCEL, LONGEST, LONGEST_SEEN, RUNS, SCHEDULE};
+    use timers::{CANCEL, LONGEST, LONGEST_SEEN, RUNS, SCHEDULE, SET_AND_CANCEL};
     let case = |name, title, metrics: &'static [Metric], timers: Timers| {
         Case::new(name, title, 200, metrics, timers.entries())
+    };
+    let beside = |others| {
+        let (name, title) = (format!("beside-{others}"), format!("beside {others} others"));
+        Case::new(name, title, 80, &[SET_AND_CANCEL], Timers::Beside(others).beside_tokio())
+            .aim(SET_AND_CANCEL, Beat(BestPeer, 1.0))
     };
     Section {
         name: "timers",
@@ -285,8 +293,12 @@ fn scheduling() -> Section {
             until it is due. For the longest call this is done twice: a slow call recurs at the \
             same point, and a stall of the host does not. Lateness is from the due time to the \
             task's start, with two workers and one timer due per 500 µs on average. The periodic \
-            runs are empty, and their CPU is that of all threads, as a share of one core.",
+            runs are empty, and their CPU is that of all threads, as a share of one core. \
+            Beside others that stay, 50 timers at a time are set and then cancelled; for \
+            tokio that is a spawned `sleep`, and an `abort`.",
         cases: vec![
+            beside(100),
+            beside(200_000),
             case("1m", "1,000,000 pending, mean", &[SCHEDULE, CANCEL], Timers::MeanCall)
                 .aim(SCHEDULE, AtMost(1000.0))
                 .aim(CANCEL, AtMost(1000.0)),

@@ -12,7 +12,9 @@ use crate::workloads::service::cost::{
     self, WithFewKeys, WithLanes, WithManyKeys, WithTargetDelay,
 };
 use crate::workloads::service::log::{REFUSED, SENT_LATE, WAIT_P99};
-use crate::workloads::service::shed::{self, DROPPED, GOODPUT, LOST, RECOVERY};
+use crate::workloads::service::shed::{
+    self, DROPPED, GOODPUT, LOST, NOISY_DROPPED, NOT_REFUSED, RECOVERY,
+};
 use crate::workloads::service::{keys, lanes};
 
 /// A millisecond, in the nanoseconds that targets use.
@@ -23,7 +25,14 @@ const KIB: f64 = 1024.0;
 const TRAFFIC_ROUNDS: usize = 3;
 
 pub fn sections() -> Vec<Section> {
-    vec![shedding(), sharing_by_lane(), sharing_by_key(), time_cost(), memory_cost()]
+    vec![
+        shedding(),
+        shedding_in_other_pools(),
+        sharing_by_lane(),
+        sharing_by_key(),
+        time_cost(),
+        memory_cost(),
+    ]
 }
 
 fn shedding() -> Section {
@@ -63,6 +72,33 @@ fn shedding() -> Section {
                 .aim(GOODPUT, AtLeast(95.0))
                 .aim(RECOVERY, AtMost(40.0 * MS)),
         ],
+    }
+}
+
+fn shedding_in_other_pools() -> Section {
+    let tenants = |noisy| {
+        let (name, title) = (format!("{noisy}-noisy"), format!("noisy tenants: {noisy}"));
+        let metrics = &[GOODPUT, WAIT_P99, LOST, NOISY_DROPPED];
+        Case::new(name, title, 450, metrics, shed::tenants(noisy)).aim(LOST, AtMost(5.0))
+    };
+    let cases = [
+        Case::new("elastic", "an elastic pool", 600, &[WAIT_P99, LOST], shed::elastic())
+            .aim(LOST, AtMost(5.0)),
+        Case::new("hung", "every thread hangs", 1000, &[NOT_REFUSED, RECOVERY], shed::hang())
+            .aim(NOT_REFUSED, AtMost(10.0)),
+        tenants(1).aim(NOISY_DROPPED, AtMost(5.0)),
+        tenants(20),
+    ];
+    Section {
+        name: "target",
+        title: "A target delay with growth, hangs and tenants",
+        method: "The traffic and the contenders are those of the overload cases. The elastic pool \
+            has one core thread, may grow to four, and gets 0.7 of what four can do. The hang \
+            lasts a second, at half the capacity. 5,000 quiet tenants at a load of 0.2, whose \
+            waits and losses are shown, share the pool with noisy ones that offer three times the \
+            capacity. ringpool runs up to three tasks of a tenant at once; the peers know no \
+            tenants.",
+        cases: cases.map(|case| case.most_rounds(TRAFFIC_ROUNDS)).into(),
     }
 }
 

@@ -39,7 +39,7 @@ pub fn cached() -> Vec<Entry> {
     vec![entry::<Ringpool>(), entry::<Threadfin>(), entry::<RustyPool>(), entry::<Tokio>()]
 }
 
-fn flood(pool: &impl Pool, submitters: usize, micros: u64, trial: Trial) -> Readings {
+pub fn flood(pool: &impl Pool, submitters: usize, micros: u64, trial: Trial) -> Readings {
     let steps = micros * trial.steps_per_micro;
     let per_submitter = pace(trial.span, |each| {
         let goal = finished() + each * submitters as u64;
@@ -79,6 +79,24 @@ fn count_finished() {
 
 fn finished() -> u64 {
     COUNTERS.lock().unwrap().iter().map(|counter| counter.load(Relaxed)).sum()
+}
+
+/// What a task with a result does.
+#[derive(Clone, Copy)]
+pub struct Work {
+    steps: u64,
+}
+
+impl Work {
+    pub fn new(micros: u64, trial: Trial) -> Self {
+        Self { steps: micros * trial.steps_per_micro }
+    }
+
+    /// Computes, and returns `input`.
+    pub fn on(self, input: u64) -> u64 {
+        black_box(compute(input, self.steps));
+        input
+    }
 }
 
 /// A fixed amount of work. Watching the clock instead would count time spent preempted as work.

@@ -5,12 +5,11 @@ use std::hint::black_box;
 use tokio::runtime::{Builder, Runtime};
 
 use super::flood::RATE;
-use super::{leak, of_24_bytes, rate, started, timed};
+use super::{WORKERS, leak, of_24_bytes, rate, started, timed};
 use crate::case::{Entry, Trial};
 use crate::metric::Readings;
 use crate::pools::{CAPACITY, Pool, Rayon, Ringpool, RustyPool, Task, Threadfin, Tokio};
 
-const WORKERS: usize = 2;
 const IN_FLIGHT: u64 = 64;
 
 /// One thread submits a queue's worth of tasks, keeps their handles, and then joins them all.
@@ -66,26 +65,28 @@ pub fn awaited(runtime_threads: usize) -> Vec<Entry> {
     vec![
         Entry::rust(<Ringpool>::NAME, <Ringpool>::ROLE, move |trial| {
             let (pool, _) = started::<Ringpool>(WORKERS);
-            awaiting(runtime_threads, trial, move |index| async move {
+            awaiting(runtime_threads, IN_FLIGHT, trial, move |index| async move {
                 pool.0.run(task(index)).await.expect("the task ran")
             })
         }),
         Entry::rust(Rayon::NAME, Rayon::ROLE, move |trial| {
             let (pool, _) = started::<Rayon>(WORKERS);
-            awaiting(runtime_threads, trial, move |index| async move {
+            awaiting(runtime_threads, IN_FLIGHT, trial, move |index| async move {
                 with_oneshot(pool, task(index)).await.expect("the task ran")
             })
         }),
         Entry::rust(Tokio::NAME, Tokio::ROLE, move |trial| {
-            awaiting(runtime_threads, trial, |index| async move {
+            awaiting(runtime_threads, IN_FLIGHT, trial, |index| async move {
                 tokio::task::spawn_blocking(task(index)).await.expect("the task ran")
             })
         }),
     ]
 }
 
-fn awaiting<F: Future<Output = u64> + Send>(
+/// `call` must give back its argument.
+pub fn awaiting<F: Future<Output = u64> + Send>(
     runtime_threads: usize,
+    callers: u64,
     trial: Trial,
     call: impl Fn(u64) -> F + Copy + Send + 'static,
 ) -> Readings {
@@ -93,19 +94,19 @@ fn awaiting<F: Future<Output = u64> + Send>(
     let per_caller = rate(trial.span, |each| {
         let caller = move || async move {
             for index in 0..each {
-                assert_eq!(call(index).await, 3 * index);
+                assert_eq!(call(index).await, index);
             }
         };
         timed(|| {
             runtime.block_on(async {
-                let callers: Vec<_> = (0..IN_FLIGHT).map(|_| tokio::spawn(caller())).collect();
+                let callers: Vec<_> = (0..callers).map(|_| tokio::spawn(caller())).collect();
                 for caller in callers {
                     caller.await.expect("the caller finished");
                 }
             });
         })
     });
-    Readings::of([(RATE, per_caller * IN_FLIGHT as f64)])
+    Readings::of([(RATE, per_caller * callers as f64)])
 }
 
 fn runtime(threads: usize) -> Runtime {
@@ -114,14 +115,14 @@ fn runtime(threads: usize) -> Runtime {
     builder.worker_threads(threads).max_blocking_threads(WORKERS).build().expect("no runtime")
 }
 
-fn with_oneshot(pool: &Rayon, task: impl Task<u64>) -> oneshot::Receiver<u64> {
+pub fn with_oneshot(pool: &Rayon, task: impl Task<u64>) -> oneshot::Receiver<u64> {
     let (sender, receiver) = oneshot::channel();
     pool.0.spawn(move || _ = sender.send(task()));
     receiver
 }
 
-/// Returns three times `index`.
+/// Returns `index`.
 fn task(index: u64) -> impl Task<u64> {
-    let terms = black_box([index; 3]);
+    let terms = black_box([index, 0, 0]);
     of_24_bytes(move || terms.iter().sum())
 }

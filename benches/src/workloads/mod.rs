@@ -1,13 +1,15 @@
 //! What a trial does: a file for each kind of measurement, and here what they share.
 
+pub mod batches;
+pub mod calls;
 pub mod delay;
 pub mod flood;
 pub mod frozen;
 pub mod full;
 pub mod handles;
-pub mod handover;
 pub mod ring;
 pub mod round_trip;
+pub mod serial;
 pub mod service;
 pub mod timers;
 
@@ -24,6 +26,9 @@ use crate::pools::{self, CAPACITY, Pool, Task};
 
 /// The size of the largest cases. A debug build measures nothing, and only has to finish soon.
 const MILLION: usize = if cfg!(debug_assertions) { 20_000 } else { 1_000_000 };
+
+/// The threads of each contender, where a case does not vary them.
+const WORKERS: usize = 2;
 
 /// A measurement that any pool can undergo.
 pub trait Workload: Copy + 'static {
@@ -130,7 +135,7 @@ struct Pace {
 /// Repeats something for about `span`, after a warm-up. `pass(n)` times `n` repetitions. Each
 /// pass is sized from the last to take a third of the span, which also bounds a pool's backlog.
 fn pace(span: Duration, mut pass: impl FnMut(u64) -> Duration) -> Pace {
-    let mut count = 16;
+    let mut count = 1;
     let mut run_for = |least| {
         let (mut done, mut spent) = (0, Duration::ZERO);
         let cpu_before = os::others_cpu_time();

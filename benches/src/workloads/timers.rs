@@ -9,25 +9,27 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use scheduled_thread_pool::{JobHandle, ScheduledThreadPool};
+use tokio::runtime::{Builder, Runtime};
 
 use super::delay::{CPU, P50, P99};
-use super::{Delays, MILLION, leak, nanos, of_24_bytes, timed};
+use super::{Delays, MILLION, WORKERS, leak, nanos, of_24_bytes, rate, timed};
 use crate::case::{Entry, Role, Trial};
 use crate::metric::{Metric, Readings, Unit, quantiles};
 use crate::os;
-use crate::pools::{Adaptive, Mode, Task};
+use crate::pools::{Adaptive, Mode, Pool, Task, Tokio};
 
 pub const SCHEDULE: Metric = Metric::median("schedule", Unit::Nanos);
 pub const CANCEL: Metric = Metric::median("cancel", Unit::Nanos);
+pub const SET_AND_CANCEL: Metric = Metric::median("set and cancel", Unit::Nanos);
 pub const LONGEST: Metric = Metric::median("longest call that recurs", Unit::Nanos);
 pub const LONGEST_SEEN: Metric = Metric::median("longest call seen", Unit::Nanos);
 pub const RUNS: Metric = Metric::median("runs per second", Unit::PerSecond);
 
-const WORKERS: usize = 2;
-
 #[derive(Clone, Copy)]
 pub enum Timers {
     MeanCall,
+    /// A few timers at a time are set and then cancelled, beside so many that stay.
+    Beside(usize),
     LongestCall,
     Lateness,
     Periodic,
@@ -41,6 +43,22 @@ impl Timers {
         vec![self.on_ringpool::<Adaptive>(), peer]
     }
 
+    /// For the cases that need a cancelled timer to be freed, as `scheduled-thread-pool`'s is not.
+    pub fn beside_tokio(self) -> Vec<Entry> {
+        let peer = |name, builder: fn() -> Builder| {
+            Entry::rust(name, Role::Peer, move |trial| {
+                let runtime = builder().worker_threads(WORKERS).enable_time().build();
+                let runtime = leak(runtime.expect("no runtime"));
+                self.run(move || runtime, trial)
+            })
+        };
+        vec![
+            self.on_ringpool::<Adaptive>(),
+            peer(Tokio::NAME, Builder::new_multi_thread),
+            peer("tokio-1-thread", Builder::new_current_thread),
+        ]
+    }
+
     pub fn on_ringpool<M: Mode>(self) -> Entry {
         let new = || {
             let builder = ringpool::ThreadPool::builder().threads(WORKERS).prestart(true);
@@ -50,10 +68,15 @@ impl Timers {
         Entry::rust(M::NAME, M::ROLE, move |trial| self.run(new, trial))
     }
 
-    fn run<S: Scheduler>(self, new: fn() -> &'static S, trial: Trial) -> Readings {
+    fn run<S: Scheduler>(
+        self,
+        new: impl Fn() -> &'static S + Copy + Send + 'static,
+        trial: Trial,
+    ) -> Readings {
         let random = fastrand::Rng::with_seed(trial.seed);
         match self {
             Self::MeanCall => mean_call(new(), random),
+            Self::Beside(others) => set_and_cancel(new(), others, trial.span, random),
             Self::LongestCall => longest_call(new, random),
             Self::Lateness => lateness(new(), trial.span, random),
             Self::Periodic => periodic(new(), trial.span),
@@ -61,10 +84,12 @@ impl Timers {
     }
 }
 
-trait Scheduler {
+trait Scheduler: 'static {
     type Handle;
     fn after(&self, delay: Duration, task: impl Task) -> Self::Handle;
     fn cancel(handle: Self::Handle);
+    /// Lets a scheduler that has no thread act on the last few calls.
+    fn catch_up(&self) {}
     /// At a fixed rate, until the trial ends.
     fn every(&self, first: Duration, period: Duration, task: fn());
 }
@@ -101,6 +126,61 @@ impl Scheduler for ScheduledThreadPool {
     }
 }
 
+/// A timer is a spawned task that sleeps.
+impl Scheduler for Runtime {
+    type Handle = tokio::task::JoinHandle<()>;
+
+    fn after(&self, delay: Duration, task: impl Task) -> Self::Handle {
+        self.spawn(async move {
+            tokio::time::sleep(delay).await;
+            task();
+        })
+    }
+
+    fn cancel(handle: Self::Handle) {
+        handle.abort();
+    }
+
+    fn catch_up(&self) {
+        self.block_on(tokio::task::yield_now());
+    }
+
+    fn every(&self, first: Duration, period: Duration, task: fn()) {
+        self.spawn(async move {
+            let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + first, period);
+            loop {
+                ticks.tick().await;
+                task();
+            }
+        });
+    }
+}
+
+fn set_and_cancel<S: Scheduler>(
+    scheduler: &S,
+    others: usize,
+    span: Duration,
+    mut random: fastrand::Rng,
+) -> Readings {
+    /// Fewer than tokio polls in one turn of its runtime.
+    const AT_A_TIME: usize = 50;
+    let mut set = || {
+        let handles = [(); AT_A_TIME].map(|()| distant(scheduler, &mut random));
+        scheduler.catch_up();
+        handles
+    };
+    (0..others.min(MILLION) / AT_A_TIME).for_each(|_| mem::forget(set()));
+    let per_second = rate(span, |count| {
+        timed(|| {
+            for _ in 0..count {
+                set().into_iter().for_each(S::cancel);
+                scheduler.catch_up();
+            }
+        })
+    });
+    Readings::of([(SET_AND_CANCEL, 1e9 / per_second / AT_A_TIME as f64)])
+}
+
 /// Schedules a timer that is due in one to two hours.
 fn distant<S: Scheduler>(scheduler: &S, random: &mut fastrand::Rng) -> S::Handle {
     const HOUR: u64 = 3_600_000_000;
@@ -127,7 +207,10 @@ fn mean_call<S: Scheduler>(scheduler: &S, mut random: fastrand::Rng) -> Readings
 /// through such a stall. But a call that is slow by itself, because it grows a table or sweeps a
 /// heap, is slow at the same point of both passes. So each point counts with the shorter of its
 /// two times. A pause that the scheduler causes at random shows only in [`LONGEST_SEEN`].
-fn longest_call<S: Scheduler>(new: fn() -> &'static S, random: fastrand::Rng) -> Readings {
+fn longest_call<S: Scheduler>(
+    new: impl Fn() -> &'static S + Copy + Send + 'static,
+    random: fastrand::Rng,
+) -> Readings {
     let [first, second] = [random.clone(), random].map(|random| {
         let (report, result) = mpsc::channel();
         // While this thread lives, the allocator gives the next one another arena. So the second

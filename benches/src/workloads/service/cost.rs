@@ -113,16 +113,16 @@ pub fn lane_memory(_: Trial) -> Readings {
     Readings::of([(NEW_LANE, each(0)), (USED_LANE, each(1))])
 }
 
-fn waiting(threads: usize, capacity: usize) -> Builder {
+pub fn waiting(threads: usize, capacity: usize) -> Builder {
     Builder::fixed(threads).queue_capacity(capacity).policy(Policy::Wait(Duration::MAX))
 }
 
-fn build(builder: Builder) -> &'static ThreadPool {
+pub fn build(builder: Builder) -> &'static ThreadPool {
     leak(builder.build().expect("no pool"))
 }
 
 /// Counts the calling thread's calls.
-fn next_turn() -> usize {
+pub fn next_turn() -> usize {
     thread_local!(static TURN: Cell<usize> = const { Cell::new(0) });
     TURN.replace(TURN.get() + 1)
 }

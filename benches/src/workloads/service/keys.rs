@@ -27,14 +27,17 @@ pub fn ordered() -> Vec<Entry> {
     })
 }
 
-fn flood(keys: u64, load: f64, mean_task: Duration) -> Stream {
+pub fn quiet(load: f64) -> Stream {
+    Stream { keys: 0..QUIET_KEYS, ..Stream::new(Class::Watched, load, TASK) }
+}
+
+pub fn flood(keys: u64, load: f64, mean_task: Duration) -> Stream {
     Stream { keys: QUIET_KEYS..QUIET_KEYS + keys, ..Stream::new(Class::Noisy, load, mean_task) }
 }
 
 fn run(server: fn() -> Server, trial: Trial, quiet_load: f64, flood: Stream) -> Readings {
     let period = trial.span / 3..trial.span * 4 / 3;
-    let quiet = Stream { keys: 0..QUIET_KEYS, ..Stream::new(Class::Watched, quiet_load, TASK) };
-    let streams = vec![quiet, flood];
+    let streams = vec![quiet(quiet_load), flood];
     let traffic =
         Traffic { streams, length: period.end, grace: trial.span / 4, ..Traffic::default() };
     let log = traffic.send(server, trial);

@@ -62,6 +62,11 @@ pub fn target_delay() -> Server {
     one_pool(Builder::fixed(THREADS).target_delay(TARGET_DELAY))
 }
 
+/// It starts with one thread, and may grow to as many as the others have.
+pub fn elastic() -> Server {
+    one_pool(Builder::new().core_threads(1).max_threads(THREADS).target_delay(TARGET_DELAY))
+}
+
 pub fn lanes(watched: Lane, noisy: Lane) -> Server {
     let pool = start(Builder::fixed(THREADS).lane("watched", watched).lane("noisy", noisy));
     let [watched, noisy] = ["watched", "noisy"].map(|name| leak(pool.lane(name).expect("no lane")));
@@ -70,7 +75,16 @@ pub fn lanes(watched: Lane, noisy: Lane) -> Server {
 
 /// Up to `concurrency` tasks of one key run at once.
 pub fn keys(concurrency: usize) -> Server {
-    let keyed = Keyed::<u64>::with_concurrency(start(Builder::fixed(THREADS)), concurrency);
+    by_key(Builder::fixed(THREADS), concurrency)
+}
+
+/// Under a target delay, each tenant may use all the threads but one.
+pub fn tenants_under_a_target() -> Server {
+    by_key(Builder::fixed(THREADS).target_delay(TARGET_DELAY), THREADS - 1)
+}
+
+fn by_key(builder: Builder, concurrency: usize) -> Server {
+    let keyed = Keyed::<u64>::with_concurrency(start(builder), concurrency);
     Box::new(move |request| answer(keyed.task(request.record.key).try_run(move || request.work())))
 }
 

@@ -43,6 +43,8 @@ pub struct Traffic {
     pub patience: Option<Duration>,
     /// Tasks that start within this period take ten times as long.
     pub slow: Range<Duration>,
+    /// Tasks that start within this period do nothing until it is over.
+    pub hang: Range<Duration>,
     /// How long after the last arrival the watched requests may take to end.
     pub grace: Duration,
 }
@@ -51,14 +53,18 @@ pub struct Traffic {
 pub struct Request {
     pub record: &'static Record,
     origin: Instant,
-    slow: &'static Range<Duration>,
+    traffic: &'static Traffic,
 }
 
 impl Request {
     /// The task that a server is to run.
     pub fn work(self) {
         let started = *self.record.started.get_or_init(|| self.origin.elapsed());
-        thread::sleep(self.record.task * if self.slow.contains(&started) { 10 } else { 1 });
+        let Traffic { slow, hang, .. } = self.traffic;
+        if hang.contains(&started) {
+            thread::sleep(hang.end - started);
+        }
+        thread::sleep(self.record.task * if slow.contains(&started) { 10 } else { 1 });
         self.note(&self.record.ended);
     }
 
@@ -78,15 +84,15 @@ impl Traffic {
         builder.worker_threads(1).max_blocking_threads(THREADS).enable_time();
         let runtime = leak(builder.build().expect("no runtime"));
 
-        let (origin, slow, patience) = (Instant::now(), leak(self.slow), self.patience);
+        let (origin, traffic) = (Instant::now(), leak(self));
         for record in records {
             thread::sleep(record.arrival.saturating_sub(origin.elapsed()));
-            runtime.spawn(call(server, Request { record, origin, slow }, patience));
+            runtime.spawn(call(server, Request { record, origin, traffic }));
         }
 
         let open = |r: &Record| r.class == Class::Watched && r.outcome.get().is_none();
-        let end = self.length + self.grace;
-        while origin.elapsed() < self.length || origin.elapsed() < end && records.iter().any(open) {
+        let (length, end) = (traffic.length, traffic.length + traffic.grace);
+        while origin.elapsed() < length || origin.elapsed() < end && records.iter().any(open) {
             thread::sleep(TASK);
         }
         Log { records, closed: origin.elapsed() }
@@ -114,10 +120,10 @@ impl Traffic {
 }
 
 /// A caller that runs out of patience drops its future, as a server does when a client hangs up.
-async fn call(server: &Server, request: Request, patience: Option<Duration>) {
+async fn call(server: &Server, request: Request) {
     request.note(&request.record.called);
     let answer = server(request);
-    let outcome = match patience {
+    let outcome = match request.traffic.patience {
         Some(patience) => timeout(patience, answer).await.unwrap_or(Outcome::Abandoned),
         None => answer.await,
     };
