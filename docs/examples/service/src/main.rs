@@ -1,35 +1,34 @@
-//! A web service that does its heavy work on a pool. `docs/service.md` describes it.
+//! A web service that does its heavy work on pools. `docs/service.md` describes it.
+
+mod settings;
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use ringpool::{Builder, Config, Error, Executor, Keyed, Lane, Reason, Stats, ThreadPool};
-use ringpool_service::Job;
+use ringpool::{Builder, Config, Executor, Keyed, Stats, ThreadPool};
+use ringpool_service::store::Store;
+use ringpool_service::{Failure, Job, ledger};
 use serde::Serialize;
+use settings::Settings;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
+use tokio::task::JoinSet;
 
-const USAGE: &str = "usage: ringpool-service [--port 3000] [--grace 10s]";
-
-/// The longest that a request to `/hash` should queue.
-const TARGET_DELAY: Duration = Duration::from_millis(100);
-
-/// The most that may queue, for each CPU. The target delay does not limit what one tenant queues, so
-/// this does: a tenant gets half.
+/// The most hashes that may queue for each CPU, unless the settings say. The target delay does not
+/// limit what one tenant queues, so this does: a tenant gets half.
 const QUEUE_PER_CPU: usize = 16;
 
-/// A hash that has run for this long is logged.
+/// A task that has run for this long is logged.
 const SLOW: Duration = Duration::from_secs(5);
 
-/// After the grace: how long hashes get to stop, and then how long answers get to leave.
+/// After the grace: how long tasks get to stop, and then how long answers get to leave.
 const LAST_CALL: Duration = Duration::from_secs(1);
 
 /// The most that the admin route allows.
@@ -38,18 +37,26 @@ const MAX_QUEUE: usize = 10_000;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let (port, grace) = options().context(USAGE)?;
+    let Settings { port, grace, database, hash: hashing, readers, writer } = Settings::load()?;
 
     // The recorder comes first: a pool registers its metrics as it is built.
     let metrics = install_recorder()?;
-    let pool = Builder::cpu_bound()
-        .name("hash")
-        .target_delay(TARGET_DELAY)
-        .queue_capacity(QUEUE_PER_CPU * std::thread::available_parallelism()?.get())
-        .lane("batch", Lane::new().max_running(1).queue_capacity(64))
-        .on_slow_task(SLOW, |task| eprintln!("slow: {task}"))
-        .build()?;
-    let batch = pool.lane("batch").expect("it was added above");
+    let builder = || Builder::new().on_slow_task(SLOW, |task| eprintln!("slow: {task}"));
+    let capacity = QUEUE_PER_CPU * std::thread::available_parallelism()?.get();
+    let pool = builder().queue_capacity(capacity).config(hashing).build().context("bad [hash]")?;
+    let batch = pool.lane("batch").context("[hash] has no lane called batch")?;
+    let readers = builder().config(readers).build().context("bad [readers]")?;
+    let writer = builder().config(writer).build().context("bad [writer]")?;
+
+    let scratch;
+    let database = match database {
+        Some(path) => path,
+        None => {
+            scratch = tempfile::tempdir()?;
+            scratch.path().join("ledger.db")
+        }
+    };
+    let store = Store::open(database, ledger::SCHEMA, &readers, &writer).await?;
 
     let routes = Router::new()
         .route("/hash", post(hash).with_state(tenants_of(&pool)))
@@ -58,7 +65,8 @@ async fn main() -> anyhow::Result<()> {
         .route("/metrics", get(async move || metrics.render()))
         .route("/admin/pool", get(stats).patch(resize))
         .route("/admin/running", get(running))
-        .with_state(pool.executor().clone());
+        .with_state(pool.executor().clone())
+        .merge(ledger::routes().with_state(store));
 
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -75,7 +83,7 @@ async fn main() -> anyhow::Result<()> {
         _ = interrupt.recv() => {}
     }
     drop(stop_listening);
-    tokio::task::spawn_blocking(move || drain(pool, grace)).await?;
+    drain([pool, readers, writer], grace).await;
     if tokio::time::timeout(LAST_CALL, server).await.is_err() {
         println!("closing the connections that are still open");
     }
@@ -91,26 +99,8 @@ fn tenants_of(lane: &Executor) -> Tenants {
 }
 
 /// When a client leaves, axum drops this future, and that cancels the task.
-async fn hash(State(tenants): State<Tenants>, job: Job) -> Response {
-    let task = tenants.task(job.tenant).label("hash");
-    match task.try_run(|| job.hash()).await {
-        Ok(Ok(digest)) => digest.into_response(),
-        Ok(Err(stopped)) => try_later(StatusCode::SERVICE_UNAVAILABLE, None, stopped),
-        Err(Error::Join(error)) if error.is_panic() => {
-            StatusCode::INTERNAL_SERVER_ERROR.into_response()
-        }
-        Err(error) if error.reason() == Some(Reason::KeyFull) => {
-            try_later(StatusCode::TOO_MANY_REQUESTS, error.retry_after(), error)
-        }
-        // The lane is full or shut down, the task expired, or the grace ran out before it started.
-        Err(error) => try_later(StatusCode::SERVICE_UNAVAILABLE, error.retry_after(), error),
-    }
-}
-
-fn try_later(status: StatusCode, wait: Option<Duration>, why: impl ToString) -> Response {
-    // The header counts whole seconds, and 0 would ask for a retry at once.
-    let seconds = wait.unwrap_or_default().as_secs_f64().ceil().max(1.0);
-    (status, [(header::RETRY_AFTER, seconds.to_string())], why.to_string()).into_response()
+async fn hash(State(tenants): State<Tenants>, job: Job) -> Result<String, Failure> {
+    Ok(tenants.task(job.tenant).label("hash").try_run(|| job.hash()).await??)
 }
 
 #[derive(Serialize)]
@@ -148,19 +138,22 @@ async fn resize(
     Ok(Json(pool.stats()))
 }
 
-/// Blocks for at most `grace` and `LAST_CALL`.
-fn drain(pool: ThreadPool, grace: Duration) {
-    let report = pool.shutdown_timeout(grace, LAST_CALL);
-    println!(
-        "drained: {} never started, {} still running",
-        report.unrun.len(),
-        report.still_running
-    );
-    for task in &report.running {
-        println!("still running: {task}");
+/// Ends the pools side by side, within `grace` and `LAST_CALL`.
+async fn drain(pools: [ThreadPool; 3], grace: Duration) {
+    let mut draining = JoinSet::new();
+    for pool in pools {
+        draining.spawn_blocking(move || pool.shutdown_timeout(grace, LAST_CALL));
     }
-    // Dropping the unrun tasks resolves their futures, so their clients get an answer too.
-    drop(report.unrun);
+    let (mut unrun, mut still_running) = (0, 0);
+    // Dropping a report's unrun tasks resolves their futures, so their clients get an answer too.
+    for report in draining.join_all().await {
+        unrun += report.unrun.len();
+        still_running += report.still_running;
+        for task in &report.running {
+            println!("still running: {task}");
+        }
+    }
+    println!("drained: {unrun} never started, {still_running} still running");
 }
 
 fn install_recorder() -> anyhow::Result<PrometheusHandle> {
@@ -175,14 +168,4 @@ fn install_recorder() -> anyhow::Result<PrometheusHandle> {
         }
     });
     Ok(metrics)
-}
-
-fn options() -> anyhow::Result<(u16, Duration)> {
-    let mut args = pico_args::Arguments::from_env();
-    let port = args.opt_value_from_str("--port").context("bad --port")?;
-    let grace = args.opt_value_from_fn("--grace", humantime::parse_duration);
-    let grace = grace.context("bad --grace")?;
-    let unknown = args.finish();
-    ensure!(unknown.is_empty(), "unknown arguments {unknown:?}");
-    Ok((port.unwrap_or(3000), grace.unwrap_or(Duration::from_secs(10))))
 }

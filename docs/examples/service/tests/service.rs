@@ -11,9 +11,10 @@ use nix::unistd::Pid;
 use ringpool_service::{MAX_BYTES, MAX_ROUNDS};
 use serde_json::{Map, Value, json};
 use support::Client;
+use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::process::Child;
+use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -34,11 +35,14 @@ struct Service {
 }
 
 impl Service {
+    async fn run(command: &mut Command) -> Self {
+        let (process, address) = support::start(command).await.unwrap();
+        Self { process, address, client: Client::new(address) }
+    }
+
     /// With one thread and a queue of one, and a target delay that no test reaches.
     async fn start(grace: &str) -> Self {
-        let started = support::start(support::service().args(["--grace", grace])).await;
-        let (process, address) = started.unwrap();
-        let service = Self { process, address, client: Client::new(address) };
+        let service = Self::run(support::service().args(["--grace", grace])).await;
         let config = json!({"threads": 1, "queue_capacity": 1, "target_delay": "1h"});
         let resized = service.resize(config).await;
         assert_eq!(resized.status(), StatusCode::OK);
@@ -65,6 +69,28 @@ impl Service {
     fn begin(&self, path: &str) -> Pending {
         let (client, path) = (self.client.clone(), path.to_owned());
         tokio::spawn(async move { client.send(Method::POST, &path, "abc").await.unwrap() })
+    }
+
+    async fn transfer(&self, from: u32, to: u32) {
+        let transfer = json!({"from": from, "to": to, "amount": 5}).to_string();
+        let response = self.client.send(Method::POST, "/transfers", &transfer).await.unwrap();
+        assert_eq!(response.status(), StatusCode::NO_CONTENT);
+    }
+
+    /// Begins a query that would visit 2 to the power of 255 rows, and waits until it runs.
+    async fn begin_endless_query(&self) -> Pending {
+        self.transfer(1, 1).await;
+        self.transfer(1, 1).await;
+        let client = self.client.clone();
+        let query = async move { client.get("/accounts/1/trails?hops=255").await.unwrap() };
+        let query = tokio::spawn(query);
+        self.await_metric(r#"ringpool_active{pool="read"} 1"#).await;
+        query
+    }
+
+    async fn await_metric(&self, line: &str) {
+        let scrape = async || self.client.get("/metrics").await.unwrap().into_body();
+        eventually(line, async || scrape().await.lines().any(|found| found == line)).await;
     }
 
     async fn running(&self) -> Vec<Value> {
@@ -179,8 +205,7 @@ async fn slow_hashes_shorten_the_queue_and_lengthen_retry_after() {
 
 #[tokio::test]
 async fn a_request_that_queues_past_the_default_target_gets_503() {
-    let (process, address) = support::start(&mut support::service()).await.unwrap();
-    let service = Service { process, address, client: Client::new(address) };
+    let service = Service::run(&mut support::service()).await;
     service.resize(json!({"threads": 1})).await;
     let _running = service.begin(&format!("/batch?rounds={MAX_ROUNDS}"));
     service.await_stats(json!({"active": 1})).await;
@@ -349,11 +374,82 @@ async fn a_client_that_never_finishes_its_request_does_not_hold_up_the_exit() {
 }
 
 #[tokio::test]
+async fn a_query_stops_when_its_client_leaves() {
+    let service = Service::start("1h").await;
+    service.begin_endless_query().await.abort();
+    service.await_metric(r#"ringpool_active{pool="read"} 0"#).await;
+}
+
+#[tokio::test]
+async fn a_query_that_outlasts_the_grace_is_stopped_and_answered() {
+    let service = Service::start("10ms").await;
+    let query = service.begin_endless_query().await;
+    service.signal(Signal::SIGTERM);
+    assert_says(&answer(query).await, 503, "asked to stop");
+    assert!(service.last_words().await.contains("0 never started, 0 still running"));
+}
+
+/// The service in `directory`, with the built-in settings after one edit.
+fn edited(directory: &TempDir, old: &str, new: &str) -> Command {
+    let settings = include_str!("../settings.toml").replacen(old, new, 1);
+    std::fs::write(directory.path().join("edited.toml"), settings).unwrap();
+    let mut command = support::service();
+    command.current_dir(directory).args(["--settings", "edited.toml"]);
+    command
+}
+
+async fn assert_does_not_start(command: &mut Command, cause: &str) {
+    let output = timeout(PATIENCE, command.kill_on_drop(true).output()).await.unwrap().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success() && said.contains(cause), "{said}");
+}
+
+#[tokio::test]
+async fn a_settings_file_sizes_the_pool_and_its_lane() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut command = edited(&directory, r#"threads = "auto""#, "threads = 7\nqueue_capacity = 36");
+    let stats = Service::run(&mut command).await.stats().await;
+    assert_eq!([&stats["max_threads"], &stats["queue_capacity"]], [7, 36 + 64]);
+}
+
+#[tokio::test]
+async fn a_named_database_outlives_the_process() {
+    let directory = tempfile::tempdir().unwrap();
+    for balance in ["5", "10"] {
+        let service = Service::run(&mut edited(&directory, "# database =", "database =")).await;
+        service.transfer(1, 2).await;
+        assert_eq!(service.client.get("/accounts/2").await.unwrap().body(), balance);
+        service.signal(Signal::SIGTERM);
+        service.last_words().await;
+    }
+}
+
+#[tokio::test]
+async fn a_bad_setting_is_named() {
+    let directory = tempfile::tempdir().unwrap();
+    for (old, new, cause) in [
+        ("port =", "prot =", "unknown field `prot`"),
+        ("threads = 4", "thraeds = 4", "unknown field `thraeds`"),
+        ("threads = 4", "threads = 0", "bad [readers]"),
+        ("threads = 1", "threads = 2", "the writer has 2 threads"),
+        ("lanes.batch", "lanes.bulk", "no lane called batch"),
+        (
+            "# database = \"",
+            "database = \"missing/",
+            "cannot open the database \"missing/ledger.db",
+        ),
+    ] {
+        assert_does_not_start(&mut edited(&directory, old, new), cause).await;
+    }
+}
+
+#[tokio::test]
 async fn a_bad_option_is_named() {
-    for (args, cause) in [(["--grace", "soon"], "bad --grace"), (["--speed", "1"], "--speed")] {
-        let output = support::service().args(args).kill_on_drop(true).output();
-        let output = timeout(PATIENCE, output).await.unwrap().unwrap();
-        let said = String::from_utf8(output.stderr).unwrap();
-        assert!(!output.status.success() && said.contains(cause), "{said}");
+    for (args, cause) in [
+        (["--grace", "soon"], "bad --grace"),
+        (["--speed", "1"], "--speed"),
+        (["--settings", "missing.toml"], "cannot read \"missing.toml"),
+    ] {
+        assert_does_not_start(support::service().args(args), cause).await;
     }
 }

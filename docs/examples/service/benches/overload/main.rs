@@ -16,8 +16,7 @@ use nix::unistd::Pid;
 use pico_args::Arguments;
 use tokio::process::{Child, Command};
 
-const USAGE: &str =
-    "usage: cargo bench -p ringpool-service -- [--seconds N].. [--rate N] [--only SERVER]..";
+const USAGE: &str = "usage: cargo bench -p ringpool-service --bench overload -- [--seconds N].. [--rate N] [--only SERVER]..";
 
 const RINGPOOL: &str = "ringpool";
 const SERVERS: [&str; 4] = [RINGPOOL, baselines::SHEDDING, baselines::LIMITED, baselines::PLAIN];

@@ -14,7 +14,8 @@ use tokio::process::{Child, Command};
 /// The example, on a free port.
 pub fn service() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ringpool-service"));
-    command.args(["--port", "0"]);
+    // A server that is killed leaves its temporary database behind.
+    command.args(["--port", "0"]).env("TMPDIR", env!("CARGO_TARGET_TMPDIR"));
     command
 }
 
