@@ -155,4 +155,6 @@ mod manual {
     #[cfg(feature = "advice")]
     #[doc = include_str!("../docs/sizing.md")]
     struct Sizing;
+    #[doc = include_str!("../docs/worker-state.md")]
+    struct WorkerState;
 }
