@@ -65,6 +65,11 @@ impl Store {
         let mut slots = self.slots.iter_mut();
         slots.find(|slot| Arc::ptr_eq(&slot.owner, owner) && slot.generation == generation)
     }
+
+    #[cold]
+    fn add_slot(&mut self, owner: &Arc<Generation>, generation: u64, value: Box<dyn Any>) {
+        self.slots.push(Slot { owner: Arc::clone(owner), generation, values: vec![value] });
+    }
 }
 
 /// Returns `None` on a thread that is no worker.
@@ -95,6 +100,13 @@ fn drop_values(slots: Vec<Slot>, panics: &PanicSink) {
     }
 }
 
+/// Drops a value that is not in the store, and catches any panic in its destructor.
+#[cold]
+fn discard(value: Box<dyn Any>) {
+    let panics = with_store(|store| store.panics.clone()).unwrap_or_default();
+    panics.guard(|| drop(value));
+}
+
 /// One call's hold on a value. Dropping it drops the value, unless that has been put back.
 pub(super) struct Loan<'a> {
     owner: &'a Arc<Generation>,
@@ -121,11 +133,11 @@ impl<'a> Loan<'a> {
         if generation != owner.current() {
             return;
         }
-        with_store(|store| match store.slot(owner, generation) {
-            Some(slot) => slot.values.extend(self.value.take()),
-            None => {
-                let values = Vec::from_iter(self.value.take());
-                store.slots.push(Slot { owner: Arc::clone(owner), generation, values });
+        with_store(|store| {
+            let Some(value) = self.value.take() else { return };
+            match store.slot(owner, generation) {
+                Some(slot) => slot.values.push(value),
+                None => store.add_slot(owner, generation, value),
             }
         });
     }
@@ -135,8 +147,7 @@ impl Drop for Loan<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(value) = self.value.take() {
-            let panics = with_store(|store| store.panics.clone()).unwrap_or_default();
-            panics.guard(|| drop(value));
+            discard(value);
         }
     }
 }
