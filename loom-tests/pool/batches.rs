@@ -66,6 +66,20 @@ fn a_map_on_a_worker_runs_its_item_or_is_woken_for_it() {
     });
 }
 
+/// The outcome is the order of the results.
+#[test]
+fn a_map_that_turns_unordered_hears_of_a_task_that_ends_meanwhile() {
+    model(2, 1).reaches([[0, 1]], || {
+        let (pool, (gate, held)) = (asleep(sized(1, 1, 1)), gated());
+        let mut map = pool.map([None, Some(held)], |held| held.map_or(0, |held| (held(), 1).1));
+        let first = map.next().unwrap().unwrap();
+        rest();
+        drop(gate);
+        race();
+        [first, map.unordered().next().unwrap().unwrap()]
+    });
+}
+
 /// The outcome is how many of the two tasks ran.
 #[test]
 fn invoke_any_returns_the_first_success_and_cancels_the_rest() {

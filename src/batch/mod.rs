@@ -6,8 +6,8 @@
 
 mod any;
 mod head_start;
-mod inbox;
 mod map;
+mod roster;
 mod scope;
 mod set;
 
@@ -36,7 +36,11 @@ enum Runner<'a> {
 }
 
 /// Waits for room, unless the pool depends on the caller.
+#[inline]
 fn find_runner(executor: &Executor) -> Result<Runner<'_>, Rejected<()>> {
+    if let Some(permit) = submit::acquire_quickly(executor, 0) {
+        return Ok(Runner::Pool(permit));
+    }
     let acquired = if depends_on_caller(&executor.pool) {
         submit::try_acquire(executor)
     } else {

@@ -1,27 +1,31 @@
 //! Tasks that borrow from their caller.
 //!
-//! Each task holds the scope's [`Latch`] open until its closure is gone, whether it ran or not, and
-//! `scope` does not return before the latch is shut. No user code ever owns such a task, so
+//! A scope lists each task until it has seen that the task has ended, whether it ran or not, and
+//! `scope` does not return before the list is empty. No user code ever owns such a task, so
 //! forgetting a handle or a [`Task`](crate::Task) changes nothing.
+//!
+//! A worker writes only to the task that it runs. It is the spawners who take tasks off the list, so
+//! each task's memory is freed by a thread that is about to need it again.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::marker::PhantomData;
+use std::task::Waker;
 use std::{fmt, mem, ptr};
 
 use super::Runner;
 use crate::error::JoinError;
-use crate::lockfree::latch::Latch;
-use crate::lockfree::queue::Queue;
+use crate::lockfree::inbox::Inbox;
 use crate::pool::parker::Parker;
 use crate::pool::role::depends_on_caller;
 use crate::pool::submit::{self, Permit, SubmitOptions};
 use crate::pool::{Executor, Pool};
 use crate::sync::{self, Arc, AtomicUsize, Mutex, Relaxed};
-use crate::task::{Children, Job, JoinHandle, Owner, Standing, TaskRef, Timing};
+use crate::task::{Children, Header, Job, JoinHandle, Name, Owner, Standing, TaskRef, Timing};
 use crate::util::panic::catch;
 
-/// How many tasks that have started a scope may go on listing, beyond twice those that are open.
-const SLACK: usize = 16;
+/// A spawner leaves this many of the newest tasks alone, since workers may be about to write to them.
+const LAG: usize = 32;
 
 /// How many of a scope's tasks one thread runs within one another's `spawn`.
 const MAX_DEPTH: usize = 8;
@@ -30,8 +34,6 @@ sync::thread_local! {
     /// The address of the scope of each task that this thread is running within a `spawn`.
     static NESTED: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
 }
-
-type Work<'a> = Box<dyn FnOnce() + Send + 'a>;
 
 impl Executor {
     /// Runs tasks that borrow from the caller, and returns when all of them have ended. It is
@@ -83,13 +85,13 @@ impl Executor {
             executor: self.clone(),
             parent: super::parent(),
             deferred: Mutex::new(Vec::new()),
-            latch: Arc::new(Latch::new(waker)),
+            open: Mutex::new(VecDeque::new()),
             failed: AtomicUsize::new(0),
-            to_help: depends_on_caller(&self.pool).then(|| Queue::new(SLACK)),
+            helper: depends_on_caller(&self.pool).then(|| waker.clone()),
             lifetimes: PhantomData,
         };
         let result = catch(|| f(&scope));
-        scope.wait(&parker);
+        scope.wait(&parker, &waker);
         match (result, scope.failed.load(Relaxed)) {
             (Err(panic), _) => panic.resume(),
             (Ok(value), 0) => value,
@@ -107,11 +109,12 @@ pub struct Scope<'scope, 'env: 'scope> {
     parent: Option<Children>,
     /// Tasks that found no room, on a thread too deep in other tasks to run them.
     deferred: Mutex<Vec<TaskRef>>,
-    latch: Arc<Latch>,
-    /// Tasks that have neither completed nor had their failure joined.
+    /// Tasks that may not have ended, roughly oldest first. `wait` moves them to a list of its own.
+    open: Mutex<VecDeque<TaskRef>>,
+    /// Failures seen, less those that were joined. A join may come first, so meanwhile it may wrap.
     failed: AtomicUsize,
-    /// If the scope's owner is a worker: the tasks that it may have to run itself.
-    to_help: Option<Queue<TaskRef>>,
+    /// If the scope's owner is a worker: wakes it for each task, which it may have to run itself.
+    helper: Option<Waker>,
     /// Both are invariant, so that neither can shrink to fit a shorter borrow.
     lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
@@ -144,41 +147,34 @@ impl<'scope> Scope<'scope, '_> {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        // The value has a place of its own, so that the task's cell holds nothing that borrows once
-        // `work` is gone. If the handle has been dropped, `work` drops the value.
-        let value = Arc::new(Mutex::new(None));
-        let its_place = Arc::clone(&value);
-        self.failed.fetch_add(1, Relaxed);
-        let work: Work<'scope> = Box::new(move || {
-            let result = task();
-            *its_place.lock() = Some(result);
-            drop(its_place);
-            self.failed.fetch_sub(1, Relaxed);
-        });
-        let erase = |timing, standing| {
-            // SAFETY: the task holds the latch open until `work` has been consumed or dropped, and
-            // 'scope does not end before `Scope::wait` has seen the latch shut.
-            let work = unsafe { mem::transmute::<Work<'scope>, Work<'static>>(work) };
-            let options = SubmitOptions::DEFAULT.named_after::<F>();
-            let (job, handle) =
-                submit::joinable_job_with(&self.executor, options, work, timing, standing);
-            job.task().expect("the job has a handle").hold_open(Arc::clone(&self.latch));
-            (job, handle)
+        let pool = &self.executor.pool;
+        let erase = |timing: Timing, standing| {
+            let header = Header::new(standing, self.executor.target().id, timing.expires);
+            header.set_label(Name::of::<F>());
+            header.set_awaited_by_pool(true);
+            let (task, owner) = (pool.hooks.propagation.wrap(task), Arc::clone(pool));
+            // SAFETY: the task is listed below, with no chance to unwind before, and 'scope lasts
+            // until `wait` has seen every listed task end. The handle is bound to 'scope.
+            let (task, handle) = unsafe { JoinHandle::borrowing(task, header, owner) };
+            (Job::of(task, timing), handle)
         };
+        let mut has_nested = false;
         let handle = super::find_runner(&self.executor).ok().map(|runner| match runner {
             Runner::Pool(_) => runner.start(&self.executor, self.parent.as_ref(), erase),
             Runner::Caller(_) if self.depth() < MAX_DEPTH => {
-                let handle =
-                    self.nested(|| runner.start(&self.executor, self.parent.as_ref(), erase));
-                self.start_deferred();
-                handle
+                has_nested = true;
+                self.nested(|| runner.start(&self.executor, self.parent.as_ref(), erase))
             }
             Runner::Caller(_) => self.defer(erase(Timing::NONE, Standing::Deferred).1),
         });
-        if let Some(handle) = &handle {
-            self.offer_to_owner(handle);
+        match handle.as_ref().and_then(JoinHandle::task) {
+            Some(task) => self.list(task),
+            None => _ = self.failed.fetch_add(1, Relaxed),
         }
-        ScopedJoinHandle { handle, value, pool: &self.executor.pool, failed: &self.failed }
+        if has_nested {
+            self.start_deferred();
+        }
+        ScopedJoinHandle { handle, pool, failed: &self.failed }
     }
 
     /// How many of this scope's tasks this thread is running within one another's `spawn`.
@@ -196,7 +192,7 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     /// Leaves a task for the outermost `spawn` on this thread to start, once the stack has unwound.
-    fn defer(&self, handle: JoinHandle<()>) -> JoinHandle<()> {
+    fn defer<T>(&self, handle: JoinHandle<T>) -> JoinHandle<T> {
         let task = handle.task().expect("the handle is new");
         if let Some(parent) = &self.parent {
             parent.add(&task);
@@ -225,41 +221,76 @@ impl<'scope> Scope<'scope, '_> {
         }
     }
 
-    fn offer_to_owner(&self, handle: &JoinHandle<()>) {
-        let (Some(tasks), Some(task)) = (&self.to_help, handle.task()) else { return };
-        tasks.push(task, || 0);
-        // Look at two old entries for each new one, so that the list keeps to the open tasks.
-        if tasks.len() > 2 * self.latch.count() + SLACK {
-            let old = (0..2).map_while(|_| tasks.pop());
-            old.filter(|task| !task.is_claimed()).for_each(|task| tasks.push(task, || 0));
+    /// Adds a task to the open ones, and takes off some that have ended. Their cells are empty, so
+    /// no user code runs under the lock.
+    fn list(&self, task: TaskRef) {
+        let mut open = self.open.lock();
+        if open.len() > LAG && self.sees_end_of(&open[0]) {
+            open.pop_front();
+            open[8].prefetch();
+        } else if open.len() == open.capacity() {
+            // The oldest task may be a long one, with any number behind it that have ended.
+            open.retain(|task| !self.sees_end_of(task));
+            let left = open.len();
+            open.reserve(left + 2 * LAG);
         }
-        self.latch.wake_owner();
+        open.push_back(task);
+        drop(open);
+        if let Some(owner) = &self.helper {
+            owner.wake_by_ref();
+        }
+    }
+
+    /// Whether a task has ended. If so, its failure is counted, and the caller must unlist it.
+    fn sees_end_of(&self, task: &TaskRef) -> bool {
+        let has_ended = task.has_ended();
+        if has_ended && task.has_failed() {
+            self.failed.fetch_add(1, Relaxed);
+        }
+        has_ended
     }
 
     /// It must not unwind, or tasks would outlive what they borrow.
-    fn wait(&self, parker: &Parker) {
-        while self.latch.count() > 0 {
-            match self.to_help.as_ref().and_then(Queue::pop) {
-                Some(task) => {
-                    self.executor.pool.guard(|| Arc::clone(&self.executor.pool).run_here(&task))
+    fn wait(&self, parker: &Parker, waker: &Waker) {
+        let (pool, inbox) = (&self.executor.pool, Inbox::new());
+        let mut awaited = Vec::<TaskRef>::new();
+        loop {
+            // A task lists what it spawns before it ends. So once all that were known have ended,
+            // an empty list stays empty.
+            let new = mem::take(&mut *self.open.lock());
+            match awaited.last() {
+                _ if !new.is_empty() => {}
+                None => return,
+                // The newest is likely to end last.
+                Some(newest) => {
+                    inbox.subscribe(waker);
+                    newest.report_to(&inbox, 0);
+                    if !newest.has_ended() {
+                        parker.park();
+                    }
                 }
-                None => parker.park(),
             }
+            for task in new {
+                if self.helper.is_some() {
+                    pool.guard(|| Arc::clone(pool).run_here(&task));
+                }
+                awaited.push(task);
+            }
+            awaited.retain(|task| !self.sees_end_of(task));
         }
     }
 }
 
 impl fmt::Debug for Scope<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope").field("open", &self.latch.count()).finish_non_exhaustive()
+        f.debug_struct("Scope").field("pool", &self.executor.name()).finish_non_exhaustive()
     }
 }
 
 /// A scoped task's result. Dropping it lets the task run.
 pub struct ScopedJoinHandle<'scope, T> {
     /// `None` if the task was refused.
-    handle: Option<JoinHandle<()>>,
-    value: Arc<Mutex<Option<T>>>,
+    handle: Option<JoinHandle<T>>,
     pool: &'scope Arc<Pool>,
     failed: &'scope AtomicUsize,
 }
@@ -270,13 +301,12 @@ impl<T> ScopedJoinHandle<'_, T> {
     /// # Errors
     /// If the task panicked, or never ran because the pool refused it or gave it up.
     pub fn join(self) -> Result<T, JoinError> {
-        let ended =
+        let result =
             self.handle.map_or(Err(JoinError::Cancelled), |handle| super::join(self.pool, handle));
-        let value = self.value.lock().take();
-        if value.is_none() {
+        if result.is_err() {
             self.failed.fetch_sub(1, Relaxed);
         }
-        ended.map(|()| value.expect("a task that completed has left its value"))
+        result
     }
 
     /// Whether [`join`](Self::join) would return at once.

@@ -1,21 +1,25 @@
 //! Tasks whose results are taken in the order in which they finish.
 
-use std::collections::BTreeMap;
 use std::fmt;
+use std::future::poll_fn;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::Runner;
 use super::head_start::HeadStart;
-use super::inbox::{Inbox, Number};
+use super::roster::Roster;
 use crate::error::{JoinError, Rejected, WaitError};
+use crate::lockfree::inbox::Number;
 use crate::pool::Executor;
 use crate::pool::parker::Parker;
 use crate::pool::role::depends_on_caller;
 use crate::pool::submit::{self, SubmitOptions};
-use crate::sync;
+use crate::sync::{self};
 use crate::task::{JoinHandle, Owner, Standing};
+
+/// A task's number and its result.
+type Joined<T> = (Number, Result<T, JoinError>);
 
 impl Executor {
     /// An empty set of tasks, whose results come in the order in which they finish.
@@ -36,9 +40,7 @@ impl Executor {
     pub fn task_set<T>(&self) -> TaskSet<T> {
         TaskSet {
             executor: self.clone(),
-            tasks: BTreeMap::new(),
-            inbox: Inbox::default(),
-            next_number: 0,
+            tasks: Roster::new(),
             queued_from: 0,
             unannounced_from: 0,
         }
@@ -61,9 +63,7 @@ impl Executor {
 pub struct TaskSet<T> {
     executor: Executor,
     /// Those whose results have not been taken. Each handle cancels its task when it is dropped.
-    tasks: BTreeMap<Number, JoinHandle<T>>,
-    inbox: Inbox,
-    next_number: Number,
+    tasks: Roster<T>,
     /// No earlier task is still queued. It only moves on, so each task is passed over once.
     queued_from: Number,
     /// Earlier tasks have been told that one of the pool's own threads waits for them.
@@ -120,10 +120,10 @@ impl<T: Send + 'static> TaskSet<T> {
             let (job, handle) =
                 submit::joinable_job_with(&self.executor, options, task, timing, standing);
             // Before any worker can have it, or a task that ends later could be posted first.
-            self.watch_as_next(&handle);
+            self.tasks.expect(&handle);
             (job, handle)
         });
-        self.keep_as_next(handle);
+        self.tasks.push(handle);
     }
 }
 
@@ -134,13 +134,35 @@ impl<T> TaskSet<T> {
     /// is free to. So it cannot deadlock the pool, but a result may wait for such a task to end.
     #[doc(alias = "take")]
     pub fn join_next(&mut self) -> Option<Result<T, JoinError>> {
+        self.join_numbered().map(|(_, result)| result)
+    }
+
+    /// Like [`join_next`](Self::join_next), with the task's index. That counts the tasks that the
+    /// set has accepted, from 0, so it tells which task has failed.
+    ///
+    /// ```
+    /// # let pool = ringpool::Builder::fixed(2).build()?;
+    /// let (words, mut set) = (["one", "three"], pool.task_set());
+    /// for word in words {
+    ///     set.spawn(move || word.len())?;
+    /// }
+    /// while let Some((index, length)) = set.join_next_indexed() {
+    ///     assert_eq!(length?, words[index].len());
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn join_next_indexed(&mut self) -> Option<(usize, Result<T, JoinError>)> {
+        self.join_numbered().map(|(number, result)| (number as usize, result))
+    }
+
+    pub(super) fn join_numbered(&mut self) -> Option<Joined<T>> {
         if let Poll::Ready(next) = self.look() {
             return next;
         }
         let (parker, waker) = Parker::new(&self.executor.pool);
         let (helps, mut head_start) = (depends_on_caller(&self.executor.pool), HeadStart::NotGiven);
         loop {
-            if let Poll::Ready(next) = self.poll_next(&waker) {
+            if let Poll::Ready(next) = self.poll_numbered(&waker) {
                 return next;
             }
             let may_be_taken =
@@ -165,17 +187,24 @@ impl<T> TaskSet<T> {
         &mut self,
         timeout: Duration,
     ) -> Result<Option<Result<T, JoinError>>, WaitError> {
+        Ok(self.join_within(timeout)?.map(|(_, result)| result))
+    }
+
+    pub(super) fn join_within(
+        &mut self,
+        timeout: Duration,
+    ) -> Result<Option<Joined<T>>, WaitError> {
         if let Poll::Ready(next) = self.look() {
             return Ok(next);
         }
         let until = sync::deadline_after(timeout);
         if until.is_none() {
             // There is no limit to keep to, and a worker must not wait for ever without helping.
-            return Ok(self.join_next());
+            return Ok(self.join_numbered());
         }
         let (parker, waker) = Parker::new(&self.executor.pool);
         loop {
-            match self.poll_next(&waker) {
+            match self.poll_numbered(&waker) {
                 Poll::Ready(next) => return Ok(next),
                 Poll::Pending if sync::time_left(until).is_zero() => {
                     return Err(WaitError::TimedOut);
@@ -188,27 +217,44 @@ impl<T> TaskSet<T> {
     /// The result of a task that has already ended. `None` if none has, or the set is empty.
     pub fn try_join_next(&mut self) -> Option<Result<T, JoinError>> {
         match self.look() {
-            Poll::Ready(next) => next,
+            Poll::Ready(next) => next.map(|(_, result)| result),
             Poll::Pending => None,
         }
     }
 
     /// [`join_next`](Self::join_next) for async code, on any runtime. It never blocks, and runs no
-    /// task. Only the waker of the latest call is woken, and giving up on a wait loses no result.
+    /// task. Dropping the future loses no result.
     ///
     /// ```
-    /// use std::future::poll_fn;
-    ///
     /// async fn total(mut set: ringpool::TaskSet<u64>) -> Result<u64, ringpool::JoinError> {
     ///     let mut total = 0;
-    ///     while let Some(part) = poll_fn(|cx| set.poll_join_next(cx)).await {
+    ///     while let Some(part) = set.join_next_async().await {
     ///         total += part?;
     ///     }
     ///     Ok(total)
     /// }
     /// ```
+    pub fn join_next_async(
+        &mut self,
+    ) -> impl Future<Output = Option<Result<T, JoinError>>> + Unpin {
+        poll_fn(|cx| self.poll_join_next(cx))
+    }
+
+    /// Polls for what [`join_next_async`](Self::join_next_async) gives, from a hand-written future
+    /// or stream. Only the waker of the latest call is woken.
     pub fn poll_join_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<T, JoinError>>> {
         self.poll_next(cx.waker())
+    }
+
+    /// [Cancels](JoinHandle::cancel) every task in the set. Each still gives a result:
+    /// [`JoinError::Cancelled`] if it had not started, and otherwise its own. So to join them all
+    /// afterwards is to wait for those that are running.
+    #[doc(alias = "abort_all")]
+    pub fn cancel_all(&mut self) {
+        // Newest first: a running task that stops would free its worker for one not yet cancelled.
+        for (_, handle) in self.tasks.from(0).rev() {
+            handle.cancel();
+        }
     }
 
     /// How many tasks have been spawned and not yet joined, whether or not they have ended.
@@ -218,71 +264,59 @@ impl<T> TaskSet<T> {
 
     /// Whether every task has been joined.
     pub fn is_empty(&self) -> bool {
-        self.tasks.is_empty()
+        self.len() == 0
     }
 
     /// Adds a task that has been submitted already.
     pub(super) fn adopt(&mut self, handle: JoinHandle<T>) {
-        self.watch_as_next(&handle);
-        self.keep_as_next(handle);
+        self.tasks.expect(&handle);
+        self.tasks.push(handle);
     }
 
-    fn watch_as_next(&self, handle: &JoinHandle<T>) {
-        let waker = self.inbox.waker_for(self.next_number);
-        if handle.subscribe(&waker) {
-            waker.wake();
-        }
-    }
-
-    fn keep_as_next(&mut self, handle: JoinHandle<T>) {
-        self.tasks.insert(self.next_number, handle.cancel_on_drop());
-        self.next_number += 1;
+    /// The number that the next task will have.
+    pub(super) fn next_number(&self) -> Number {
+        self.tasks.next_number()
     }
 
     pub(super) fn poll_next(&mut self, waker: &Waker) -> Poll<Option<Result<T, JoinError>>> {
+        self.poll_numbered(waker).map(|next| next.map(|(_, result)| result))
+    }
+
+    fn poll_numbered(&mut self, waker: &Waker) -> Poll<Option<Joined<T>>> {
         if let Poll::Ready(next) = self.look() {
             return Poll::Ready(next);
         }
-        self.inbox.subscribe(waker);
+        self.tasks.subscribe(waker);
         self.look()
     }
 
     /// Like a poll, but it asks for no wake-up.
-    fn look(&mut self) -> Poll<Option<Result<T, JoinError>>> {
+    pub(super) fn look(&mut self) -> Poll<Option<Joined<T>>> {
         if self.is_empty() {
             return Poll::Ready(None);
         }
         self.announce_own_thread();
-        let Some(number) = self.inbox.pop() else { return Poll::Pending };
-        let ended = self.tasks.remove(&number).expect("a task is posted once");
-        Poll::Ready(Some(ended.join()))
+        let Some((number, ended)) = self.tasks.pop_ended() else { return Poll::Pending };
+        Poll::Ready(Some((number, ended.join())))
     }
 
     /// See [`JoinHandle::announce_own_thread`]. It is the joiner that counts, not the spawner, since
     /// a set can move between threads.
     fn announce_own_thread(&mut self) {
-        if self.unannounced_from < self.next_number && self.executor.pool.owns_calling_thread() {
-            for (_, handle) in self.tasks.range(self.unannounced_from..) {
+        if self.unannounced_from < self.next_number() && self.executor.pool.owns_calling_thread() {
+            for (_, handle) in self.tasks.from(self.unannounced_from) {
                 handle.announce_own_thread();
             }
-            self.unannounced_from = self.next_number;
+            self.unannounced_from = self.next_number();
         }
     }
 
     pub(super) fn oldest_queued(&mut self) -> Option<&JoinHandle<T>> {
-        let is_queued = |handle: &JoinHandle<T>| {
-            handle.task().is_some_and(|task| task.standing() == Some(Standing::Placed))
-        };
-        let found = self.tasks.range(self.queued_from..).find(|(_, handle)| is_queued(handle));
-        self.queued_from = found.map_or(self.next_number, |(&number, _)| number);
+        let is_queued =
+            |handle: &JoinHandle<T>| handle.header().standing() == Some(Standing::Placed);
+        let found = self.tasks.from(self.queued_from).find(|(_, handle)| is_queued(handle));
+        self.queued_from = found.map_or(self.tasks.next_number(), |(number, _)| number);
         found.map(|(_, handle)| handle)
-    }
-}
-
-impl<T> Drop for TaskSet<T> {
-    fn drop(&mut self) {
-        // Newest first: a running task that stops would free its worker for one not yet cancelled.
-        while self.tasks.pop_last().is_some() {}
     }
 }
 

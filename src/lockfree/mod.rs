@@ -4,7 +4,7 @@ pub(crate) mod broadcast;
 pub(crate) mod combiner;
 pub(crate) mod compacting;
 pub(crate) mod idle;
-pub(crate) mod latch;
+pub(crate) mod inbox;
 pub(crate) mod queue;
 pub(crate) mod ring;
 pub(crate) mod signal;

@@ -36,14 +36,13 @@ impl<T> Queue<T> {
         Self::new(bound.min(MAX_LAZY_RING))
     }
 
-    /// Adds `value`. If the queue must grow, `bound` says how long it is now expected to get, or 0
-    /// if that is not known.
-    #[inline(always)]
+    #[cfg(test)]
     pub(crate) fn push(&self, value: T, bound: impl Fn() -> usize) {
         self.push_with(Mark::Plain, || value, bound);
     }
 
-    /// Adds the value that `make` builds, straight in its cell. `make` is called exactly once.
+    /// Adds the value that `make` builds, straight in its cell. `make` is called exactly once. If
+    /// the queue must grow, `bound` says how long it is now expected to get, or 0 if that is not known.
     #[inline(always)]
     pub(crate) fn push_with(
         &self,

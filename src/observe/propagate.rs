@@ -6,7 +6,7 @@ use std::panic::resume_unwind;
 #[cfg(feature = "tracing")]
 use super::tracing as spans;
 use crate::sync::Arc;
-use crate::util::panic::{Panic, catch};
+use crate::util::panic::{Panic, catch, shielded};
 
 /// Something captured from a submitter, ready to be wrapped around its task.
 pub(crate) struct Context(Box<Enter>);
@@ -26,7 +26,11 @@ impl Context {
                 result = Some(task());
             }
         };
-        self.0(&mut run);
+        if let Err(panic) = catch(|| self.0(&mut run)) {
+            // A destructor that panicked during the unwinding would abort the process.
+            shielded(|| drop((task, result)));
+            panic.resume();
+        }
         run();
         result.expect("the task panicked, and `propagate`'s `enter` caught the panic")
     }

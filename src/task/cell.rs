@@ -7,6 +7,7 @@
 //! 4. An `Output` that is dropped closes `done`. Whichever of firing and closing comes second
 //!    disposes of the result; the claimant may do so as soon as it sees `done` closed.
 
+use std::mem;
 use std::ops::Deref;
 
 use super::Outcome;
@@ -80,7 +81,10 @@ impl<F: FnOnce() -> T + Send, T: Send> AnyCell for TaskCell<F, T> {
         let Stage::Waiting(closure) = (unsafe { self.replace(Stage::Empty) }) else {
             unreachable!("a task is claimed once")
         };
-        let result = catch(closure).map_err(|panic| JoinError::Panicked(panic).into());
+        let result = catch(closure).map_err(|panic| {
+            self.header.set_failed();
+            JoinError::Panicked(panic).into()
+        });
         let outcome = Outcome::of(&result);
         // SAFETY: the caller's promise.
         unsafe { self.replace(Stage::Done(result)) };
@@ -88,6 +92,7 @@ impl<F: FnOnce() -> T + Send, T: Send> AnyCell for TaskCell<F, T> {
     }
 
     unsafe fn abandon(&self, why: NoValue) -> Result<(), Panic> {
+        self.header.set_failed();
         // SAFETY: the caller's promise.
         let closure = unsafe { self.replace(Stage::Done(Err(why))) };
         catch(|| drop(closure))
@@ -102,7 +107,7 @@ impl<F: FnOnce() -> T + Send, T: Send> AnyCell for TaskCell<F, T> {
     }
 }
 
-impl<F: FnOnce() -> T + Send + 'static, T: Send + 'static> CellOf<T> for TaskCell<F, T> {
+impl<F: FnOnce() -> T + Send, T: Send> CellOf<T> for TaskCell<F, T> {
     unsafe fn take(&self) -> Option<Result<T, NoValue>> {
         // SAFETY: the caller's promise.
         match unsafe { self.replace(Stage::Empty) } {
@@ -112,7 +117,8 @@ impl<F: FnOnce() -> T + Send + 'static, T: Send + 'static> CellOf<T> for TaskCel
     }
 
     fn erase(self: Arc<Self>) -> Arc<dyn AnyCell> {
-        self
+        // SAFETY: only the lifetime changes, and the caller of `borrowing` answers for that.
+        unsafe { mem::transmute::<Arc<dyn AnyCell + '_>, Arc<dyn AnyCell>>(self) }
     }
 }
 
@@ -121,8 +127,32 @@ where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
+    // SAFETY: neither type borrows.
+    unsafe { borrowing(closure, header) }
+}
+
+/// A cell whose closure and result may borrow. Whatever outlives the borrows finds it empty.
+///
+/// # Safety
+/// What `F` and `T` borrow must last until the task [has ended](Header::has_ended), and until the
+/// output's last use. The result must be taken or released, or else the output leaked.
+#[inline]
+pub(super) unsafe fn borrowing<'a, F, T>(closure: F, header: Header) -> (TaskRef, Output<T>)
+where
+    F: FnOnce() -> T + Send + 'a,
+    T: Send + 'a,
+{
     let cell = Arc::new(TaskCell { header, stage: UnsafeCell::new(Stage::Waiting(closure)) });
-    (TaskRef(Arc::clone(&cell).erase()), Output(cell))
+    let task = TaskRef(Arc::clone(&cell).erase());
+    // SAFETY: only the lifetime changes, and the caller answers for that.
+    (task, Output(unsafe { mem::transmute::<Arc<dyn CellOf<T> + 'a>, Arc<dyn CellOf<T>>>(cell) }))
+}
+
+/// Asks for a cell's first cache lines all at once. Another thread has just written them.
+#[inline]
+fn prefetch<C: ?Sized>(cell: &Arc<C>) {
+    let start = Arc::as_ptr(cell).cast::<[u8; 64]>();
+    (0..3).for_each(|line| sync::prefetch(start.wrapping_add(line), Intent::Write));
 }
 
 /// A shared reference to a task that has a handle.
@@ -139,11 +169,9 @@ impl Deref for TaskRef {
 }
 
 impl TaskRef {
-    /// Asks for the cell's first cache lines all at once. Another thread has just written them.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        let start = Arc::as_ptr(&self.0).cast::<[u8; 64]>();
-        (0..3).for_each(|line| sync::prefetch(start.wrapping_add(line), Intent::Write));
+        prefetch(&self.0);
     }
 
     /// Claims the task on behalf of whatever held it.
@@ -201,7 +229,7 @@ impl Unpublished {
             // SAFETY: rule 4.
             Err(Unwanted) => panics.absorb(unsafe { self.0.0.dispose() }),
         }
-        self.0.release_latch();
+        panics.absorb(catch(|| self.0.set_ended()));
     }
 }
 
@@ -215,6 +243,10 @@ impl<T> Output<T> {
 
     pub(super) fn task(&self) -> TaskRef {
         TaskRef(Arc::clone(&self.0).erase())
+    }
+
+    pub(super) fn prefetch(&self) {
+        prefetch(&self.0);
     }
 
     /// Fires when the result is there.

@@ -7,8 +7,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::cell::Output;
-use super::{NoValue, Owner, Standing, TaskRef};
+use super::cell::{self, Output};
+use super::{Header, NoValue, Owner, Standing, TaskRef};
 use crate::error::JoinError;
 use crate::sync::{self, Arc, Deadline};
 use crate::util::spin::{self, AdaptiveSpin};
@@ -34,6 +34,24 @@ pub struct JoinHandle<T> {
 impl<T> JoinHandle<T> {
     pub(super) fn new(output: Output<T>, owner: Arc<dyn Owner>) -> Self {
         Self { output: Some(output), owner, cancel_on_drop: false }
+    }
+
+    /// A task that may borrow, and its handle. The header must have its label.
+    ///
+    /// # Safety
+    /// What `closure` and `T` borrow must last until the task [has ended](Header::has_ended), and
+    /// until the handle's last use.
+    pub(crate) unsafe fn borrowing(
+        closure: impl FnOnce() -> T + Send,
+        header: Header,
+        owner: Arc<dyn Owner>,
+    ) -> (TaskRef, Self)
+    where
+        T: Send,
+    {
+        // SAFETY: the caller's promise. A handle takes its result, or releases it when it is dropped.
+        let (task, output) = unsafe { cell::borrowing(closure, header) };
+        (task, Self::new(output, owner))
     }
 
     /// Blocks until the task has ended. By then its place is free, and `stats` counts it.
@@ -105,6 +123,14 @@ impl<T> JoinHandle<T> {
         self.output.as_ref().map(Output::task)
     }
 
+    pub(crate) fn header(&self) -> &Header {
+        self.output().header()
+    }
+
+    pub(crate) fn prefetch(&self) {
+        self.output().prefetch();
+    }
+
     /// Whether the task waits in its scope's own list, where no worker will find it.
     pub(crate) fn is_deferred(&self) -> bool {
         self.output.as_ref().is_some_and(|it| it.header().standing() == Some(Standing::Deferred))
@@ -120,7 +146,8 @@ impl<T> JoinHandle<T> {
         self.output.as_ref().expect("this `JoinHandle` has already given its result")
     }
 
-    fn wait(&self, until: Deadline) -> bool {
+    /// Blocks until the task has finished, and says whether that was before the deadline.
+    pub(crate) fn wait(&self, until: Deadline) -> bool {
         if self.finishes_soon(until) {
             return true;
         }
@@ -143,12 +170,6 @@ impl<T> JoinHandle<T> {
             }
         }
         is_own_thread
-    }
-
-    /// Whether the task has ended. If not, `waker` is woken when it does. Unlike a poll, this does
-    /// not count as waiting for it.
-    pub(crate) fn subscribe(&self, waker: &Waker) -> bool {
-        self.output().done().poll(waker)
     }
 
     /// Like `Future::poll`, but it tells a refusal from a cancellation.
@@ -237,7 +258,7 @@ pub struct CancelHandle {
 }
 
 impl CancelHandle {
-    /// The same as [`JoinHandle::cancel`].
+    /// Cancels the task, as [`JoinHandle::cancel`] does. True if this call ensured that it never runs.
     pub fn cancel(&self) -> bool {
         self.task.as_ref().is_some_and(|task| self.owner.cancel(task))
     }

@@ -4,10 +4,11 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::ptr;
+use std::sync::OnceLock;
 
 use super::cell::TaskRef;
 use super::label::{Label, Name};
-use crate::lockfree::latch::Latch;
+use crate::lockfree::inbox::{Inbox, Link, Number};
 use crate::lockfree::signal::Signal;
 use crate::sync::{self, AcqRel, Acquire, Arc, AtomicUsize, Mutex, OnceBox, Slot, Thread};
 use crate::util::static_ref::StaticRef;
@@ -21,10 +22,16 @@ const CLAIMED: usize = 8;
 const FREED: usize = 16;
 /// The task has been asked to stop.
 const STOP: usize = 32;
-/// One of the pool's own threads waits for the result.
+/// A scope, or one of the pool's own threads, waits for the task.
 const AWAITED_BY_POOL: usize = 64;
 /// `children` is set.
 const HAS_CHILDREN: usize = 128;
+/// It panicked or never ran.
+const FAILED: usize = 256;
+/// Its closure is gone, its handle has resolved, and a result that nobody wants has been dropped.
+const ENDED: usize = 512;
+/// `inbox` and `link` are set. Whoever sets the second of this and `ENDED` posts the task.
+const REPORTS: usize = 1024;
 
 sync::thread_local!(static RUNNING: Cell<*const Header> = const { Cell::new(ptr::null()) });
 
@@ -92,9 +99,10 @@ pub(crate) struct Header {
     label: StaticRef<Name>,
     /// The task's thread, while it is in `current::sleep`.
     sleeper: Slot<Thread>,
-    /// The latch of the scope that the closure borrows from.
-    latch: Slot<Latch>,
     children: OnceBox<Children>,
+    /// Where the task's end is posted, for its batch.
+    inbox: OnceLock<Arc<Inbox>>,
+    pub(crate) link: Link,
 }
 
 impl Header {
@@ -108,7 +116,8 @@ impl Header {
             origin: Origin::Call,
             label: StaticRef::empty(),
             sleeper: Slot::default(),
-            latch: Slot::default(),
+            inbox: OnceLock::new(),
+            link: Link::new(),
             children: OnceBox::default(),
         }
     }
@@ -155,7 +164,7 @@ impl Header {
             .is_ok()
     }
 
-    /// Records whether one of the pool's own threads waits for the result. Of this and a change to
+    /// Records whether a scope or a thread of the pool waits for the task. Of this and a change to
     /// `Returned`, the second sees the first.
     pub(crate) fn set_awaited_by_pool(&self, is_awaited: bool) {
         let flag = if is_awaited { AWAITED_BY_POOL } else { 0 };
@@ -165,20 +174,7 @@ impl Header {
     /// Whether somebody who must not be kept waiting needs the task to end: a scope, or one of the
     /// pool's own threads.
     pub(super) fn holds_up_its_pool(&self) -> bool {
-        self.latch.is_filled() || self.load() & AWAITED_BY_POOL != 0
-    }
-
-    /// Counts the task in `latch` until its closure is gone and its handle has resolved. Nobody
-    /// else may have the task yet.
-    pub(crate) fn hold_open(&self, latch: Arc<Latch>) {
-        latch.count_up();
-        self.latch.replace(Some(latch));
-    }
-
-    pub(super) fn release_latch(&self) {
-        if let Some(latch) = self.latch.is_filled().then(|| self.latch.replace(None)).flatten() {
-            latch.count_down();
-        }
+        self.load() & AWAITED_BY_POOL != 0
     }
 
     fn load(&self) -> usize {
@@ -200,8 +196,42 @@ impl Header {
 
     /// Sets a flag, and returns the old state.
     fn set(&self, flag: usize) -> usize {
-        // ORDERING: pairs with `load`, and with itself: whoever sees `HAS_CHILDREN` sees the list.
+        // ORDERING: pairs with `load`, and with itself: whoever sees a flag sees what it announces.
         self.state.fetch_or(flag, AcqRel)
+    }
+}
+
+/// # Telling a batch of the task's end
+impl Header {
+    /// Whether the task is done with all that it borrowed. That is a little later than `is_finished`.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.load() & ENDED != 0
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.load() & FAILED != 0
+    }
+
+    /// Has the task posted to `inbox` once it has ended, which may be now. Only the first call counts.
+    pub(crate) fn report_to(&self, inbox: &Arc<Inbox>, number: Number) {
+        if self.inbox.set(Arc::clone(inbox)).is_ok() {
+            self.link.set(number);
+            if self.set(REPORTS) & ENDED != 0 {
+                inbox.post(&self.link);
+            }
+        }
+    }
+
+    pub(super) fn set_failed(&self) {
+        self.set(FAILED);
+    }
+
+    /// It may call a waker, which may panic.
+    #[inline]
+    pub(super) fn set_ended(&self) {
+        if self.set(ENDED) & REPORTS != 0 {
+            self.inbox.get().expect("the flag follows the inbox").post(&self.link);
+        }
     }
 }
 

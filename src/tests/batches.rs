@@ -85,14 +85,13 @@ fn map_keeps_the_input_s_order_when_tasks_finish_in_another() {
 }
 
 #[test]
-fn map_reads_an_endless_input_only_a_window_ahead() {
+fn map_keeps_to_an_explicit_window_however_short_its_items_are() {
     let pool = sized(2, 2, 100).build().unwrap();
-    for (window, ahead) in [(None, 8), (Some(3), 3), (Some(0), 1)] {
+    for (window, ahead) in [(20, 20), (3, 3), (0, 1)] {
         let read = Counter::default();
-        let results = pool.map(std::iter::repeat_with(|| read.bump()), |n| n);
-        let results = if let Some(window) = window { results.window(window) } else { results };
+        let results = pool.map(std::iter::repeat_with(|| read.bump()), |n| n).window(window);
         assert_eq!(read.get(), 0);
-        for (n, result) in results.take(50).enumerate() {
+        for (n, result) in results.take(rounds(2000)).enumerate() {
             assert_eq!((result.unwrap(), read.get()), (n, n + ahead));
         }
     }
@@ -240,6 +239,38 @@ fn a_scoped_panic_reaches_its_joiner_or_else_the_scope_s_caller() {
     let message =
         panic_of(|| pool.scope(|s| _ = (s.spawn(|| fail("oops")), s.spawn(|| ran = true))));
     assert!(ran && message.starts_with("1 scoped task"), "{message}");
+}
+
+#[test]
+fn a_scope_counts_each_failure_once_among_many_tasks() {
+    let (pool, tasks) = (sized(2, 2, 8).build().unwrap(), 3 * rounds(100));
+    let message = panic_of(|| {
+        pool.scope(|s| {
+            for n in 0..tasks {
+                let task = s.spawn(move || (n % 3 > 0).then(|| fail("oops")));
+                if n % 3 == 1 {
+                    task.join().unwrap_err();
+                }
+            }
+        });
+    });
+    assert!(message.starts_with(&format!("{} scoped task", tasks / 3)), "{message}");
+}
+
+#[test]
+fn a_panic_after_a_task_in_its_context_is_joined_though_the_result_s_destructor_panics() {
+    let drops = Counter::default();
+    let enter = |token, task: &mut dyn FnMut()| {
+        task();
+        std::panic::resume_unwind(Box::new(token))
+    };
+    let counted = drops.clone();
+    let capture = move || std::sync::Arc::new(counted.token());
+    let pool = sized(1, 1, 1).propagate(capture, enter).build().unwrap();
+    let (scoped, plain) = (Bomb(drops.token()), Bomb(drops.token()));
+    assert_is!(pool.scope(|s| s.spawn(|| scoped).join()), Err(JoinError::Panicked(_)));
+    assert_is!(pool.submit(|| plain).unwrap().join(), Err(JoinError::Panicked(_)));
+    assert_eq!(drops.get(), 4, "both results and both payloads are dropped");
 }
 
 #[test]

@@ -183,7 +183,7 @@ fn a_pool_that_cannot_grow_is_as_full_as_one_that_may_not() {
     assert_eq!(under(Policy::CallerRuns).unwrap().join().unwrap(), thread_name());
     thread::scope(|s| {
         s.spawn(|| under(Policy::Wait(FOR_EVER)).unwrap());
-        s.spawn(|| assert!(pool.map(0..6, |n| n).map(Result::unwrap).eq(0..6)));
+        s.spawn(|| assert!(pool.map(0..6, |n| n).window(3).map(Result::unwrap).eq(0..6)));
         pool.await_waiters(2);
         gate.open();
     });

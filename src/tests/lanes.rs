@@ -65,7 +65,7 @@ fn futures_batches_and_timers_go_to_their_handles_lane() {
     let pool = sized(2, 2, 1).lane("batch", Lane::new().max_running(1)).build().unwrap();
     let batch = lane(&pool, "batch");
     assert_eq!(block_on(batch.run(|| 1)).unwrap(), 1);
-    assert_eq!(batch.map(0..20, |n| n).map(Result::unwrap).sum::<i32>(), 190);
+    assert_eq!(batch.map(0..20, |n| n).window(3).map(Result::unwrap).sum::<i32>(), 190);
     let scheduler = Scheduler::new(&batch).unwrap();
     scheduler.schedule(A_MOMENT, || ()).unwrap().join().unwrap();
     assert_eq!((drained(&batch).completed, lane(&pool, "default").stats().accepted), (22, 0));

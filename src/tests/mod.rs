@@ -22,6 +22,7 @@ mod room;
 mod running;
 mod settings;
 mod shedding;
+mod short_items;
 mod starts_and_stops;
 mod stepped;
 mod task_sets;

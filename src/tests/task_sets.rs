@@ -72,6 +72,52 @@ fn giving_up_on_a_wait_loses_no_result() {
 }
 
 #[test]
+fn dropping_an_async_join_loses_no_result() {
+    let pool = sized(1, 1, 0).build().unwrap();
+    let mut set = pool.task_set();
+    let gate = spawn_gated(&mut set, 7);
+    let woken = Polled::pending(set.join_next_async());
+    gate.open();
+    eventually("the future is woken", || woken.wakes.get() == 1);
+    drop(woken);
+    let rest = async move { (set.join_next_async().await, set.join_next_async().await) };
+    assert_is!(thread::spawn(|| block_on(rest)).join().unwrap(), (Some(Ok(7)), None));
+}
+
+#[test]
+fn an_index_counts_accepted_tasks_and_outlasts_any_number_of_later_ones() {
+    let pool = sized(2, 2, 0).build().unwrap();
+    let mut set = pool.task_set();
+    let [slow, second] = [0, 1].map(|n| spawn_gated(&mut set, n));
+    set.try_spawn(|| unreachable!()).unwrap_err();
+    second.open();
+    assert_is!(set.join_next_indexed(), Some((1, Ok(1))));
+    for n in 2..rounds(200) {
+        set.spawn(move || (fail("oops"), n).1).unwrap();
+        assert_is!(set.join_next_indexed(), Some((index, Err(_))) if index == n);
+    }
+    slow.open();
+    assert_is!(set.join_next_indexed(), Some((0, Ok(0))));
+    assert_is!(set.join_next_indexed(), None);
+}
+
+#[test]
+fn after_cancel_all_each_task_gives_a_result_and_the_set_can_be_filled_again() {
+    let (pool, running) = (sized(1, 1, 8).build().unwrap(), Gate::default());
+    let (mut set, wait) = (pool.task_set(), running.task());
+    set.spawn(move || (wait(), current::stop_requested()).1).unwrap();
+    (0..3).for_each(|_| set.spawn(|| unreachable!()).unwrap());
+    running.await_arrivals(1);
+    set.cancel_all();
+    assert_eq!(set.len(), 4);
+    (0..3).for_each(|_| assert_is!(set.join_next(), Some(Err(JoinError::Cancelled))));
+    assert_is!(set.try_join_next(), None);
+    running.open();
+    set.spawn(current::stop_requested).unwrap();
+    assert_eq!(rest_of(&mut set), [true, false]);
+}
+
+#[test]
 fn only_the_latest_poll_is_woken() {
     let pool = sized(1, 1, 0).build().unwrap();
     let mut set = pool.task_set();

@@ -15,7 +15,7 @@ use crate::state::ctl::{Admit, MAX_IN_FLIGHT, Snapshot};
 
 /// The fast path: a place in the queue, if the cached counts show `spare` more besides.
 #[inline(always)]
-pub(super) fn acquire_quickly(executor: &Executor, spare: usize) -> Option<Permit<'_>> {
+pub(crate) fn acquire_quickly(executor: &Executor, spare: usize) -> Option<Permit<'_>> {
     // The permit is made after the branches have met, so that it never has to be in memory.
     let is_admitted = match executor.target().settings.plain_limits() {
         Some(limits) => admit_quickly(executor, limits, spare),

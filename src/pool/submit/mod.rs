@@ -15,7 +15,7 @@ mod keyed;
 mod future;
 mod overload;
 
-pub(crate) use acquire::try_acquire;
+pub(crate) use acquire::{acquire_quickly, try_acquire};
 pub(crate) use future::submit_or_wait;
 pub(crate) use job::{joinable_job, joinable_job_with, plain_job};
 pub use overload::Offer;
@@ -28,7 +28,7 @@ use crate::config::{Limits, Policy};
 use crate::error::{Reason, Rejected};
 use crate::sync::Arc;
 use crate::task::{Job, Standing, Timing};
-use acquire::{acquire_quickly, full};
+use acquire::full;
 use overload::{Accept, tell_on_reject};
 
 /// Offers `closure` to the pool. If it is accepted, `erase` makes the job and a receipt.
