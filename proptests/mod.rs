@@ -5,12 +5,10 @@ mod java;
 pub(crate) mod linearizable;
 mod model;
 mod pool;
-mod progress;
 mod ring;
 mod sizing;
 mod stage;
 mod timers;
-mod virtual_clock;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -181,6 +181,7 @@ fn end_of(id: usize, result: Result<usize, JoinError>) -> End {
         Err(JoinError::Cancelled) => End::Cancelled,
         Err(JoinError::Discarded) => End::Discarded,
         Err(JoinError::Expired) => End::Expired,
+        Err(JoinError::WouldDeadlock) => panic!("no task has a key"),
     }
 }
 

@@ -116,7 +116,7 @@ proptest! {
 
 #[test]
 fn a_small_queue_grows_to_a_long_backlog_and_is_used_again() {
-    let queue = Queue::lazy(16);
+    let queue = Queue::new(16);
     for len in [rounds(200_000), 10, rounds(20_000)] {
         (0..len).for_each(|value| queue.push(value, || 0));
         for value in 0..len {

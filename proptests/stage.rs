@@ -1,10 +1,10 @@
 //! Numbered tasks that run until a script ends them, so that a pool comes to rest after each step.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, ThreadId};
 
-use crate::tests::support::{PATIENCE, fail};
+use crate::tests::support::fail;
 use crate::{Task, current};
 
 /// Dropping it ends every task, so declare it after the pool.
@@ -13,16 +13,9 @@ pub(super) struct Stage(Arc<Mutex<State>>);
 struct State {
     script: ThreadId,
     is_over: bool,
-    running: BTreeMap<usize, mpsc::Sender<Cue>>,
+    /// Each is told whether to panic as it ends.
+    running: BTreeMap<usize, mpsc::Sender<bool>>,
     records: BTreeMap<usize, Record>,
-    threads: HashSet<ThreadId>,
-    openers: BTreeSet<usize>,
-}
-
-/// What a running task is told.
-enum Cue {
-    Call(Box<dyn FnOnce() + Send>),
-    End { panics: bool },
 }
 
 /// What has happened to one closure.
@@ -42,8 +35,6 @@ impl Stage {
             is_over: false,
             running: BTreeMap::new(),
             records: BTreeMap::new(),
-            threads: HashSet::new(),
-            openers: BTreeSet::new(),
         })))
     }
 
@@ -56,23 +47,7 @@ impl Stage {
 
     pub(super) fn end(&self, id: usize, panics: bool) {
         let cue = self.0.lock().unwrap().running.remove(&id).expect("it is running");
-        cue.send(Cue::End { panics }).unwrap();
-    }
-
-    /// Has a running task make a call, and waits for that to return.
-    pub(super) fn within(&self, id: usize, call: impl FnOnce() + Send + 'static) {
-        let (done, is_done) = mpsc::channel();
-        let call = Box::new(move || {
-            call();
-            let _ = done.send(());
-        });
-        self.0.lock().unwrap().running[&id].send(Cue::Call(call)).unwrap();
-        is_done.recv_timeout(PATIENCE).expect("the call returns");
-    }
-
-    /// The tasks that were the first to run on their threads.
-    pub(super) fn openers(&self) -> BTreeSet<usize> {
-        self.0.lock().unwrap().openers.clone()
+        cue.send(panics).unwrap();
     }
 
     /// Runs a task that its pool has given back, and says which it was.
@@ -115,18 +90,9 @@ impl Actor {
         } else {
             state.running.insert(self.id, cue);
         }
-        if state.threads.insert(thread::current().id()) {
-            state.openers.insert(self.id);
-        }
         drop(state);
         self.record(|record| (record.runs, record.ran_on_caller) = (record.runs + 1, on_caller));
-        let panics = loop {
-            match cues.recv() {
-                Ok(Cue::Call(call)) => call(),
-                Ok(Cue::End { panics }) => break panics,
-                Err(_) => break false,
-            }
-        };
+        let panics = cues.recv().unwrap_or(false);
         self.record(|record| record.saw_stop = current::stop_requested());
         if panics {
             fail("as scripted");

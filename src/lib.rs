@@ -84,6 +84,8 @@ mod task;
 
 mod config;
 
+mod dispatch;
+
 mod state;
 
 mod observe;
@@ -121,7 +123,7 @@ pub use api::thread_pool::{ShutdownReport, ThreadPool};
 pub use batch::{Failure, Map, NoSuccess, Scope, ScopedJoinHandle, TaskSet, Unordered};
 pub use config::{Config, Growth, Idle, Lane, Policy, RejectionHandler};
 pub use error::{BuildError, Error, JoinError, Reason, Rejected, WaitError};
-pub use keyed::Keyed;
+pub use keyed::{KeyStats, Keyed};
 pub use local::WorkerLocal;
 pub use lockfree::ring::{IntoIter, PushError, Ring, TryPopError};
 pub use observe::hooks::{RunningTask, TaskInfo, ThreadInfo, WorkerThread};

@@ -59,6 +59,8 @@ pub struct Stats {
     pub queued: usize,
     /// Callers, futures and due timers that wait for room. They have not been accepted yet.
     pub waiting: usize,
+    /// Unused [permits](crate::Permit), those of ready tower services among them. Each holds a place.
+    pub reserved: usize,
     /// The most workers there have been at once.
     #[doc(alias = "getLargestPoolSize")]
     pub largest_threads: usize,
@@ -108,6 +110,7 @@ impl Stats {
             active: self.active + lane.active,
             queued: self.queued + lane.queued,
             waiting: self.waiting + lane.waiting,
+            reserved: self.reserved + lane.reserved,
             queue_capacity: self.queue_capacity + lane.queue_capacity,
             queue_limit: self.queue_limit + lane.queue_limit,
             accepted: self.accepted + lane.accepted,

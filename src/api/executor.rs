@@ -143,6 +143,11 @@ impl Executor {
         let lane = self.pool.lanes.iter().find(|lane| &*lane.name == name)?;
         Some(Self { pool: self.pool.clone(), lane: Some(lane.id) })
     }
+
+    /// The names of the pool's [lanes](Self::lane), `"default"` first.
+    pub fn lanes(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.pool.lanes.iter().map(|lane| &*lane.name)
+    }
 }
 
 /// # Lifecycle and figures

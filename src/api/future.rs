@@ -5,12 +5,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::task_builder::TaskOptions;
+use crate::dispatch::Patience;
 use crate::error::Error;
 use crate::pool::notify::{Subscription, has_come};
+use crate::pool::parts::KeyRef;
 use crate::pool::submit;
 use crate::pool::{Executor, Pool};
 use crate::state::events::Event;
-use crate::state::waiters::Patience;
 use crate::stats::RunState;
 use crate::sync::Arc;
 use crate::task::{JoinHandle, NoValue};
@@ -75,11 +76,12 @@ impl Executor {
 #[must_use = "the task is not submitted until the future is polled"]
 pub struct Run<F, T> {
     executor: Executor,
+    options: TaskOptions,
     stage: Stage<F, T>,
 }
 
 enum Stage<F, T> {
-    Unpolled(F, TaskOptions, Patience),
+    Unpolled(F, Patience),
     Submitted(JoinHandle<T>),
     Gone,
 }
@@ -94,7 +96,7 @@ impl<F, T> Run<F, T> {
         options: TaskOptions,
         patience: Patience,
     ) -> Self {
-        Self { executor: executor.clone(), stage: Stage::Unpolled(task, options, patience) }
+        Self { executor: executor.clone(), options, stage: Stage::Unpolled(task, patience) }
     }
 }
 
@@ -106,27 +108,27 @@ where
     type Output = Result<T, Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { executor, stage } = self.get_mut();
+        let Self { executor, options, stage } = self.get_mut();
+        let options = options.under(None);
         if matches!(stage, Stage::Unpolled(..)) {
-            if let Stage::Unpolled(task, options, patience) = std::mem::replace(stage, Stage::Gone)
-            {
-                let handle = submit::submit_or_wait(executor, task, options.under(None), patience)
-                    .map_err(|cause| submit::refuse(executor, cause))?;
+            if let Stage::Unpolled(task, patience) = std::mem::replace(stage, Stage::Gone) {
+                let handle = submit::submit_or_wait(executor, task, options, patience)
+                    .map_err(|cause| submit::refuse(executor, options.key, cause))?;
                 *stage = Stage::Submitted(handle.cancel_on_drop());
             }
         }
         let Stage::Submitted(handle) = stage else {
             panic!("this `Run` has already given its result")
         };
-        handle.poll_outcome(cx.waker()).map_err(|why| error_of(executor, why))
+        handle.poll_outcome(cx.waker()).map_err(|why| error_of(executor, options.key, why))
     }
 }
 
 /// Counts a refusal, if that is why.
-pub(super) fn error_of(executor: &Executor, why: NoValue) -> Error {
+pub(super) fn error_of(executor: &Executor, key: Option<&KeyRef>, why: NoValue) -> Error {
     match why {
         NoValue::Join(error) => error.into(),
-        NoValue::Refused(cause) => submit::refuse(executor, *cause).into(),
+        NoValue::Refused(cause) => submit::refuse(executor, key, *cause).into(),
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod builder;
 pub mod current;
+pub(crate) mod enqueue;
 pub(crate) mod executor;
 pub(crate) mod future;
 pub(crate) mod permit;

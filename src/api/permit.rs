@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use crate::error::{Cause, Error, Rejected};
 use crate::pool::Executor;
-use crate::pool::submit::{self, PermitWaiter, SubmitOptions};
+use crate::pool::submit::{self, Reservation, Spot, SubmitOptions};
 use crate::task::{Job, JoinHandle, Standing, Timing};
 
 /// # Permits
@@ -27,7 +27,7 @@ impl Executor {
     /// # Errors
     /// If the pool is shut down, or has no thread and cannot start one.
     pub fn reserve(&self) -> Reserve {
-        Reserve { executor: self.clone(), waiter: None }
+        Reserve { executor: self.clone(), spot: None }
     }
 
     /// Takes a place at once, to use later. Like every call from a thread, it may wait for a thread
@@ -36,26 +36,20 @@ impl Executor {
     /// # Errors
     /// Where [`try_execute`](Self::try_execute) would refuse. That counts as a refusal.
     pub fn try_reserve(&self) -> Result<Permit, Error> {
-        let reserved = submit::Permit::provisional(self, submit::try_acquire)
-            .and_then(|permit| permit.set_aside().then_some(()).ok_or(Cause::ShutDown));
-        Permit::from(self, reserved)
+        Permit::from(self, submit::try_reserve(self))
     }
 }
 
 /// A place in a pool. See [`Executor::reserve`].
 ///
-/// It starts and keeps a thread as a task would, but is not counted as one, and does not delay
-/// [`wait_idle`](Executor::wait_idle). Dropping it frees the place, and shutdown voids it.
+/// It starts and keeps a thread as a task would, but is not counted as one: it delays neither
+/// [`wait_idle`](Executor::wait_idle) nor, under a target delay, other tasks. Dropping it frees the place, and shutdown voids it.
 #[must_use = "dropping a permit frees its place"]
-pub struct Permit {
-    /// `None` once it has been used.
-    executor: Option<Executor>,
-}
+pub struct Permit(pub(super) Reservation);
 
 impl Permit {
-    fn from(executor: &Executor, reserved: Result<(), Cause>) -> Result<Self, Error> {
-        reserved.map_err(|cause| submit::refuse(executor, cause))?;
-        Ok(Self { executor: Some(executor.clone()) })
+    fn from(executor: &Executor, reserved: Result<Reservation, Cause>) -> Result<Self, Error> {
+        Ok(Self(reserved.map_err(|cause| submit::refuse(executor, None, cause))?))
     }
 
     /// See [`Executor::execute`].
@@ -82,30 +76,23 @@ impl Permit {
     }
 
     pub(super) fn send<F, R>(
-        mut self,
+        self,
         task: F,
         options: SubmitOptions<'_>,
         erase: impl FnOnce(&Executor, F, Timing, Standing) -> (Job, R),
     ) -> Result<R, Rejected<F>> {
-        let executor = &self.executor.take().expect("a permit is used once");
-        match submit::Permit::take_reserved(executor) {
+        self.0.redeem(|executor, permit| match permit {
             Some(permit) => {
-                Ok(permit.send(options, |timing| erase(executor, task, timing, Standing::Placed)))
+                Ok(permit.send(options, |timing, it| erase(executor, task, timing, it)))
             }
-            None => Err(submit::refuse(executor, Cause::ShutDown).with(task)),
-        }
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        drop(self.executor.as_ref().and_then(submit::Permit::take_reserved));
+            None => Err(submit::refuse(executor, None, Cause::ShutDown).with(task)),
+        })
     }
 }
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").field("pool", &self.executor.as_ref().map(Executor::name)).finish()
+        f.debug_struct("Permit").field("pool", &self.0.executor().name()).finish()
     }
 }
 
@@ -113,25 +100,23 @@ impl fmt::Debug for Permit {
 #[must_use = "a future does nothing until it is polled"]
 pub struct Reserve {
     executor: Executor,
-    waiter: Option<PermitWaiter>,
+    spot: Option<Spot>,
 }
 
 impl Future for Reserve {
     type Output = Result<Permit, Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { executor, waiter } = self.get_mut();
+        let Self { executor, spot } = self.get_mut();
         Poll::Ready(Permit::from(
             executor,
-            ready!(submit::poll_reserve(executor, waiter, cx.waker())),
+            ready!(submit::poll_reserve(executor, spot, cx.waker())),
         ))
     }
 }
 
 impl fmt::Debug for Reserve {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reserve")
-            .field("is_waiting", &self.waiter.is_some())
-            .finish_non_exhaustive()
+        f.debug_struct("Reserve").field("is_waiting", &self.spot.is_some()).finish_non_exhaustive()
     }
 }

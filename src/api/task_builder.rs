@@ -4,18 +4,19 @@ use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::Instant;
 
+use super::enqueue::Enqueue;
 use super::future::Run;
 use crate::config::Policy;
+use crate::dispatch::Patience;
 use crate::error::Rejected;
 use crate::pool::Executor;
+use crate::pool::parts::KeyRef;
 use crate::pool::submit::{self, SubmitOptions};
-use crate::state::mailbox::KeyRef;
-use crate::state::waiters::Patience;
 use crate::task::{JoinHandle, Label, Name};
 
 /// Options for one task. See [`Executor::task`] and [`Keyed::task`](crate::Keyed::task).
 #[derive(Clone)]
-#[must_use = "nothing happens until `execute`, `submit`, `run` or `try_run`"]
+#[must_use = "nothing happens until it is given its task"]
 pub struct TaskBuilder<'a> {
     executor: &'a Executor,
     policy: Option<Policy>,
@@ -24,7 +25,7 @@ pub struct TaskBuilder<'a> {
 
 /// Those that a future takes with it.
 #[derive(Clone, Default)]
-pub(super) struct TaskOptions {
+pub(crate) struct TaskOptions {
     start_by: Option<Instant>,
     forced: bool,
     key: Option<KeyRef>,
@@ -68,6 +69,9 @@ impl<'a> TaskBuilder<'a> {
     /// Lets the task expire, unrun, if it has not started by `deadline`. A task with a handle then
     /// resolves within a few milliseconds, and its place is freed as on a cancel. One from
     /// `execute` holds its place until a worker reaches it.
+    ///
+    /// It also ends any wait for room. `execute`, `submit` and `enqueue` then hand the closure back, and
+    /// `run` gives `Expired`.
     pub fn start_by(mut self, deadline: Instant) -> Self {
         self.options.start_by = Some(deadline);
         self
@@ -111,6 +115,44 @@ impl<'a> TaskBuilder<'a> {
         submit::offer(self.executor, task, &options, |executor, task, timing, standing| {
             submit::joinable_job_with(executor, options, task, timing, standing)
         })
+    }
+
+    /// See [`Executor::try_execute`]. No [`policy`](Self::policy) applies.
+    ///
+    /// # Errors
+    /// As there, or if the task's key is full.
+    pub fn try_execute<F>(self, task: F) -> Result<(), Rejected<F>>
+    where
+        F: FnOnce() + Send + 'static,
+    {
+        self.policy(Policy::Abort).execute(task)
+    }
+
+    /// See [`Executor::try_submit`]. No [`policy`](Self::policy) applies.
+    ///
+    /// # Errors
+    /// As there, or if the task's key is full.
+    pub fn try_submit<F, T>(self, task: F) -> Result<JoinHandle<T>, Rejected<F>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        self.policy(Policy::Abort).submit(task)
+    }
+
+    /// See [`Executor::enqueue`]. No [`policy`](Self::policy) applies.
+    ///
+    /// # Errors
+    /// As there, or if its `start_by` passes, or its key is cancelled, while it waits for room.
+    pub fn enqueue<F, T>(
+        self,
+        task: F,
+    ) -> impl Future<Output = Result<JoinHandle<T>, Rejected<F>>> + Send + Unpin + fmt::Debug + use<F, T>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        Enqueue::new(self.executor, task, self.options)
     }
 
     /// See [`Executor::run`]. No [`policy`](Self::policy) applies.

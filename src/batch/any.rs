@@ -9,7 +9,7 @@ use crate::error::{Cause, Error, JoinError};
 use crate::pool::Executor;
 use crate::pool::parker::Parker;
 use crate::pool::role::depends_on_caller;
-use crate::pool::submit::{self, PermitWaiter};
+use crate::pool::submit::{self, Spot};
 use crate::sync::{Arc, AtomicUsize, Relaxed, Slot};
 use crate::task::CancelHandle;
 
@@ -71,9 +71,9 @@ impl Executor {
 struct Race<'a, T, E> {
     executor: &'a Executor,
     head_start: HeadStart,
-    parker: Arc<Parker>,
+    parker: Parker<'a>,
     waker: Waker,
-    turn: Option<PermitWaiter>,
+    spot: Option<Spot>,
     /// The pool has refused a task, and would refuse the rest.
     is_shut_out: bool,
     running: TaskSet<Result<T, E>>,
@@ -115,13 +115,13 @@ impl Helped {
 impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
     fn new(executor: &'a Executor) -> Self {
         let pool = &executor.pool;
-        let (parker, waker) = Parker::new(pool);
+        let (parker, waker) = Parker::new(executor);
         Self {
             executor,
             head_start: HeadStart::NotGiven,
             parker,
             waker,
-            turn: None,
+            spot: None,
             is_shut_out: false,
             running: executor.task_set(),
             helped: depends_on_caller(pool).then(Helped::new),
@@ -143,21 +143,22 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
 
     fn poll_runner(&mut self) -> Poll<Result<Runner<'a>, Cause>> {
         // More than this could only queue, unless queueing is how the pool grows.
-        let limits = self.executor.target().settings.limits();
+        let limits = self.executor.target().limits();
         if limits.core == limits.max && self.running.len() > limits.max {
-            self.turn = None;
+            self.spot = None;
             return Poll::Pending;
         }
         let acquired = if self.helped.is_some() {
             submit::try_acquire(self.executor)
         } else {
-            ready!(submit::poll_acquire(self.executor, &mut self.turn, &self.waker))
+            ready!(submit::poll_acquire(self.executor, &mut self.spot, &self.waker))
         };
-        match super::runner_for(self.executor, acquired) {
+        let falls_to_caller = |cause| super::falls_to_caller(&self.executor.pool, cause);
+        if acquired.as_ref().is_err_and(falls_to_caller) && !self.running.is_empty() {
             // To run a task here would delay the answer of one that is on its way.
-            Ok(Runner::Caller(_)) if !self.running.is_empty() => Poll::Pending,
-            decided => Poll::Ready(decided),
+            return Poll::Pending;
         }
+        Poll::Ready(super::runner_for(self.executor, acquired))
     }
 
     fn enter<F>(&mut self, runner: Result<Runner<'a>, Cause>, task: F)
@@ -176,7 +177,8 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
             Ok(runner) => self.running.start::<F>(runner, task),
             Err(cause) => {
                 self.is_shut_out = true;
-                self.failures.push(Failure::Pool(submit::refuse(self.executor, cause).into()));
+                self.failures
+                    .push(Failure::Pool(submit::refuse(self.executor, None, cause).into()));
             }
         }
     }
@@ -201,7 +203,7 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
 
     /// Cancels the losers, and passes the panics that the caller will not see to `on_panic`.
     fn end(self) {
-        drop((self.turn, self.running));
+        drop((self.spot, self.running));
         for failure in self.failures {
             if let Failure::Pool(Error::Join(JoinError::Panicked(panic))) = failure {
                 self.executor.pool.hooks.panics.report(panic);

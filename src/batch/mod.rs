@@ -11,28 +11,22 @@ mod roster;
 mod scope;
 mod set;
 
-use std::pin::Pin;
-use std::task::{Context, Poll};
-use std::time::Duration;
-
 pub use any::{Failure, NoSuccess};
 pub use map::{Map, Unordered};
 pub use scope::{Scope, ScopedJoinHandle};
 pub use set::TaskSet;
 
 use crate::error::{Cause, JoinError, Rejected};
-use crate::pool::parker::Parker;
 use crate::pool::role::{depends_on_caller, is_in_a_task};
-use crate::pool::slot::Slot;
 use crate::pool::submit::{self, Permit, SubmitOptions};
+use crate::pool::turn::Turn;
 use crate::pool::{Executor, Pool};
-use crate::sync::Arc;
 use crate::task::{Children, Job, JoinHandle, Standing, Timing, with_running};
 
 /// Who runs the next task of a batch.
 enum Runner<'a> {
     Pool(Permit<'a>),
-    Caller(Slot<'a>),
+    Caller(Turn<'a>),
 }
 
 /// Waits for room, unless the pool depends on the caller.
@@ -44,31 +38,31 @@ fn find_runner(executor: &Executor) -> Result<Runner<'_>, Rejected<()>> {
     let acquired = if depends_on_caller(&executor.pool) {
         submit::try_acquire(executor)
     } else {
-        submit::wait_for_permit(executor, Duration::MAX)
+        submit::wait_for_permit(executor)
     };
-    runner_for(executor, acquired).map_err(|cause| submit::refuse(executor, cause))
+    runner_for(executor, acquired).map_err(|cause| submit::refuse(executor, None, cause))
 }
 
 fn runner_for<'a>(
     executor: &'a Executor,
     acquired: Result<Permit<'a>, Cause>,
 ) -> Result<Runner<'a>, Cause> {
-    let pool = &executor.pool;
     match acquired {
         Ok(permit) => Ok(Runner::Pool(permit)),
-        // A graceful shutdown lets an accepted task finish, and its batch is part of it.
-        Err(Cause::ShutDown) if is_in_a_task(pool) && !pool.admission.was_stopped() => {
-            Ok(Runner::Caller(Slot::take(pool, executor.target()).unwrap_or_default()))
-        }
-        Err(Cause::Full { .. } | Cause::SpawnFailed(_)) if depends_on_caller(pool) => {
-            Ok(match Slot::take(pool, executor.target()) {
-                Some(slot) => Runner::Caller(slot),
-                // The lane's running tasks will make room, unless every worker waits.
-                None => submit::wait_for_permit(executor, Duration::MAX)
-                    .map_or_else(|_| Runner::Caller(Slot::default()), Runner::Pool),
-            })
+        Err(cause) if falls_to_caller(&executor.pool, &cause) => {
+            Ok(Runner::Caller(Turn::wait_for(executor)))
         }
         Err(cause) => Err(cause),
+    }
+}
+
+/// Whether the caller is to run a task of its batch that the pool has refused.
+fn falls_to_caller(pool: &Pool, cause: &Cause) -> bool {
+    match cause {
+        // A graceful shutdown lets an accepted task finish, and its batch is part of it.
+        Cause::ShutDown => is_in_a_task(pool) && !pool.admission.was_stopped(),
+        Cause::Full(_) | Cause::SpawnFailed(_) => depends_on_caller(pool),
+        _ => false,
     }
 }
 
@@ -88,12 +82,10 @@ impl Runner<'_> {
             (job, handle)
         };
         match self {
-            Self::Pool(permit) => {
-                permit.send(SubmitOptions::NO_SHED, |timing| erase(timing, Standing::Placed))
-            }
-            Self::Caller(_slot) => {
+            Self::Pool(permit) => permit.send(SubmitOptions::NO_SHED, erase),
+            Self::Caller(turn) => {
                 let (job, handle) = erase(Timing::NONE, Standing::Unplaced);
-                submit::run_on_caller(executor, job);
+                submit::run_on_caller(executor, turn, job);
                 handle
             }
         }
@@ -106,19 +98,10 @@ fn parent() -> Option<Children> {
 }
 
 /// Waits for one task of a batch.
-fn join<T>(pool: &Arc<Pool>, mut handle: JoinHandle<T>) -> Result<T, JoinError> {
-    if !depends_on_caller(pool) && !handle.is_deferred() {
-        return handle.join();
-    }
-    handle.run_if_queued();
-    if handle.finishes_soon(None) {
-        return handle.join();
-    }
-    let (parker, waker) = Parker::new(pool);
-    loop {
-        match Pin::new(&mut handle).poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(result) => return result,
-            Poll::Pending => parker.park(),
-        }
+fn join<T>(pool: &Pool, handle: JoinHandle<T>) -> Result<T, JoinError> {
+    if depends_on_caller(pool) || handle.is_deferred() {
+        handle.join_or_run()
+    } else {
+        handle.join()
     }
 }

@@ -18,7 +18,7 @@ use crate::error::JoinError;
 use crate::lockfree::inbox::Inbox;
 use crate::pool::parker::Parker;
 use crate::pool::role::depends_on_caller;
-use crate::pool::submit::{self, Permit, SubmitOptions};
+use crate::pool::submit;
 use crate::pool::{Executor, Pool};
 use crate::sync::{self, Arc, AtomicUsize, Mutex, Relaxed};
 use crate::task::{Children, Header, Job, JoinHandle, Name, Owner, Standing, TaskRef, Timing};
@@ -80,7 +80,7 @@ impl Executor {
     where
         F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
     {
-        let (parker, waker) = Parker::new(&self.pool);
+        let (parker, waker) = Parker::new(self);
         let scope = Scope {
             executor: self.clone(),
             parent: super::parent(),
@@ -208,14 +208,9 @@ impl<'scope> Scope<'scope, '_> {
         let pool = &self.executor.pool;
         let next = || self.deferred.lock().pop();
         while let Some(task) = next() {
-            let acquired = Permit::provisional(&self.executor, submit::try_acquire);
-            match super::runner_for(&self.executor, acquired) {
-                Ok(Runner::Pool(permit)) => {
-                    if task.set_standing(Standing::Placed).is_ok() {
-                        permit.send(SubmitOptions::NO_SHED, |timing| (Job::of(task, timing), ()));
-                    }
-                }
-                Ok(Runner::Caller(_slot)) => self.nested(|| Arc::clone(pool).run_here(&task)),
+            match super::runner_for(&self.executor, submit::try_acquire(&self.executor)) {
+                Ok(Runner::Pool(permit)) => permit.send_existing(task),
+                Ok(Runner::Caller(_turn)) => self.nested(|| Arc::clone(pool).run_here(&task)),
                 Err(_) => _ = pool.cancel(&task),
             }
         }
@@ -251,7 +246,7 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     /// It must not unwind, or tasks would outlive what they borrow.
-    fn wait(&self, parker: &Parker, waker: &Waker) {
+    fn wait(&self, parker: &Parker<'_>, waker: &Waker) {
         let (pool, inbox) = (&self.executor.pool, Inbox::new());
         let mut awaited = Vec::<TaskRef>::new();
         loop {

@@ -3,12 +3,14 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::Runner;
 use super::head_start::HeadStart;
 use super::roster::Roster;
+use crate::api::enqueue::Enqueue;
 use crate::error::{JoinError, Rejected, WaitError};
 use crate::lockfree::inbox::Number;
 use crate::pool::Executor;
@@ -16,7 +18,7 @@ use crate::pool::parker::Parker;
 use crate::pool::role::depends_on_caller;
 use crate::pool::submit::{self, SubmitOptions};
 use crate::sync::{self};
-use crate::task::{JoinHandle, Owner, Standing};
+use crate::task::{JoinHandle, Owner};
 
 /// A task's number and its result.
 type Joined<T> = (Number, Result<T, JoinError>);
@@ -72,7 +74,7 @@ pub struct TaskSet<T> {
 
 impl<T: Send + 'static> TaskSet<T> {
     /// Adds a task, waiting for room if the pool is full. From async code, use
-    /// [`try_spawn`](Self::try_spawn).
+    /// [`enqueue`](Self::enqueue).
     ///
     /// On one of the pool's own workers it runs the task at once instead of waiting. So does a task
     /// of the pool after a graceful shutdown.
@@ -104,9 +106,38 @@ impl<T: Send + 'static> TaskSet<T> {
         let executor = self.executor.clone();
         match submit::try_acquire(&executor) {
             Ok(permit) => self.start::<F>(Runner::Pool(permit), task),
-            Err(cause) => return Err(submit::refuse(&executor, cause).with(task)),
+            Err(cause) => return Err(submit::refuse(&executor, None, cause).with(task)),
         }
         Ok(())
+    }
+
+    /// [`spawn`](Self::spawn) for async code: it waits in turn for room, as [`Executor::enqueue`] does.
+    ///
+    /// Dropping the future withdraws the task unless it has been accepted, and then it is in the set.
+    ///
+    /// ```
+    /// async fn total(pool: &ringpool::Executor, parts: Vec<u64>) -> Result<u64, ringpool::Error> {
+    ///     let (mut set, mut total) = (pool.task_set(), 0);
+    ///     for part in parts {
+    ///         set.enqueue(move || part * part).await?;
+    ///     }
+    ///     while let Some(square) = set.join_next_async().await {
+    ///         total += square?;
+    ///     }
+    ///     Ok(total)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If the pool is shut down, or has no thread and cannot start one. The error holds `task`.
+    pub fn enqueue<F>(
+        &mut self,
+        task: F,
+    ) -> impl Future<Output = Result<(), Rejected<F>>> + Send + Unpin
+    where
+        F: FnOnce() -> T + Send + 'static,
+    {
+        Adding { enqueue: Enqueue::new(&self.executor, task, Default::default()), set: self }
     }
 
     /// The task is labelled with the name of `F`.
@@ -159,7 +190,8 @@ impl<T> TaskSet<T> {
         if let Poll::Ready(next) = self.look() {
             return next;
         }
-        let (parker, waker) = Parker::new(&self.executor.pool);
+        let executor = self.executor.clone();
+        let (parker, waker) = Parker::new(&executor);
         let (helps, mut head_start) = (depends_on_caller(&self.executor.pool), HeadStart::NotGiven);
         loop {
             if let Poll::Ready(next) = self.poll_numbered(&waker) {
@@ -202,14 +234,17 @@ impl<T> TaskSet<T> {
             // There is no limit to keep to, and a worker must not wait for ever without helping.
             return Ok(self.join_numbered());
         }
-        let (parker, waker) = Parker::new(&self.executor.pool);
+        let executor = self.executor.clone();
+        let (parker, waker) = Parker::new(&executor);
         loop {
             match self.poll_numbered(&waker) {
                 Poll::Ready(next) => return Ok(next),
                 Poll::Pending if sync::time_left(until).is_zero() => {
                     return Err(WaitError::TimedOut);
                 }
-                Poll::Pending => parker.park_until(until),
+                Poll::Pending => {
+                    parker.park_until(until, self.oldest_queued().and_then(JoinHandle::task))
+                }
             }
         }
     }
@@ -312,11 +347,41 @@ impl<T> TaskSet<T> {
     }
 
     pub(super) fn oldest_queued(&mut self) -> Option<&JoinHandle<T>> {
-        let is_queued =
-            |handle: &JoinHandle<T>| handle.header().standing() == Some(Standing::Placed);
-        let found = self.tasks.from(self.queued_from).find(|(_, handle)| is_queued(handle));
+        let found =
+            self.tasks.from(self.queued_from).find(|(_, handle)| handle.header().is_queued());
         self.queued_from = found.map_or(self.tasks.next_number(), |(number, _)| number);
         found.map(|(_, handle)| handle)
+    }
+}
+
+/// The future of [`TaskSet::enqueue`].
+struct Adding<'a, F, T> {
+    enqueue: Enqueue<F, T>,
+    set: &'a mut TaskSet<T>,
+}
+
+impl<F, T> Adding<'_, F, T> {
+    fn add(&mut self, handle: JoinHandle<T>) {
+        if let Some((parent, task)) = super::parent().zip(handle.task()) {
+            parent.add(&task);
+        }
+        self.set.adopt(handle);
+    }
+}
+
+impl<F: FnOnce() -> T + Send + 'static, T: Send + 'static> Future for Adding<'_, F, T> {
+    type Output = Result<(), Rejected<F>>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.enqueue).poll(cx).map_ok(|handle| self.add(handle))
+    }
+}
+
+impl<F, T> Drop for Adding<'_, F, T> {
+    fn drop(&mut self) {
+        if let Some(handle) = self.enqueue.abandon() {
+            self.add(handle);
+        }
     }
 }
 

@@ -94,6 +94,12 @@ impl Policy {
     }
 }
 
+impl Policy {
+    pub(crate) fn waits(&self) -> bool {
+        matches!(self, Self::Wait(timeout) if !timeout.is_zero())
+    }
+}
+
 impl fmt::Debug for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -9,7 +9,7 @@ use std::ops::ControlFlow;
 use std::ptr;
 
 use super::queue::{Mark, Queue};
-use crate::sync::{AcqRel, AtomicUsize, OnceBox, Relaxed, Release, SeqCst, fence};
+use crate::sync::{AcqRel, Acquire, AtomicUsize, OnceBox, Relaxed, Release, SeqCst, fence};
 
 pub(crate) struct CompactingQueue<T> {
     /// Older than any entry in `back`. Most queues never need them.
@@ -17,6 +17,8 @@ pub(crate) struct CompactingQueue<T> {
     back: Queue<T>,
     /// Twice the compactions that have begun, less one during a compaction.
     compactions: AtomicUsize,
+    /// A value of `compactions` at which the fronts were found empty. They stay so until it changes.
+    drained_at: AtomicUsize,
 }
 
 /// How far the compactions of a queue had got, at one moment.
@@ -36,7 +38,8 @@ impl Progress {
 
 impl<T> CompactingQueue<T> {
     pub(crate) fn new(back: Queue<T>) -> Self {
-        Self { fronts: OnceBox::default(), back, compactions: AtomicUsize::new(0) }
+        let (compactions, drained_at) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        Self { fronts: OnceBox::default(), back, compactions, drained_at }
     }
 
     /// See [`Queue::push_with`].
@@ -53,13 +56,26 @@ impl<T> CompactingQueue<T> {
     /// The oldest entry. During a compaction, it may pass the one in hand.
     #[inline(always)]
     pub(crate) fn pop(&self) -> Option<T> {
-        match self.fronts.get() {
-            None => self.back.pop(),
-            Some(_) => self.pop_if(&|_| true),
-        }
+        if self.has_only_the_back() { self.back.pop() } else { self.pop_past_the_fronts() }
     }
 
-    /// The same, if `wanted` says so at a time when no entry in sight is older.
+    #[inline(always)]
+    fn has_only_the_back(&self) -> bool {
+        self.drained_at.load(Relaxed) == self.progress().0
+    }
+
+    #[inline(never)]
+    fn pop_past_the_fronts(&self) -> Option<T> {
+        // ORDERING: pairs with the end of `compact`, so that all that it has moved is seen.
+        let progress = Progress(self.compactions.load(Acquire));
+        if !progress.is_compacting() && self.fronts.get().into_iter().flatten().all(Queue::is_empty)
+        {
+            self.drained_at.store(progress.0, Relaxed);
+        }
+        self.pop_if(&|_| true)
+    }
+
+    /// Pops the oldest entry, if `wanted` says so at a time when no entry in sight is older.
     #[inline(never)]
     pub(crate) fn pop_if(&self, wanted: &dyn Fn(Mark) -> bool) -> Option<T> {
         loop {
@@ -96,10 +112,10 @@ impl<T> CompactingQueue<T> {
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        match self.fronts.get() {
-            None => self.back.is_empty(),
-            Some(_) => self.queues(self.progress()).all(Queue::is_empty),
+        if self.has_only_the_back() {
+            return self.back.is_empty();
         }
+        self.queues(self.progress()).all(Queue::is_empty)
     }
 
     /// See [`Queue::warm`].

@@ -1,7 +1,6 @@
 //! Lock-free building blocks. They know no task and no pool.
 
 pub(crate) mod broadcast;
-pub(crate) mod combiner;
 pub(crate) mod compacting;
 pub(crate) mod idle;
 pub(crate) mod inbox;
@@ -9,4 +8,3 @@ pub(crate) mod queue;
 pub(crate) mod ring;
 pub(crate) mod signal;
 pub(crate) mod stack;
-pub(crate) mod wait_queue;

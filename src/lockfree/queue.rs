@@ -15,9 +15,6 @@ use crate::lockfree::ring::{Chain, Popped, Ring};
 /// The most values in one ring, which limits what one call allocates.
 const MAX_RING: usize = 4096;
 
-/// The most values in the first ring of a [`Queue::lazy`].
-const MAX_LAZY_RING: usize = 64;
-
 pub(crate) struct Queue<T> {
     /// Boxed, so that the padding of its hints does not spread to whatever holds a queue.
     first: Box<Ring<T>>,
@@ -29,11 +26,6 @@ impl<T> Queue<T> {
     pub(crate) fn new(bound: usize) -> Self {
         let first = Box::new(Ring::lean(bound.clamp(1, MAX_RING)).touched());
         Self { first, chain: Chain::new() }
-    }
-
-    /// A queue that takes little memory until it has a backlog, whatever its `bound`.
-    pub(crate) fn lazy(bound: usize) -> Self {
-        Self::new(bound.min(MAX_LAZY_RING))
     }
 
     #[cfg(test)]

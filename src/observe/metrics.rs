@@ -15,24 +15,19 @@ use crate::util::time::Tick;
 
 pub(crate) struct Metrics {
     counters: CachePadded<Counters>,
-    /// Tasks accepted with a permit, and tasks completed. They are counted here only for one lane
-    /// among several, since `Admission` counts those of all lanes together.
-    of_lane: Option<Box<[CachePadded<Tally>; 2]>>,
+    /// Tasks accepted other than by taking a permit for themselves. Submitters write it.
+    accepted: CachePadded<Tally>,
     facade: Facade,
 }
 
-/// Only slow paths write these. The usual events, a permit taken and a task completed, are counted
-/// by `Admission`, which needs them anyway.
+/// A direct task that is accepted and completes writes none of these. `Admission` counts it, which it
+/// has to anyway.
 #[derive(Default)]
 struct Counters {
-    /// Tasks accepted without a permit of their own.
-    without_permit: Tally,
-    /// Permits taken for a task that might never be accepted, and those of them that are accounted
-    /// for: the task was accepted, or there was no permit after all.
+    /// Permits that were taken for anything but a task that is accepted by that very step.
     provisional: Tally,
-    confirmed: Tally,
     /// The highest `accepted` that has been read.
-    accepted: Tally,
+    highest: Tally,
     rejected: Tally,
     slow: Tally,
     spawn_failed: Tally,
@@ -51,7 +46,7 @@ impl Metrics {
     pub(crate) fn new(pool: &str, lane: Option<&str>, limits: Limits) -> Self {
         Self {
             counters: CachePadded::default(),
-            of_lane: lane.map(|_| Box::default()),
+            accepted: CachePadded::default(),
             facade: Facade::new(pool, lane, limits),
         }
     }
@@ -59,40 +54,44 @@ impl Metrics {
     /// A task has been accepted, and is on its way to a worker.
     #[inline]
     pub(crate) fn task_queued(&self) {
-        if let Some([accepted, _]) = self.of_lane.as_deref() {
-            accepted.bump();
-        }
         self.facade.accepted();
         self.facade.enqueued();
     }
 
-    /// Keeps the permit that the caller is about to take from counting as an accepted task.
-    pub(crate) fn permit_is_provisional(&self) {
-        self.counters.provisional.bump();
-    }
-
-    /// Undoes that: the permit's task has been accepted, or the caller got no permit.
-    pub(crate) fn permit_is_settled(&self) {
-        // ORDERING: pairs with the first fence in `read`, which then sees the permit too.
+    /// Counts a task that has no permit, or a provisional one, as accepted. It runs no user code.
+    #[inline]
+    pub(crate) fn count_accepted(&self) {
+        // ORDERING: pairs with the fence in `read`, which then sees any permit too.
         atomic::fence(Release);
-        self.counters.confirmed.bump();
+        self.accepted.add(1);
     }
 
-    /// One more waits for room, or one fewer.
+    pub(crate) fn counted_as_accepted(&self) -> u64 {
+        self.accepted.get()
+    }
+
+    /// Keeps the permits that `take` takes, all or none, from counting as accepted tasks.
+    #[inline]
+    pub(crate) fn provisionally<T, E>(
+        &self,
+        permits: usize,
+        take: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.counters.provisional.add(permits as u64);
+        take().inspect_err(|_| (0..permits).for_each(|_| self.count_accepted()))
+    }
+
     pub(crate) fn waiting_changed(&self, by: isize) {
         self.facade.waiting_changed(by);
     }
 
-    /// A task has been accepted on the permit of the one that it evicts.
-    pub(crate) fn permit_reused(&self) {
-        if self.of_lane.is_none() {
-            self.counters.without_permit.bump();
-        }
+    pub(crate) fn reserved_changed(&self, by: isize) {
+        self.facade.reserved_changed(by);
     }
 
     /// A task has been accepted that never holds a permit, and so has its fate at once.
     pub(crate) fn task_bypassed(&self, fate: Fate) {
-        self.counters.without_permit.bump();
+        self.count_accepted();
         self.facade.accepted();
         self.task_ended(fate);
     }
@@ -110,14 +109,23 @@ impl Metrics {
         self.facade.task_ran(run_time);
     }
 
+    /// A task that was offered at this time has expired.
+    pub(crate) fn task_expired(&self, offered: Tick) {
+        if Self::TIMES_TASKS {
+            self.facade.task_expired(Tick::now().since(offered));
+        }
+    }
+
     #[inline]
     pub(crate) fn task_ended(&self, fate: Fate) {
-        if fate != Fate::Completed {
-            self.counters.fates[fate as usize].bump();
-        } else if let Some([_, completed]) = self.of_lane.as_deref() {
-            completed.bump();
-        }
+        self.counters.fates[fate as usize].add(1);
         self.facade.ended(fate);
+    }
+
+    /// A direct task has completed, which `Admission` counts.
+    #[inline]
+    pub(crate) fn direct_task_completed(&self) {
+        self.facade.ended(Fate::Completed);
     }
 
     pub(crate) fn task_rejected(&self, reason: Reason) {
@@ -166,32 +174,23 @@ impl Metrics {
         (self.counters.largest_threads.get() as usize, self.counters.spawn_failed.get())
     }
 
-    /// The figures about tasks that are kept here. The closures read the permits that have been given out and
-    /// the tasks that have completed, in the whole pool.
-    pub(crate) fn read(
-        &self,
-        admitted: impl FnOnce() -> u64,
-        completed: impl FnOnce() -> u64,
-    ) -> Stats {
+    /// The figures about tasks. `direct` reads the permits that have been given out, and the direct tasks
+    /// that have completed.
+    pub(crate) fn read(&self, direct: impl FnOnce() -> (u64, u64)) -> Stats {
         let counters = &self.counters;
-        let [_, panicked, discarded, cancelled, expired, returned, ran_outside] =
+        let [completed, panicked, discarded, cancelled, expired, returned, ran_outside] =
             counters.fates.each_ref().map(Tally::get);
-        let completed =
-            self.of_lane.as_deref().map_or_else(completed, |[_, completed]| completed.get());
         // In this order the sum can only be too low, and so its highest value is right.
-        let confirmed = counters.confirmed.get();
-        // ORDERING: pairs with `permit_is_settled`.
+        let counted = self.accepted.get();
+        // ORDERING: pairs with `count_accepted`.
         atomic::fence(Acquire);
-        let permits = match self.of_lane.as_deref() {
-            Some([accepted, _]) => accepted.get(),
-            None => (confirmed + admitted()).saturating_sub(counters.provisional.get()),
-        };
-        let accepted = permits + counters.without_permit.get();
+        let (admitted, directly) = direct();
+        let accepted = (counted + admitted).saturating_sub(counters.provisional.get());
         Stats {
-            accepted: counters.accepted.raise_to(accepted).max(accepted),
+            accepted: counters.highest.raise_to(accepted).max(accepted),
             rejected: counters.rejected.get(),
             slow: counters.slow.get(),
-            completed,
+            completed: completed + directly,
             panicked,
             discarded,
             cancelled,

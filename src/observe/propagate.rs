@@ -120,7 +120,12 @@ impl Propagation {
     /// The caller's context, if there is any to carry.
     #[inline]
     pub(crate) fn capture(&self) -> Option<Context> {
-        (cfg!(feature = "tracing") || !self.layers.is_empty()).then(|| self.capture_all())?
+        self.runs_user_code().then(|| self.capture_all())?
+    }
+
+    #[inline]
+    pub(crate) fn runs_user_code(&self) -> bool {
+        cfg!(feature = "tracing") || !self.layers.is_empty()
     }
 
     /// The caller's context, for every run of a series. It leaves out the caller's `tracing` span.

@@ -1,103 +1,93 @@
-//! The end of a task that has a permit.
+//! The end of a direct task, and the moment between any task's end and its handle's resolving.
 //!
-//! However it ends, [`finish`] counts its fate, returns its permit and resolves its handle, in that
+//! However a task ends, its fate is counted, its place is freed and its handle is resolved, in that
 //! order. So by the time `join` returns, `stats` counts the task and its place is free.
 
 use super::Pool;
-use super::current::while_publishing;
-use super::hand_over::hand_over_if_waited_for;
-use super::lane::Lane;
-use super::notify::{notify_after_write, notify_if_deadlocked};
-use super::permits::{return_permit, return_to_lane};
-use super::role::act_as_resolver;
+use super::chores::permit_is_back;
+use super::desk::{nudge, place_is_free};
+use super::notify::notify_after_write;
+use super::role::{Hold, Holding};
 use crate::state::admission::Stripe;
 use crate::state::events::Event;
-use crate::state::running::Display;
 use crate::stats::Fate;
 use crate::sync;
 use crate::task::{Ended, Tombstone};
 
-/// What becomes of a finished task's permit.
-#[derive(Clone, Copy)]
-pub(super) enum PermitGoes<'a> {
-    /// Back to the pool, from the worker that has this stripe.
-    BackFrom(&'a Stripe),
-    /// Back to the pool, from any other thread.
-    Back,
-    /// To the task's tombstone, or to the task that evicts it.
-    Elsewhere,
-}
-
+/// Finishes a direct task on the worker that has this stripe.
 #[inline(always)]
-pub(super) fn finish<R>(
-    pool: &Pool,
-    lane: &Lane,
-    fate: Fate,
-    permit: PermitGoes<'_>,
-    resolve: impl FnOnce() -> R,
-) -> R {
-    lane.metrics.task_ended(fate);
-    match permit {
-        PermitGoes::BackFrom(stripe) if fate == Fate::Completed => {
-            return_to_lane(lane);
-            stripe.complete();
-            hand_over_if_waited_for(pool, lane);
-        }
-        PermitGoes::BackFrom(_) | PermitGoes::Back => release(pool, lane),
-        PermitGoes::Elsewhere => {}
-    }
-    resolve()
-}
-
-/// Finishes a task that a worker has taken, and shows on `display`.
-#[inline(always)]
-pub(super) fn finish_on_worker(
-    pool: &Pool,
-    lane: &Lane,
-    (stripe, display): (&Stripe, &Display),
-    fate: Fate,
-    mut ended: Ended,
-) {
-    let panics = &pool.hooks.panics;
-    ended.clean_up(panics);
-    display.clear();
+pub(super) fn finish_on_worker(pool: &Pool, stripe: &Stripe, fate: Fate, ended: Ended) {
     if ended.has_handle() {
-        while_publishing(
-            pool,
-            stripe,
-            #[inline(always)]
-            || {
-                finish(pool, lane, fate, PermitGoes::BackFrom(stripe), || ended.publish(panics));
-            },
-        );
+        let _resolving = Resolving::on(pool, stripe);
+        free_place(pool, stripe, fate);
+        ended.publish(&pool.hooks.panics);
     } else {
-        finish(pool, lane, fate, PermitGoes::BackFrom(stripe), || ());
+        free_place(pool, stripe, fate);
+        notify_after_write(pool, Event::Idle);
     }
-    notify_after_write(pool, Event::Idle);
 }
 
-/// Runs `code`, which takes a task out of the queue and finishes it. The pool does not seem idle
-/// meanwhile. It must not unwind.
-pub(super) fn while_resolving<R>(pool: &Pool, code: impl FnOnce() -> R) -> R {
-    let stripe = pool.admission.stripe(sync::thread_number());
-    stripe.begin_resolving();
-    let result = act_as_resolver(pool, code);
-    stripe.end_resolving();
-    notify_after_write(pool, Event::Idle);
-    result
+#[inline(always)]
+fn free_place(pool: &Pool, stripe: &Stripe, fate: Fate) {
+    if fate == Fate::Completed {
+        pool.metrics().direct_task_completed();
+        stripe.complete();
+        place_is_free(pool);
+    } else {
+        pool.metrics().task_ended(fate);
+        release(pool);
+    }
 }
 
-/// Disposes of a tombstone that has left the queue.
-pub(super) fn remove_tombstone(pool: &Pool, lane: &Lane, tombstone: Tombstone) {
-    lane.queue.remove_tombstone(tombstone);
+/// Returns a direct permit, other than by completing its task.
+pub(super) fn release(pool: &Pool) {
+    pool.admission.release(1);
+    permit_is_back(pool);
+    place_is_free(pool);
+}
+
+/// Disposes of a tombstone that has left the ring.
+pub(super) fn remove_tombstone(pool: &Pool, tombstone: Tombstone) {
+    pool.queue.remove_tombstone(tombstone);
     if tombstone == Tombstone::Lingering {
-        release(pool, lane);
+        release(pool);
     }
 }
 
-/// Returns a permit, and gives its place to the first waiter.
-pub(super) fn release(pool: &Pool, lane: &Lane) {
-    return_permit(pool, lane);
-    hand_over_if_waited_for(pool, lane);
-    notify_if_deadlocked(pool);
+/// While it lasts, the calling thread may have a task that holds no place and whose handle has not
+/// resolved. So the pool does not seem idle, and whoever joins that task does not seem stuck.
+pub(crate) struct Resolving<'a> {
+    pool: &'a Pool,
+    stripe: &'a Stripe,
+    holding: Option<Holding>,
+}
+
+impl<'a> Resolving<'a> {
+    pub(crate) fn new(pool: &'a Pool) -> Self {
+        Self::on(pool, pool.admission.stripe(sync::thread_number()))
+    }
+
+    #[inline]
+    pub(super) fn on(pool: &'a Pool, stripe: &'a Stripe) -> Self {
+        stripe.begin_resolving();
+        Self::take_over(pool, stripe)
+    }
+
+    /// Takes over a count that another thread has begun.
+    #[inline]
+    pub(super) fn take_over(pool: &'a Pool, stripe: &'a Stripe) -> Self {
+        Self { pool, stripe, holding: Some(Holding::new(pool, Hold::Resolving)) }
+    }
+}
+
+impl Drop for Resolving<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.holding = None;
+        self.stripe.end_resolving();
+        if self.pool.board.notice().watches_handles {
+            nudge(self.pool);
+        }
+        notify_after_write(self.pool, Event::Idle);
+    }
 }

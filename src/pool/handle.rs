@@ -1,25 +1,24 @@
 //! What a handle can do to a task that has not started: cancel it, expire it, or run it on the spot.
 //!
-//! A ring has no way to remove an entry. So the handle claims the task's closure, and the entry
-//! stays behind as a *tombstone* for a worker to pop.
+//! The dispatcher removes a task outright. A ring has no way to, so there the handle claims the task's
+//! closure, and the entry stays behind as a *tombstone* for a worker to pop.
 
 use std::ops::ControlFlow;
 
-use super::current::{is_in_a_capped_lane, lending_slot};
-use super::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
-use super::hand_over::{hand_over_if_waited_for, leave};
-use super::lane::Lane;
+use super::desk::{Visit, place_is_free, report_ends};
+use super::finish::{Resolving, release, remove_tombstone};
 use super::parker::Parker;
-use super::role::{Role, act_as, caller_is, depends_on_caller, holds_up_tasks, is_own_thread};
-use super::slot::slot_for;
-use super::watch::{ask_for_threads, stand_in};
-use super::{Pool, keys};
+use super::parts::{Awaited, KeyRef, Taken, entry_of};
+use super::role::{Role, act_as, caller, caller_is, depends_on_caller, is_own_thread};
+use super::turn::Turn;
+use super::watch::stand_in;
+use super::{Executor, Pool};
 use crate::config::Idle;
+use crate::dispatch::{Ends, Removed};
 use crate::error::JoinError;
-use crate::state::mailbox::{KeyRef, Mailbox};
 use crate::stats::{Fate, RunState};
 use crate::sync::{self, Arc, Deadline};
-use crate::task::{Claimed, Done, Ended, Job, Owner, Standing, TaskRef, Tombstone};
+use crate::task::{Claimed, Done, Header, Origin, Owner, Standing, TaskRef, Tombstone};
 use crate::util::panic::PanicSink;
 
 impl Owner for Pool {
@@ -36,45 +35,22 @@ impl Owner for Pool {
     }
 
     fn run_here(self: Arc<Self>, task: &TaskRef) {
-        let lane = self.lane(task.lane);
-        // Past the allowance, the task would keep its permit after its result had been returned.
-        // That is not worth it if a worker is on its way.
-        let is_better_left = || {
-            task.standing() == Some(Standing::Placed)
-                && lane.queue.tombstones(Tombstone::Freed) >= lane.settings.limits().capacity
-                && !depends_on_caller(&self)
-                && self.has_a_worker_for_each(lane)
-        };
-        if task.is_claimed() || is_better_left() {
-            return;
-        }
         if self.admission.was_stopped() {
             // `shutdown_now` is about to return the task, which must then not run.
             self.threads.wait_until(None, || !self.workers.version().has_drain());
         }
-        if task.deadline.has_passed() {
-            expire(&self, task);
-            return;
-        }
-        let Some(_slot) = slot_for(&self, lane, task) else { return };
-        // A key's task takes one of the key's turns. Where that would be the only one, it could
-        // overtake an earlier task.
-        let mailbox = Mailbox::of(task);
-        if mailbox.as_ref().is_some_and(|it| it.concurrency == 1 || !it.begin_turn_early()) {
-            return;
-        }
-        // It gives up its place as it starts, but counts for its key until it ends.
-        if let Some(mailbox) = &mailbox {
-            let _key = KeyRef::new(mailbox);
-            keys::add_task(lane, mailbox);
-        }
-        let run = |task: Claimed| act_as(&self, Role::Outside, || task.run()).0;
-        withdraw(&self, task, &[Standing::Placed, Standing::Deferred], Fate::RanOutside, run);
-        if let Some(mailbox) = mailbox {
-            keys::apply(&self, lane, &mailbox, mailbox.end_turn());
-            keys::task_is_gone(&self, lane, &mailbox);
-            hand_over_if_waited_for(&self, lane);
-            ask_for_threads(&self);
+        // A task moves between the ring and the dispatcher as the pool becomes managed or direct.
+        while let Some(standing) = task.standing() {
+            let has_progressed = match standing {
+                _ if task.deadline.has_passed() => return expire(&self, task),
+                Standing::Held => run_held(&self, task),
+                Standing::Placed if !is_better_left(&self) => run_unheld(&self, task, standing),
+                Standing::Deferred => run_unheld(&self, task, standing),
+                _ => false,
+            };
+            if !has_progressed && task.standing() == Some(standing) {
+                return;
+            }
         }
     }
 
@@ -82,24 +58,28 @@ impl Owner for Pool {
         is_own_thread(self)
     }
 
-    fn wait_for(self: Arc<Self>, done: Done<'_>, until: Deadline) -> bool {
-        // The task may itself be waiting for room, or for the caller's slot in a capped lane.
-        let may_deadlock = until.is_none() || is_in_a_capped_lane();
-        let counts_as_blocked = may_deadlock && holds_up_tasks(&self);
+    fn wait_for(self: Arc<Self>, task: TaskRef, done: Done<'_>, until: Deadline) -> bool {
+        let is_plain = !caller(&self).is_inside() && task.standing() != Some(Standing::Held);
+        let parker = (!is_plain).then(|| Parker::in_lane(&self, task.lane));
         loop {
             let wake = sync::earlier(until, stand_in(&self));
-            let is_done = if counts_as_blocked {
-                let (parker, waker) = Parker::new(&self);
-                if !done.poll(&waker) {
-                    parker.park_until(wake);
+            match &parker {
+                None => _ = done.wait(wake),
+                Some((_, waker)) if done.poll(waker) => {}
+                Some((parker, _)) => {
+                    parker.sleep(Awaited::Task(task.clone()), wake, until.is_some())
                 }
-                done.is_fired()
-            } else {
-                lending_slot(&self, || done.wait(wake))
-            };
-            if is_done || wake == until {
-                return is_done;
             }
+            if done.is_fired() || sync::time_left(until).is_zero() {
+                return done.is_fired();
+            }
+        }
+    }
+
+    fn is_behind_caller(&self, task: &Header) -> bool {
+        task.standing() == Some(Standing::Held) && {
+            let caller = caller(self);
+            caller.turn.is_some() && Visit::to(self).run(|it| it.is_behind(entry_of(task), caller))
         }
     }
 
@@ -108,142 +88,155 @@ impl Owner for Pool {
     }
 }
 
+/// Past the allowance for tombstones, a task that is run on the spot would keep its permit after its
+/// result had been returned. That is not worth it if a worker is on its way.
+fn is_better_left(pool: &Pool) -> bool {
+    pool.queue.tombstones(Tombstone::Freed) >= pool.limits().capacity
+        && !depends_on_caller(pool)
+        && pool.has_a_worker_for_each(&pool.lanes[0])
+}
+
+/// Runs a task that the dispatcher holds, or an earlier one of its key. False if it may not.
+fn run_held(pool: &Arc<Pool>, task: &TaskRef) -> bool {
+    let (_resolving, metrics) = (Resolving::new(pool), &pool.lane(task.lane).metrics);
+    let Some((mut turn, Taken { task, timing })) =
+        Turn::for_held(pool, task.lane, || entry_of(task))
+    else {
+        return false;
+    };
+    metrics.task_dequeued();
+    turn.has_run = !timing.expires.has_passed();
+    let ended = if turn.has_run {
+        metrics.task_ended(Fate::RanOutside);
+        act_as(pool, Role::Outside, || task.run()).0
+    } else {
+        metrics.task_expired(timing.accepted());
+        metrics.task_ended(Fate::Expired);
+        task.abandon(JoinError::Expired, pool.panics())
+    };
+    drop(turn);
+    ended.publish(pool.panics());
+    true
+}
+
+/// Runs a task that is in the ring, or in its scope's own list. False if it has left there.
+fn run_unheld(pool: &Arc<Pool>, task: &TaskRef, standing: Standing) -> bool {
+    let (executor, _resolving) = (Executor::of_lane(pool, task.lane), Resolving::new(pool));
+    let turn = (standing == Standing::Deferred).then(|| Turn::wait_for(&executor));
+    let Some(task) = withdraw(pool, task, standing, Fate::RanOutside) else { return false };
+    let (ended, _) = act_as(pool, Role::Outside, || task.run());
+    drop(turn);
+    ended.publish(pool.panics());
+    true
+}
+
 /// Cancels the task if its standing is among `from`, and says whether it did.
 pub(crate) fn cancel_if(pool: &Pool, task: &TaskRef, from: &[Standing]) -> bool {
-    withdraw(pool, task, from, Fate::Cancelled, |task| {
-        task.abandon(JoinError::Cancelled, pool.panics())
-    })
+    give_up(pool, task, from, Fate::Cancelled)
 }
 
 pub(super) fn expire(pool: &Pool, task: &TaskRef) {
-    let abandon = |task: Claimed| task.abandon(JoinError::Expired, pool.panics());
-    withdraw(
-        pool,
-        task,
-        &[Standing::Placed, Standing::Waiting, Standing::WaitingForKey],
-        Fate::Expired,
-        abandon,
-    );
+    give_up(pool, task, &[Standing::Waiting, Standing::Held, Standing::Placed], Fate::Expired);
 }
 
-/// Takes a task from under whatever holds it, counts it as `fate` and has `end` run or drop it.
-/// False if somebody else has claimed it, or its standing is not among `from`.
-fn withdraw(
-    pool: &Pool,
-    task: &TaskRef,
-    from: &[Standing],
-    fate: Fate,
-    end: impl Fn(Claimed) -> Ended,
-) -> bool {
-    // A failure means that the standing has moved on, which it does only a few times.
-    while let Some(standing) = task.standing().filter(|standing| from.contains(standing)) {
-        let withdrawn = while_resolving(pool, || {
-            let resolve = |task| end(task).publish(pool.panics());
-            match standing {
-                Standing::Placed => {
-                    withdraw_placed(pool, pool.lane(task.lane), task, fate, resolve)
-                }
-                _ => withdraw_unplaced(pool, pool.lane(task.lane), task, standing, fate)
-                    .map(resolve)
-                    .is_some(),
-            }
-        });
-        if withdrawn {
-            return true;
+/// False if somebody else has claimed the task, or its standing is not among `from`.
+fn give_up(pool: &Pool, task: &TaskRef, from: &[Standing], fate: Fate) -> bool {
+    let mut tried = None;
+    while let Some(standing) = task.standing().filter(|&it| from.contains(&it) && Some(it) != tried)
+    {
+        let _resolving = Resolving::new(pool);
+        let Some(claimed) = withdraw(pool, task, standing, fate) else {
+            tried = Some(standing);
+            continue;
+        };
+        let why = if fate == Fate::Expired { JoinError::Expired } else { JoinError::Cancelled };
+        if let (Fate::Expired, &Origin::Call(offered)) = (fate, &task.origin) {
+            pool.lane(task.lane).metrics.task_expired(offered);
         }
+        claimed.abandon(why, pool.panics()).publish(pool.panics());
+        return true;
     }
     false
 }
 
-fn withdraw_placed(
-    pool: &Pool,
-    lane: &Lane,
-    task: &TaskRef,
-    fate: Fate,
-    resolve: impl FnOnce(Claimed),
-) -> bool {
-    // A worker compacts the queue itself, so its tombstones need no permit to bound them.
-    let (is_worker, capacity) = (caller_is(pool, Role::Worker), lane.settings.limits().capacity);
-    let allowance = if is_worker { usize::MAX } else { capacity };
-    let mailbox = Mailbox::of(task);
-    let Some((task, tombstone)) = claim_placed(pool, lane, task, allowance) else { return false };
-    lane.metrics.task_dequeued();
-    let lingers = tombstone == Some(Tombstone::Lingering);
-    finish(
-        pool,
-        lane,
-        fate,
-        if lingers { PermitGoes::Elsewhere } else { PermitGoes::Back },
-        || {
-            if let Some(mailbox) = &mailbox {
-                // Only now does the key's rule of admission see the free place.
-                keys::advance_line(pool, lane, mailbox);
-                hand_over_if_waited_for(pool, lane);
-            }
-            lane.task_is_taken_out();
-            if lingers {
-                // The next worker to finish a task compacts the queue.
-                pool.workers.notify_one();
-            } else if is_worker && lane.queue.tombstones(Tombstone::Freed) > capacity {
-                compact(pool, lane);
-            }
-            resolve(task);
-        },
-    );
-    true
-}
-
-/// Also returns the tombstone that this leaves in the run queue, if any. The caller must then
-/// advance the line of the task's key.
-fn claim_placed(
-    pool: &Pool,
-    lane: &Lane,
-    task: &TaskRef,
-    allowance: usize,
-) -> Option<(Claimed, Option<Tombstone>)> {
-    if let Some(mailbox) = Mailbox::of(task) {
-        // Any thread may sweep a mailbox, so the entry there needs no permit to bound it.
-        let task = Claimed::withdraw(task, Standing::Placed, Tombstone::Freed)?;
-        keys::remove_task(pool, lane, &mailbox);
-        return Some((task, keys::bury_token(lane, &mailbox, allowance)));
+/// Takes a task from under whatever holds it, counts it as `fate` and frees its place. `None` if it no
+/// longer has this standing.
+fn withdraw(pool: &Pool, task: &TaskRef, standing: Standing, fate: Fate) -> Option<Claimed> {
+    let (claimed, was_accepted) = match standing {
+        Standing::Placed => return withdraw_from_ring(pool, task, fate),
+        Standing::Held | Standing::Waiting => Visit::to(pool).run(|dispatcher| {
+            let id = (task.standing() == Some(standing)).then(|| entry_of(task))?;
+            let Removed { job, was_accepted } = if fate == Fate::Expired {
+                dispatcher.expire(id)
+            } else {
+                dispatcher.withdraw(id)
+            }?;
+            Some((Taken::from(job).task, was_accepted))
+        })?,
+        _ => (Claimed::withdraw(task, standing, Tombstone::Freed)?, false),
+    };
+    let metrics = &pool.lane(task.lane).metrics;
+    if was_accepted {
+        metrics.task_dequeued();
+        metrics.task_ended(fate);
+    } else if fate == Fate::Expired || standing == Standing::Deferred {
+        // A waiter that is cancelled was never accepted. Any other that the pool has had is counted.
+        metrics.task_bypassed(fate);
     }
-    let tombstone = lane.queue.add_tombstone(allowance);
-    let task = Claimed::withdraw(task, Standing::Placed, tombstone);
-    if task.is_none() {
-        lane.queue.remove_tombstone(tombstone);
-    }
-    task.zip(Some(Some(tombstone)))
-}
-
-fn withdraw_unplaced(
-    pool: &Pool,
-    lane: &Lane,
-    task: &TaskRef,
-    standing: Standing,
-    fate: Fate,
-) -> Option<Claimed> {
-    let claimed = Claimed::withdraw(task, standing, Tombstone::Freed)?;
-    // A waiter that is cancelled was never accepted. Any other that the pool has had is counted.
-    if fate == Fate::Expired || standing == Standing::Deferred {
-        lane.metrics.task_bypassed(fate);
-    }
-    if standing == Standing::Waiting {
-        leave(pool, lane);
-    }
-    match (standing, Mailbox::of(task)) {
-        (Standing::Waiting, Some(mailbox)) => keys::waiter_is_done(pool, lane, &mailbox),
-        (Standing::WaitingForKey, Some(mailbox)) => keys::left_line(pool, lane, &mailbox),
-        _ => return Some(claimed),
-    }
-    hand_over_if_waited_for(pool, lane);
     Some(claimed)
 }
 
-/// Clears the queue of tombstones. Only a worker may call it. False if another is already at it.
-pub(super) fn compact(pool: &Pool, lane: &Lane) -> bool {
+fn withdraw_from_ring(pool: &Pool, task: &TaskRef, fate: Fate) -> Option<Claimed> {
+    // A worker compacts the ring itself, so its tombstones need no permit to bound them.
+    let (is_worker, capacity) = (caller_is(pool, Role::Worker), pool.limits().capacity);
+    let tombstone = pool.queue.add_tombstone(if is_worker { usize::MAX } else { capacity });
+    let Some(claimed) = Claimed::withdraw(task, Standing::Placed, tombstone) else {
+        pool.queue.remove_tombstone(tombstone);
+        place_is_free(pool);
+        return None;
+    };
+    pool.metrics().task_dequeued();
+    pool.metrics().task_ended(fate);
+    if tombstone == Tombstone::Lingering {
+        // The next worker to finish a task compacts the ring.
+        pool.workers.notify_one();
+        place_is_free(pool);
+    } else {
+        release(pool);
+        // A compaction moves every live task, so it must clear at least as many dead ones.
+        let freed = pool.queue.tombstones(Tombstone::Freed);
+        if is_worker && freed > capacity && freed >= pool.queue.len() {
+            compact(pool);
+        }
+    }
+    if fate == Fate::Expired && pool.lanes[0].settings.target_delay().is_some() {
+        report_ends(pool, Ends { expired: 1, ..Ends::default() });
+    }
+    Some(claimed)
+}
+
+/// Cancels all that a key has not started, and counts it.
+pub(crate) fn cancel_key(executor: &Executor, key: &KeyRef) -> usize {
+    let (pool, metrics) = (&*executor.pool, &executor.target().metrics);
+    let _resolving = Resolving::new(pool);
+    let (tasks, others) = Visit::to(pool).run(|dispatcher| {
+        let (jobs, others) = dispatcher.cancel_key(key.flow());
+        (jobs.into_iter().map(Taken::from).collect::<Vec<_>>(), others)
+    });
+    let count = tasks.len() + others;
+    for Taken { task, .. } in tasks {
+        metrics.task_dequeued();
+        metrics.task_ended(Fate::Cancelled);
+        task.abandon(JoinError::Cancelled, pool.panics()).publish(pool.panics());
+    }
+    count
+}
+
+/// Clears the ring of tombstones. Only a worker may call it. False if another is already at it.
+pub(super) fn compact(pool: &Pool) -> bool {
     let next = || {
         // The task that was last moved was out of sight, so a worker may have gone to sleep.
-        if !lane.queue.is_empty() {
+        if !pool.queue.is_empty() {
             pool.workers.wake_one();
         }
         if pool.state() >= RunState::Stop {
@@ -252,31 +245,5 @@ pub(super) fn compact(pool: &Pool, lane: &Lane) -> bool {
             ControlFlow::Continue(())
         }
     };
-    let removed = |tombstone| remove_tombstone(pool, lane, tombstone);
-    let keep = |token: Job| {
-        let mailbox = Mailbox::from_any(token.into_mailbox()?);
-        mailbox.unbury_token().into_iter().for_each(removed);
-        if mailbox.tasks() > 0 {
-            return Some(keys::token_for(mailbox));
-        }
-        keys::apply(pool, lane, &mailbox, mailbox.sweep());
-        drop_token(pool, lane, &mailbox).into_iter().for_each(removed);
-        None
-    };
-    let version = pool.workers.version();
-    let has_run = lane.queue.compact(removed, keep, next);
-    // A worker that was told of a new tombstone meanwhile has left it to this one.
-    if has_run && pool.workers.version() != version && lane.queue.has_lingering() {
-        pool.workers.notify_one();
-    }
-    has_run
-}
-
-/// Disposes of a token that has left the queue. The key issues another if it lists a task. Returns
-/// the tombstone that the caller must remove.
-#[must_use]
-pub(super) fn drop_token(pool: &Pool, lane: &Lane, mailbox: &Arc<Mailbox>) -> Option<Tombstone> {
-    let effect = mailbox.give_up_token();
-    keys::apply(pool, lane, mailbox, effect);
-    effect.tombstone
+    pool.queue.compact(|tombstone| remove_tombstone(pool, tombstone), next)
 }

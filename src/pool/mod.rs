@@ -4,32 +4,26 @@
 //! that are declared before it. `docs/architecture.md` follows one task through them.
 
 pub(crate) mod lane;
-
-mod current;
-
+pub(crate) mod parts;
 pub(crate) mod role;
-
-mod demand;
-
-pub(crate) mod watch;
 
 pub(crate) mod notify;
 pub(crate) mod running;
 pub(crate) mod stats;
+pub(crate) mod watch;
 
-pub(crate) mod parker;
-mod permits;
+mod chores;
 
-mod keys;
-pub(crate) mod slot;
-
-mod hand_over;
+pub(crate) mod desk;
 
 mod finish;
+pub(crate) mod parker;
+
+pub(crate) mod turn;
 
 pub(crate) mod handle;
-
 pub(crate) mod shutdown;
+
 mod worker;
 
 pub(crate) mod spawn;
@@ -40,21 +34,27 @@ pub(crate) mod submit;
 
 use crossbeam_utils::CachePadded;
 
-use crate::config::{LaneSettings, Limits, MAX_THREADS, Options, Policy, Settings};
+use crate::config::{LaneSettings, Limits, MAX_THREADS, Options, Settings};
+use crate::dispatch::{Id, LaneRules, Rules};
+use crate::lockfree::queue::Queue;
 use crate::observe::hooks::Hooks;
 use crate::observe::metrics::Metrics;
 use crate::state::admission::Admission;
+use crate::state::board::Board;
 use crate::state::events::Events;
 use crate::state::monitor::Monitor;
+use crate::state::producers::Producers;
+use crate::state::reserved::Reserved;
 use crate::state::retry::Retry;
+use crate::state::run_queue::RunQueue;
 use crate::state::running::Running;
-use crate::state::settings::LiveSettings;
-use crate::state::share::Clock;
 use crate::state::threads::Threads;
 use crate::state::workers::Workers;
 use crate::stats::RunState;
-use crate::sync::{self, Arc, Mutex, Weak};
+use crate::sync::{self, Arc, Mutex, Weak, handoff};
+use crate::task::{Job, Task, Timing, Tombstone};
 use crate::util::affinity::Placement;
+use desk::Desk;
 use lane::Lane;
 
 /// A handle to a pool: cheap to clone, and usable from any thread.
@@ -78,6 +78,10 @@ pub struct Executor {
 }
 
 impl Executor {
+    fn of_lane(pool: &Arc<Pool>, lane: u8) -> Self {
+        Self { pool: Arc::clone(pool), lane: Some(lane) }
+    }
+
     /// The lane that this handle submits to.
     #[inline]
     pub(crate) fn target(&self) -> &Lane {
@@ -88,14 +92,18 @@ impl Executor {
 pub(crate) struct Pool {
     pub(crate) options: Options,
     pub(crate) hooks: Hooks,
-    /// Only those about threads count here. The rest are each lane's.
-    settings: LiveSettings,
-    /// Held while the settings of the pool and of its lanes are being changed together.
-    changing: Mutex<()>,
-    pub(crate) admission: Admission,
+    /// How often the settings have changed. It is locked while they do.
+    changes: Mutex<u64>,
     /// The default lane first.
     pub(crate) lanes: Box<[Lane]>,
-    clock: CachePadded<Clock>,
+    pub(crate) admission: Admission,
+    pub(crate) queue: RunQueue,
+    reserved: CachePadded<Reserved>,
+    desk: CachePadded<Desk>,
+    board: Board,
+    producers: Producers,
+    /// Where to send each task that `shutdown_now` has returned before its job had come.
+    late: Mutex<Vec<(Id, handoff::Sender<Task>)>>,
     pub(crate) workers: Workers,
     /// Shared with each thread's last destructor, which outlives its hold on the pool.
     pub(crate) threads: Arc<Threads>,
@@ -103,11 +111,34 @@ pub(crate) struct Pool {
     retry: Retry,
     events: Events,
     monitor: Monitor,
-    /// The monitor thread's work, and the pool to give it, for the layers below it that have to
-    /// start that thread.
-    monitor_main: (fn(&Arc<Pool>), Weak<Pool>),
+    upcalls: Upcalls,
     /// Chooses the CPUs of each new thread.
     placement: Placement,
+}
+
+/// What the lower modules need of those above them, whose threads call back down.
+struct Upcalls {
+    pool: Weak<Pool>,
+    monitor: fn(&Arc<Pool>),
+    grow: fn(&Arc<Pool>, usize),
+}
+
+/// The settings of each lane, as the dispatcher takes them.
+fn rules_of<'a>(
+    options: &Options,
+    lanes: impl Iterator<Item = &'a Settings> + Clone,
+    version: u64,
+) -> Rules {
+    let Limits { core, max, .. } = lanes.clone().next().expect("there is a lane").limits;
+    let of_lane = |lane: &Settings| LaneRules {
+        capacity: lane.limits.capacity,
+        cap: if lane.max_running < MAX_THREADS { lane.max_running } else { usize::MAX },
+        weight: lane.weight,
+        target: Some(lane.target_delay).filter(|target| target.as_nanos() < u64::MAX.into()),
+    };
+    let (growth, force_limit, lanes) =
+        (options.growth, options.force_limit, lanes.map(of_lane).collect());
+    Rules { version, core, max, growth, force_limit, key_memory: sync::KEY_MEMORY, lanes }
 }
 
 impl Pool {
@@ -116,38 +147,33 @@ impl Pool {
         sync::epoch();
         drop(sync::pin());
         let has_lanes = lanes.len() > 1;
-        let settings = LiveSettings::new(Self::thread_settings(&lanes[0].1, has_lanes));
+        let rules = rules_of(&options, lanes.iter().map(|(_, settings)| settings), 0);
+        let places = rules.max + rules.lanes[0].capacity;
         let lanes = (0..)
             .zip(lanes)
             .map(|(id, lane)| Lane::new(&options.name, id, lane, has_lanes))
             .collect();
         Arc::new_cyclic(|pool| Self {
-            settings,
-            changing: Mutex::default(),
-            admission: Admission::new(),
+            changes: Mutex::default(),
             lanes,
-            clock: CachePadded::default(),
+            admission: Admission::new(rules.needs_managing()),
+            queue: RunQueue::new(Queue::new(if has_lanes { 1 } else { places })),
+            reserved: CachePadded::default(),
+            desk: Desk::new(rules).into(),
+            board: Board::default(),
+            producers: Producers::default(),
+            late: Mutex::default(),
             workers: Workers::new(),
             threads: Arc::default(),
             running: Running::default(),
             retry: Retry::default(),
             events: Events::default(),
             monitor: Monitor::default(),
-            monitor_main: (monitor::run, Weak::clone(pool)),
+            upcalls: Upcalls { pool: Weak::clone(pool), monitor: monitor::run, grow: spawn::grow },
             placement: Placement::of_builder(),
             options,
             hooks,
         })
-    }
-
-    /// The pool's settings, given its default lane's. If that is the only lane, its `max_running`
-    /// simply caps the threads.
-    fn thread_settings(default: &Settings, has_lanes: bool) -> Settings {
-        let mut settings = default.with(Policy::Abort);
-        if has_lanes {
-            settings.max_running = MAX_THREADS;
-        }
-        settings
     }
 
     #[inline]
@@ -160,7 +186,38 @@ impl Pool {
         self.lanes.len() > 1
     }
 
-    /// Where the figures about threads are kept.
+    /// Whether it has lanes or a `max_running`, and so is managed whatever its tasks.
+    #[inline]
+    fn has_caps(&self) -> bool {
+        self.has_lanes() || self.lanes[0].settings.max_running().is_some()
+    }
+
+    fn shared(&self) -> Arc<Self> {
+        self.upcalls.pool.upgrade().expect("the caller holds the pool")
+    }
+
+    /// Whether it is running with fewer than `wanted` threads, and may have more.
+    #[inline]
+    fn lacks_threads(&self, wanted: usize) -> bool {
+        let ctl = self.admission.ctl();
+        ctl.is_running()
+            && ctl.threads() < self.limits().max
+            && ctl.threads() < self.with_first_tasks(wanted)
+    }
+
+    /// The threads to have, if `wanted` are to be free for queued tasks.
+    fn with_first_tasks(&self, wanted: usize) -> usize {
+        wanted.saturating_add(self.admission.first_tasks()).min(self.limits().max)
+    }
+
+    /// Pushes the job that `make` returns to the ring. The caller must then wake a worker.
+    #[inline(always)]
+    fn push_with(&self, timing: Timing, make: impl FnOnce() -> Job) {
+        self.queue.push_with(timing, make, || self.limits().max + self.limits().capacity);
+    }
+
+    /// Where the figures about threads and direct tasks are kept.
+    #[inline]
     fn metrics(&self) -> &Metrics {
         &self.lanes[0].metrics
     }
@@ -171,7 +228,7 @@ impl Pool {
 
     #[inline]
     pub(crate) fn limits(&self) -> Limits {
-        self.settings.limits()
+        self.lanes[0].settings.limits()
     }
 
     /// Runs user code, and sends any panic to `on_panic`.
@@ -188,6 +245,9 @@ impl Pool {
     /// Whether each of the lane's queued tasks may start, and has a worker on its way.
     pub(crate) fn has_a_worker_for_each(&self, lane: &Lane) -> bool {
         let load = self.admission.load();
-        !lane.is_at_cap() && demand::runnable(self, load.in_flight) <= load.ctl.started()
+        let unused = self.board.claims()
+            + self.reserved.count()
+            + self.queue.tombstones(Tombstone::Lingering);
+        lane.gauges.get().queued == 0 && load.in_flight.saturating_sub(unused) <= load.ctl.started()
     }
 }

@@ -1,6 +1,6 @@
 //! The monitor: one thread that does what no worker can be relied on to do, since all may be stuck.
-//! It expires tasks on time, tries failed starts again, and starts the threads that a worker finds
-//! lacking.
+//! It expires tasks on time, gives the dispatcher the steps that time alone calls for, and starts the
+//! threads that a worker finds lacking.
 //!
 //! It starts when it is first needed, and sleeps while it has nothing to watch. It is not a worker:
 //! no factory or hook applies to it, and termination does not wait for it. It waits for no room and no
@@ -10,10 +10,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Pool;
-use super::demand::lacks_threads;
+use super::chores::Starter;
+use super::desk::Visit;
 use super::handle::expire;
 use super::role::{Role, act_as};
-use super::spawn::{grow, grow_by_one};
+use super::spawn::{grow, start_in_background};
+use crate::state::monitor::{Ring, Watched};
 use crate::stats::RunState;
 use crate::sync::Arc;
 use crate::task::TaskRef;
@@ -30,77 +32,103 @@ pub(super) fn run(pool: &Arc<Pool>) {
 }
 
 fn watch_until_terminated(pool: &Arc<Pool>) {
-    let (mut deadlines, mut ticks) = (Deadlines::new(), false);
+    let (mut agenda, mut ticks) = (Agenda::new(), false);
     loop {
         // Read first, so that a task which misses this round waits a tick at most.
         let now = Tick::now();
-        let (tasks, was_woken) = pool.monitor.begin_round(ticks);
+        let (news, was_woken) = pool.monitor.begin_round(ticks);
         if pool.state() == RunState::Terminated {
             return;
         }
-        let had_news = was_woken || !tasks.is_empty();
-        deadlines.add(tasks, now);
-        while let Some(task) = deadlines.pop_due(now) {
-            expire(pool, &task);
-        }
-        let next_tick = if ticks { now.after(TICK) } else { Tick::NEVER };
-        let next = next_tick.min(deadlines.next_look()).min(start_threads(pool, now));
-        pool.monitor.sleep(next.deadline());
+        let had_news = was_woken || !news.is_empty();
+        agenda.add(news, now);
+        let next = agenda.expire_tasks(pool, now).min(agenda.ring_alarms(pool, now));
+        let wanted = Visit::at(pool, now).started_by(Starter::Nobody).nudge();
+        let next = next.min(start_threads(pool, wanted, now)).min(pool.board.alarm_after(now));
+        pool.monitor.sleep(next.min(if ticks { now.after(TICK) } else { Tick::NEVER }).deadline());
         ticks = had_news;
     }
 }
 
 /// Starts the threads that are lacking, and returns when to look next. While starts fail it tries one
 /// at a time: the end of any start or stop wakes the monitor, if a thread is still lacking then.
-fn start_threads(pool: &Arc<Pool>, now: Tick) -> Tick {
-    if !lacks_threads(pool) {
+fn start_threads(pool: &Arc<Pool>, wanted: usize, now: Tick) -> Tick {
+    if !pool.lacks_threads(wanted) {
         return Tick::NEVER;
     }
     if !pool.retry.starts_fail() {
-        grow(pool);
+        grow(pool, wanted);
     } else if pool.admission.ctl().starting() == 0 {
         let not_before = pool.retry.not_before();
         if now < not_before {
             return not_before;
         }
-        grow_by_one(pool);
+        start_in_background(pool, wanted);
     }
     Tick::NEVER
 }
 
-/// Tasks that may not have started, by deadline.
-struct Deadlines {
-    tasks: BTreeMap<(Tick, u64), TaskRef>,
+/// What the monitor watches, by time and then by arrival.
+struct Agenda {
+    /// Tasks that may not have started, each with the time past which nothing excuses it.
+    tasks: BTreeMap<(Tick, u64), (TaskRef, Tick)>,
+    alarms: BTreeMap<(Tick, u64), Ring>,
     added: u64,
-    /// When to forget those that have started: at this many tasks, or at this time.
+    /// When to forget the tasks that have started: at this many, or at this time.
     forget_at: (usize, Tick),
 }
 
-impl Deadlines {
+impl Agenda {
     fn new() -> Self {
-        Self { tasks: BTreeMap::new(), added: 0, forget_at: (0, Tick::START) }
+        let (tasks, alarms) = Default::default();
+        Self { tasks, alarms, added: 0, forget_at: (0, Tick::START) }
     }
 
-    fn add(&mut self, tasks: Vec<TaskRef>, now: Tick) {
-        for task in tasks.into_iter().filter(|task| !task.is_claimed()) {
+    fn add(&mut self, news: Vec<Watched>, now: Tick) {
+        for watched in news {
             self.added += 1;
-            self.tasks.insert((task.deadline, self.added), task);
+            match watched {
+                Watched::Task(task, _) if task.is_claimed() => {}
+                Watched::Task(task, last) => {
+                    _ = self.tasks.insert((task.deadline, self.added), (task, last))
+                }
+                Watched::Alarm(at, ring) => _ = self.alarms.insert((at, self.added), ring),
+            }
         }
         if self.tasks.len() > self.forget_at.0 || now >= self.forget_at.1 {
-            self.tasks.retain(|_, task| !task.is_claimed());
+            self.tasks.retain(|_, (task, _)| !task.is_claimed());
             self.forget_at = (2 * self.tasks.len(), now.after(FORGET_EVERY));
         }
     }
 
-    fn pop_due(&mut self, now: Tick) -> Option<TaskRef> {
-        let is_over = |task: &TaskRef| task.deadline <= now || task.is_claimed();
-        self.tasks.first_entry().filter(|first| is_over(first.get())).map(|first| first.remove())
+    /// Expires the tasks that are late, and returns when to look next.
+    fn expire_tasks(&mut self, pool: &Pool, now: Tick) -> Tick {
+        let mut excused = Vec::new();
+        while let Some(first) = self.tasks.first_entry() {
+            let (task, last) = first.get();
+            if task.deadline > now && !task.is_claimed() {
+                break;
+            } else if *last > now && !task.is_claimed() && excused.len() < pool.workers.excused() {
+                excused.push(first.remove_entry());
+            } else {
+                expire(pool, &first.remove().0);
+            }
+        }
+        let first = self.tasks.keys().next().map(|&(deadline, _)| deadline.min(self.forget_at.1));
+        let next = excused.iter().map(|(_, (_, last))| *last).chain(first).min();
+        self.tasks.extend(excused);
+        next.unwrap_or(Tick::NEVER)
     }
 
-    fn next_look(&self) -> Tick {
-        self.tasks
-            .keys()
-            .next()
-            .map_or(Tick::NEVER, |&(deadline, _)| deadline.min(self.forget_at.1))
+    /// Rings the alarms that are due, and returns when the next is.
+    fn ring_alarms(&mut self, pool: &Pool, now: Tick) -> Tick {
+        while let Some(first) = self.alarms.first_entry().filter(|first| first.key().0 <= now) {
+            let (((at, added), mut ring), mut again) = (first.remove_entry(), Tick::NEVER);
+            pool.guard(|| again = ring(at));
+            if again != Tick::NEVER {
+                self.alarms.insert((again, added), ring);
+            }
+        }
+        self.alarms.keys().next().map_or(Tick::NEVER, |&(at, _)| at)
     }
 }

@@ -1,7 +1,6 @@
 //! Waiting for an [`Event`], and telling those who do.
 
 use super::Pool;
-use super::demand::deadlock_at;
 use crate::lockfree::signal::Signal;
 use crate::state::events::Event;
 use crate::stats::RunState;
@@ -21,7 +20,7 @@ impl Subscription {
         Self { pool: Arc::clone(pool), event, signal }
     }
 
-    /// Fires once the event has come. `Idle` and `Deadlock` may have passed again by then.
+    /// Fires once the event has come. `Idle` may have passed again by then.
     pub(crate) fn signal(&self) -> &Signal {
         &self.signal
     }
@@ -47,7 +46,7 @@ pub(super) fn notify(pool: &Pool, event: Event) {
     }
 }
 
-/// The same, straight after a `SeqCst` write, which stands in for the fence.
+/// Notifies straight after a `SeqCst` write, which stands in for the fence.
 #[inline]
 pub(super) fn notify_after_write(pool: &Pool, event: Event) {
     if pool.events.of(event).has_listeners() {
@@ -55,21 +54,9 @@ pub(super) fn notify_after_write(pool: &Pool, event: Event) {
     }
 }
 
-/// Under lanes or keys, blocked workers may have been counting on a place that has now been freed, or
-/// gone to a task that cannot run. It must follow a `SeqCst` write, and any hand-over.
-#[inline]
-pub(super) fn notify_if_deadlocked(pool: &Pool) {
-    if pool.lane(0).settings.is_indirect() {
-        notify_after_write(pool, Event::Deadlock);
-    }
-}
-
 pub(crate) fn has_come(pool: &Pool, event: Event) -> bool {
     match event {
-        Event::Idle => pool
-            .admission
-            .is_idle(|| pool.lanes.iter().map(|lane| lane.reserved.count_with_waiters()).sum()),
-        Event::Deadlock => pool.workers.blocked() >= deadlock_at(pool) as isize,
+        Event::Idle => pool.admission.is_idle(|| pool.reserved.count() + pool.board.spare_claims()),
         Event::Shutdown => pool.state() >= RunState::Shutdown,
         Event::Stopped => pool.admission.was_stopped(),
         Event::Terminated => pool.state() == RunState::Terminated,

@@ -1,83 +1,61 @@
-//! How a thread waits for the tasks of its batch, and a worker for any task.
+//! How a thread waits for a task. The dispatcher is told, so that it can lend the thread's turns and find
+//! deadlocks.
 
-use std::task::{Wake, Waker};
+use std::task::Waker;
 
-use super::Pool;
-use super::current::{lending_slot, while_blocked};
-use super::notify::notify;
-use super::role::holds_up_tasks;
-use crate::state::events::Event;
-use crate::sync::{self, Acquire, Arc, AtomicUsize, Deadline, Relaxed, Release, Thread};
+use super::desk::report_sleep;
+use super::parts::{Awaited, Sleeper};
+use super::role::caller;
+use super::{Executor, Pool};
+use crate::dispatch::Wait;
+use crate::state::bell::Bell;
+use crate::sync::{Arc, Deadline};
+use crate::task::{Standing, TaskRef};
 
-const AWAKE: usize = 0;
-const PARKED: usize = 1;
-const WOKEN: usize = 2;
-
-/// A worker counts as blocked while it is parked here. It stops counting as blocked when it is
-/// woken, not when it next runs, or its waker's next task could be refused for a deadlock that is
-/// already over.
-pub(crate) struct Parker {
-    state: AtomicUsize,
-    thread: Thread,
-    pool: Arc<Pool>,
-    is_counted: bool,
+pub(crate) struct Parker<'a> {
+    pool: &'a Pool,
+    lane: u8,
+    bell: Arc<Bell>,
 }
 
-impl Parker {
-    /// One for the calling thread, and its waker.
-    pub(crate) fn new(pool: &Arc<Pool>) -> (Arc<Self>, Waker) {
-        let parker = Arc::new(Self {
-            state: AtomicUsize::new(AWAKE),
-            thread: sync::current_thread(),
-            pool: Arc::clone(pool),
-            is_counted: holds_up_tasks(pool),
-        });
-        (Arc::clone(&parker), parker.into())
+impl<'a> Parker<'a> {
+    /// One with which the calling thread waits for tasks of `executor`'s lane, and its waker.
+    pub(crate) fn new(executor: &'a Executor) -> (Self, Waker) {
+        Self::in_lane(&executor.pool, executor.target().id)
+    }
+
+    pub(super) fn in_lane(pool: &'a Pool, lane: u8) -> (Self, Waker) {
+        let bell = Arc::new(Bell::for_this_thread());
+        (Self { pool, lane, bell: Arc::clone(&bell) }, bell.into())
     }
 
     /// Blocks until there has been a wake-up since the last call.
     pub(crate) fn park(&self) {
-        self.park_until(None);
+        self.sleep(Awaited::Batch, None, false);
     }
 
-    /// The same, but it also returns once the deadline has passed.
-    pub(crate) fn park_until(&self, until: Deadline) {
-        if self.state.compare_exchange(AWAKE, PARKED, Relaxed, Relaxed).is_ok() {
-            while_blocked(&self.pool, || self.sleep(until));
-        }
-        // ORDERING: pairs with `set_woken`, so that what it was woken for is visible.
-        self.state.swap(AWAKE, Acquire);
+    /// Like `park`, with a time limit. A `queued` task is lent the caller's turns meanwhile.
+    pub(crate) fn park_until(&self, until: Deadline, queued: Option<TaskRef>) {
+        self.sleep(queued.map_or(Awaited::Batch, Awaited::Task), until, until.is_some());
     }
 
-    fn sleep(&self, until: Deadline) {
-        if self.is_counted {
-            self.pool.workers.block();
-            notify(&self.pool, Event::Deadlock);
-        }
-        lending_slot(&self.pool, || {
-            while self.state.load(Relaxed) == PARKED {
-                if !sync::park(until) {
-                    self.set_woken();
+    /// `is_timed` says whether the caller will give up in the end, and not only wake at `until`.
+    pub(super) fn sleep(&self, awaited: Awaited, until: Deadline, is_timed: bool) {
+        self.bell.wait(until, |sleep| {
+            let caller = caller(self.pool);
+            let is_of_interest = match &awaited {
+                Awaited::Batch => caller.is_inside(),
+                Awaited::Task(task) => {
+                    caller.is_inside() || task.standing() == Some(Standing::Held)
                 }
+                Awaited::Turn(..) => true,
+            };
+            if is_of_interest {
+                let sleeper =
+                    Sleeper { bell: Arc::clone(&self.bell), sleep, lane: self.lane, awaited };
+                let target = sleeper.target();
+                report_sleep(self.pool, Wait { sleeper: Some(sleeper), caller, target, is_timed });
             }
         });
-    }
-
-    fn set_woken(&self) {
-        // ORDERING: pairs with the swap in `park_until`.
-        if self.state.swap(WOKEN, Release) == PARKED && self.is_counted {
-            self.pool.workers.unblock();
-        }
-    }
-}
-
-impl Wake for Parker {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.set_woken();
-        self.thread.unpark();
     }
 }

@@ -1,18 +1,17 @@
-//! Changing the live settings, and bringing the threads and the waiters into line with them.
+//! Changing the live settings, and bringing the threads and the dispatcher into line with them.
 
-use super::demand::runnable;
-use super::hand_over::hand_over_everywhere;
+use super::chores::Starter;
+use super::desk::Visit;
 use super::lane::{Lane, reported};
-use super::spawn::{grow, prestart};
-use super::{Executor, Pool, keys};
+use super::spawn::prestart;
+use super::{Executor, Pool, rules_of};
 use crate::config::{Config, Growth, LaneSettings, Settings, reloaded};
+use crate::dispatch::Rules;
 use crate::error::BuildError;
-use crate::state::mailbox::KeySpace;
-use crate::sync::{Arc, Weak};
 
 /// Each lane's settings, with no change half made.
 pub(crate) fn settings(pool: &Pool) -> Vec<LaneSettings> {
-    let _changing = pool.changing.lock();
+    let _changing = pool.changes.lock();
     current(pool)
 }
 
@@ -22,73 +21,41 @@ fn current(pool: &Pool) -> Vec<LaneSettings> {
 
 /// Makes all of the change, or none of it.
 pub(crate) fn reconfigure(executor: &Executor, change: Config) -> Result<(), BuildError> {
-    let pool = &executor.pool;
-    let of_lanes = || pool.lanes.iter().map(|lane| lane.settings.limits()).collect::<Vec<_>>();
-    let before = (pool.limits(), of_lanes());
-    let replaced = replace_settings(pool, executor.lane, &change)?;
+    let (pool, before) = (&executor.pool, executor.pool.limits());
+    let (rules, replaced) = replace_settings(pool, executor.lane, &change)?;
     pool.workers.notify_all();
-    if (pool.limits(), of_lanes()) != before {
+    let visit = Visit::to(pool).managing(rules.needs_managing()).started_by(Starter::Nobody);
+    let demand = visit.run(|dispatcher| dispatcher.reconfigure(rules));
+    if pool.limits() != before {
+        // As in Java, the call itself starts the core threads that a backlog can use.
         let wanted = match pool.options.growth {
             Growth::QueueFirst => pool.limits().core,
             Growth::ThreadsFirst => pool.limits().max,
         };
-        let wanted = wanted.min(runnable(pool, pool.admission.load().in_flight));
         // A failed start is counted, and tried again.
-        let _ = prestart(pool, wanted, wanted);
-        for lane in &pool.lanes {
-            lane.wake_helpers();
-            keys::mailboxes(lane).iter().for_each(|mailbox| _ = keys::send_on(pool, lane, mailbox));
-        }
+        let _ = prestart(pool, wanted.min(demand), wanted.min(demand));
     }
-    hand_over_everywhere(pool);
-    grow(pool);
+    Visit::to(pool).started_by(Starter::Caller).run(|_| ());
     pool.guard(|| drop(replaced));
     Ok(())
 }
 
-/// Returns the old settings, whose handler is user code and must be dropped outside the lock.
+/// Also returns the old settings, whose handler is user code and must be dropped outside the lock.
 fn replace_settings(
     pool: &Pool,
     handle: Option<u8>,
     change: &Config,
-) -> Result<Vec<Settings>, BuildError> {
-    let changing = pool.changing.lock();
+) -> Result<(Rules, Vec<Settings>), BuildError> {
+    let mut changes = pool.changes.lock();
     let new = reloaded(&current(pool), &pool.options, handle, change)?;
-    pool.settings.replace(Pool::thread_settings(&new[0], pool.has_lanes()));
-    let mut changes = Vec::new();
-    for (lane, new) in pool.lanes.iter().zip(new) {
-        let (limits, target_delay) = (new.limits, new.target_delay);
-        let old = lane.settings.replace(new);
-        if old.target_delay != target_delay {
-            lane.delay.reset();
-        }
-        changes.push((old, limits));
-    }
-    drop(changing);
-    let report = |(lane, (old, limits)): (&Lane, (Settings, _))| {
-        lane.metrics.limits_changed(reported(lane.id, old.limits), reported(lane.id, limits));
+    *changes += 1;
+    let rules = rules_of(&pool.options, new.iter(), *changes);
+    let replace = |(lane, new): (&Lane, Settings)| (new.limits, lane.settings.replace(new));
+    let replaced: Vec<_> = pool.lanes.iter().zip(new).map(replace).collect();
+    drop(changes);
+    for (lane, (new, old)) in pool.lanes.iter().zip(&replaced) {
+        lane.metrics.limits_changed(reported(lane.id, old.limits), reported(lane.id, *new));
         lane.metrics.queue_limit_is(lane.queue_limit());
-        old
-    };
-    Ok(pool.lanes.iter().zip(changes).map(report).collect())
-}
-
-/// Lets the handle's lane take tasks under the keys of `space`.
-pub(crate) fn add_key_space(executor: &Executor, space: Weak<dyn KeySpace>) {
-    let (pool, lane): (&Arc<Pool>, _) = (&executor.pool, executor.target());
-    {
-        let mut spaces = lane.key_spaces.lock();
-        if spaces.len() == spaces.capacity() {
-            spaces.retain(|space| space.strong_count() > 0);
-            let alive = spaces.len();
-            spaces.reserve(alive);
-        }
-        spaces.push(space);
     }
-    if !lane.settings.is_indirect() {
-        lane.settings.make_indirect();
-        pool.workers.notify_all();
-        hand_over_everywhere(pool);
-        grow(pool);
-    }
+    Ok((rules, replaced.into_iter().map(|(_, old)| old).collect()))
 }

@@ -1,10 +1,10 @@
 //! What the calling thread is to a pool, so that no call waits for its own caller.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::ptr;
 
 use super::Pool;
-use super::current::is_in_lane;
+use crate::dispatch::{Caller, Id};
 use crate::sync::{self, Arc};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,8 +28,53 @@ sync::thread_local! {
 }
 
 sync::thread_local! {
-    /// The pool that cannot be idle until this thread has ended a task for it.
-    static RESOLVING: Cell<*const Pool> = const { Cell::new(ptr::null()) };
+    /// Innermost last.
+    static HOLDS: RefCell<Vec<(*const Pool, Hold)>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Something of a pool's that other threads may be waiting for this one to give back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hold {
+    Turn(Id),
+    /// One of the count of tasks whose handles are resolving.
+    Resolving,
+}
+
+/// Records a [`Hold`] for as long as it lives, on the thread that made it.
+pub(super) struct Holding(usize, Hold);
+
+impl Holding {
+    #[inline]
+    pub(super) fn new(pool: &Pool, hold: Hold) -> Self {
+        let _ = HOLDS.try_with(|holds| holds.borrow_mut().push((pool, hold)));
+        Self(ptr::from_ref(pool).addr(), hold)
+    }
+}
+
+impl Drop for Holding {
+    #[inline]
+    fn drop(&mut self) {
+        let _ = HOLDS.try_with(|holds| {
+            let mut holds = holds.borrow_mut();
+            let own =
+                holds.iter().rposition(|&(pool, hold)| (pool.addr(), hold) == (self.0, self.1));
+            own.map(|index| holds.remove(index))
+        });
+    }
+}
+
+/// What the calling thread holds of the pool.
+pub(super) fn caller(pool: &Pool) -> Caller {
+    let mut caller = Caller { is_worker: caller_is(pool, Role::Worker), ..Caller::default() };
+    let _ = HOLDS.try_with(|holds| {
+        for &(_, hold) in holds.borrow().iter().filter(|&&(its_pool, _)| ptr::eq(its_pool, pool)) {
+            match hold {
+                Hold::Turn(id) => caller.turn = Some(id),
+                Hold::Resolving => caller.resolving += 1,
+            }
+        }
+    });
+    caller
 }
 
 /// The pool on whose behalf this thread is running.
@@ -59,17 +104,9 @@ pub(crate) fn caller_is(pool: &Pool, role: Role) -> bool {
     ROLES.try_with(|roles| roles.borrow().iter().any(is_it)).unwrap_or(false)
 }
 
-/// Runs `code`, which ends one of the pool's tasks and must not unwind.
-pub(super) fn act_as_resolver<R>(pool: &Pool, code: impl FnOnce() -> R) -> R {
-    let outer = RESOLVING.with(|resolving| resolving.replace(pool));
-    let result = code();
-    RESOLVING.with(|resolving| resolving.set(outer));
-    result
-}
-
 /// Whether the caller is busy with one of the pool's tasks, though not as a worker.
 pub(super) fn caller_has_a_task(pool: &Pool) -> bool {
-    ptr::eq(RESOLVING.with(Cell::get), pool) || caller_is(pool, Role::Outside)
+    caller(pool).resolving > 0 || caller_is(pool, Role::Outside)
 }
 
 /// Whether the caller is running one of the pool's tasks, on whatever thread.
@@ -80,6 +117,8 @@ pub(crate) fn is_in_a_task(pool: &Pool) -> bool {
 /// Marks the calling thread as this pool's, for the rest of its life.
 pub(super) fn claim_calling_thread(pool: &Pool) {
     sync::set_thread_home(home_of(pool));
+    // So that no task pays for the first allocation.
+    HOLDS.with(|holds| holds.borrow_mut().reserve(4));
 }
 
 /// The address of the list that joins the pool's threads. They keep that alive after the pool
@@ -102,13 +141,8 @@ pub(super) fn must_not_wait(pool: &Pool) -> bool {
     caller_is(pool, Role::Starting) || caller_is(pool, Role::Monitor)
 }
 
-/// Whether the pool's tasks may need the caller to go on, so that it counts as blocked when it waits.
-/// That is a worker, or a thread that holds a slot of a capped lane by joining one of its tasks.
-pub(super) fn holds_up_tasks(pool: &Pool) -> bool {
-    caller_is(pool, Role::Worker) || pool.lanes.iter().any(is_in_lane)
-}
-
 /// Whether queued tasks may have no thread but the caller's, which must then not wait for them.
 pub(crate) fn depends_on_caller(pool: &Pool) -> bool {
-    holds_up_tasks(pool) || must_not_wait(pool)
+    let caller = caller(pool);
+    caller.is_worker || caller.turn.is_some() || must_not_wait(pool)
 }

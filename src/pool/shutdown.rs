@@ -1,109 +1,108 @@
 //! From `Running` to `Terminated`, and waiting for that.
 
-use std::time::Duration;
-
-use super::finish::{PermitGoes, finish, remove_tombstone};
-use super::hand_over::{hand_over, hand_over_if_waited_for};
-use super::lane::Lane;
+use super::Pool;
+use super::chores::permit_is_back;
+use super::desk::{Visit, nudge};
+use super::finish::{Resolving, release, remove_tombstone};
 use super::notify::{notify, wait_for};
-use super::permits::return_permit;
+use super::parts::Dispatcher;
 use super::role::{Role, act_as, caller_has_a_task, termination_waits_for_caller};
 use super::watch::wake_monitor;
-use super::{Pool, keys};
+use crate::dispatch::{Id, Unrun};
 use crate::error::WaitError;
 use crate::state::events::Event;
-use crate::state::mailbox::Mailbox;
 use crate::stats::{Fate, RunState};
-use crate::sync::{self, Arc, Deadline};
-use crate::task::{Job, Owner, Standing, Task, Tombstone};
-
-/// How long `shutdown_now` waits for submitters that have a permit under an ordered key. Were their
-/// tasks to miss the list, they would run ahead of those on it.
-const STRAGGLERS: Duration = Duration::from_millis(100);
+use crate::sync::{Arc, Deadline, handoff};
+use crate::task::{Job, Owner, Standing, Task, Timing};
 
 pub(crate) fn shutdown(pool: &Arc<Pool>) {
     pool.admission.advance(RunState::Shutdown);
     announce(pool);
 }
 
-/// A submitter may have its permit, and not yet have pushed. Unless it has a key, nobody waits for it: its task
-/// misses the list, and a worker, which the permit keeps from leaving, runs it.
+/// A submitter may have its place, and not yet have made its job. Nobody waits for it. Unless it has an
+/// ordered key, its task misses the list, and a worker, which the place keeps from leaving, runs it.
 pub(crate) fn shutdown_now(pool: &Arc<Pool>) -> Vec<Task> {
+    let resolving = Resolving::new(pool);
     // The drain begins before the state changes, or a task that stops would free its worker for
     // the next one in the queue.
-    let jobs: Vec<_> = pool.workers.draining(|| {
+    let (direct, held) = pool.workers.draining(|| {
         pool.admission.advance(RunState::Stop);
-        pool.lanes
-            .iter()
-            .flat_map(|lane| take_all(pool, lane).map(move |job| (lane, job)))
-            .collect()
+        let take_both = |dispatcher: &mut Dispatcher| {
+            let mark = |job: Job| job.set_standing(Standing::Returned).map(|()| job);
+            let direct: Vec<_> = pool.queue.take_all().into_iter().map(mark).collect();
+            (direct, take_held(pool, dispatcher))
+        };
+        Visit::to(pool).run(take_both)
     });
     pool.threads.notify();
     notify(pool, Event::Stopped);
-    let mut unrun = Vec::with_capacity(jobs.len());
-    for (lane, taken) in jobs {
-        match taken {
-            Taken::Task(job, mailbox) => {
-                lane.metrics.task_dequeued();
-                if let Some(mailbox) = mailbox {
-                    keys::task_is_gone(pool, lane, &mailbox);
-                }
-                let give_up = || Task::new(job, Arc::clone(pool) as Arc<dyn Owner>);
-                unrun.push(finish(pool, lane, Fate::Returned, PermitGoes::Back, give_up));
+    let give_up = |job| Task::new(job, Arc::clone(pool) as Arc<dyn Owner>);
+    let count = |lane: usize| {
+        pool.lanes[lane].metrics.task_dequeued();
+        pool.lanes[lane].metrics.task_ended(Fate::Returned);
+    };
+    let mut unrun = Vec::with_capacity(direct.len() + held.len());
+    for job in direct {
+        match job {
+            Ok(job) => {
+                count(0);
+                release(pool);
+                unrun.push(give_up(job));
             }
-            Taken::Tombstone(tombstone) => remove_tombstone(pool, lane, tombstone),
-            Taken::Token(mailbox) => {
-                // A task that has come too late for the list may be counting on it.
-                keys::push_token(lane, mailbox);
-                pool.workers.wake_one();
-            }
+            Err(tombstone) => remove_tombstone(pool, tombstone),
         }
     }
+    for (lane, job) in held {
+        lane.into_iter().for_each(count);
+        unrun.push(give_up(job));
+    }
+    drop(resolving);
     announce(pool);
     unrun
 }
 
-enum Taken {
-    Task(Job, Option<Arc<Mailbox>>),
-    Tombstone(Tombstone),
-    Token(Arc<Mailbox>),
+/// The dispatcher's queued jobs, each with its lane. One that is on its way has a stand-in, and no lane,
+/// since it has not been counted yet.
+fn take_held(pool: &Pool, dispatcher: &mut Dispatcher) -> Vec<(Option<usize>, Job)> {
+    let job_of = |(lane, unrun)| match unrun {
+        Unrun::<Job>::Job(job) => {
+            job.set_standing(Standing::Returned)
+                .expect("a held task is claimed only under the lock");
+            (Some(lane), job)
+        }
+        Unrun::Late(id) => {
+            let (sender, receiver) = handoff::channel();
+            pool.late.lock().push((id, sender));
+            (
+                None,
+                Job::plain::<Task>(
+                    || receiver.receive().into_iter().for_each(Task::run),
+                    Timing::NONE,
+                ),
+            )
+        }
+    };
+    dispatcher.take_all().into_iter().map(job_of).collect()
 }
 
-/// Empties the run queue and then the mailboxes, and marks their tasks as returned.
-fn take_all(pool: &Pool, lane: &Lane) -> impl Iterator<Item = Taken> + use<> {
-    let mut taken = Vec::new();
-    for job in lane.queue.take_all() {
-        taken.push(match job.set_standing(Standing::Returned) {
-            _ if job.is_token() => {
-                Taken::Token(Mailbox::from_any(job.into_mailbox().expect("it is a token")))
-            }
-            Ok(()) => Taken::Task(job, None),
-            Err(tombstone) => Taken::Tombstone(tombstone),
-        });
-    }
-    let until = sync::deadline_after(STRAGGLERS);
-    for mailbox in keys::mailboxes(lane) {
-        if mailbox.concurrency == 1 && mailbox.is_being_entered() {
-            // Those who wait for a permit are refused, and so stop entering.
-            hand_over(pool, lane);
-            pool.threads.wait_until(until, || mailbox.tasks() == 0 || !mailbox.is_being_entered());
-        }
-        let (jobs, effect) = mailbox.take_all();
-        keys::apply(pool, lane, &mailbox, effect);
-        let live = jobs.into_iter().filter(|job| job.set_standing(Standing::Returned).is_ok());
-        taken.extend(live.map(|job| Taken::Task(job, Some(Arc::clone(&mailbox)))));
-    }
-    taken.into_iter()
+/// Sends a job to its stand-in among the tasks that `shutdown_now` has returned.
+pub(super) fn return_late(pool: &Arc<Pool>, id: Id, job: Job) {
+    let mut late = pool.late.lock();
+    let index = late.iter().position(|&(its_id, _)| its_id == id).expect("it has a stand-in");
+    let (_, sender) = late.swap_remove(index);
+    drop(late);
+    sender.send(Task::new(job, Arc::clone(pool) as Arc<dyn Owner>));
 }
 
 fn announce(pool: &Arc<Pool>) {
-    for lane in &pool.lanes {
-        lane.task_is_taken_out();
-        (0..lane.reserved.void()).for_each(|_| return_permit(pool, lane));
-        hand_over(pool, lane);
-        keys::mailboxes(lane).iter().for_each(|mailbox| keys::advance_line(pool, lane, mailbox));
-        hand_over_if_waited_for(pool, lane);
+    let voided = pool.reserved.void();
+    if voided > 0 {
+        pool.metrics().reserved_changed(-(voided as isize));
+        pool.admission.release(voided);
     }
+    permit_is_back(pool);
+    nudge(pool);
     pool.workers.notify_all();
     pool.threads.notify();
     notify(pool, Event::Shutdown);

@@ -1,6 +1,5 @@
 //! Reading a pool's figures. It takes no lock, and delays no worker.
 
-use super::demand::runnable_in;
 use super::lane::Lane;
 use super::{Executor, Pool};
 use crate::state::admission::Load;
@@ -24,40 +23,37 @@ pub(crate) fn total_stats(pool: &Pool) -> Stats {
 }
 
 /// The lane's tasks, and the pool's threads.
-fn lane_stats(pool: &Pool, lane: &Lane) -> Stats {
-    let counted =
-        lane.metrics.read(|| pool.admission.load().admitted, || pool.admission.completed());
-    let Load { ctl, in_flight, .. } = pool.admission.load();
-    let waiting = lane.waiters.len();
-    let placed = lane.in_flight(|| in_flight).saturating_sub(waiting + lane.reserved.count());
-    let (active, queued) = active_and_queued(lane, placed, ctl.started());
+pub(super) fn lane_stats(pool: &Pool, lane: &Lane) -> Stats {
+    let direct = || (pool.admission.load().admitted, pool.admission.completed());
+    let counted = lane.metrics.read(|| if lane.id == 0 { direct() } else { (0, 0) });
+    let (Load { ctl, in_flight, .. }, held) = (pool.admission.load(), lane.gauges.get());
+    let (reserved, limits) = (pool.reserved.count(), lane.settings.limits());
+    let placed =
+        if pool.has_lanes() { 0 } else { in_flight.saturating_sub(pool.board.claims() + reserved) };
+    let (active, queued) =
+        active_and_queued(pool, placed, ctl.started().saturating_sub(held.active));
     let (largest_threads, spawn_failed) = pool.metrics().read_threads();
-    let limits = pool.settings.without_policy().limits;
     Stats {
         threads: ctl.started(),
-        active,
-        queued,
-        waiting: waiting + lane.keys.waiting(),
+        active: active + held.active,
+        queued: queued + held.queued,
+        waiting: held.waiting,
+        reserved: reserved + held.permits,
         largest_threads: largest_threads.max(ctl.started()),
         core_threads: limits.core,
         max_threads: limits.max,
-        queue_capacity: lane.settings.limits().capacity,
-        queue_limit: lane.queue_limit(),
+        queue_capacity: limits.capacity,
+        queue_limit: held.limit.min(limits.capacity),
         spawn_failed,
         ..counted
     }
 }
 
-/// Divides the permits that belong to accepted tasks.
-fn active_and_queued(lane: &Lane, placed: usize, threads: usize) -> (usize, usize) {
-    let dead = lane.queue.tombstones(Tombstone::Lingering);
-    if lane.settings.is_indirect() {
-        let threads = lane.shared.as_ref().map_or(threads, |shared| shared.share.active());
-        let active = runnable_in(lane, placed).min(threads);
-        return (active, placed.saturating_sub(active + dead));
-    }
+/// Divides the permits that belong to direct tasks.
+fn active_and_queued(pool: &Pool, placed: usize, threads: usize) -> (usize, usize) {
     // A task that was let in because a worker was idle is that worker's, popped yet or not.
-    let may_wait = lane.settings.limits().capacity.max(placed.saturating_sub(threads)).min(placed);
-    let in_queue = lane.queue.len().min(may_wait);
+    let may_wait = pool.limits().capacity.max(placed.saturating_sub(threads)).min(placed);
+    let in_queue = pool.queue.len().min(may_wait);
+    let dead = pool.queue.tombstones(Tombstone::Lingering);
     ((placed - in_queue).min(threads), in_queue.saturating_sub(dead))
 }

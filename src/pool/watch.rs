@@ -3,26 +3,29 @@
 use std::time::Duration;
 
 use super::Pool;
-use super::demand::lacks_threads;
-use crate::state::monitor::MustStart;
+use crate::state::monitor::{MustStart, Watched};
 use crate::stats::RunState;
 use crate::sync::{self, Deadline};
-use crate::task::TaskRef;
 
 const STAND_IN_PAUSE: Duration = Duration::from_millis(20);
 
-/// Has a task that has a deadline expire on time, even if no worker reaches it.
-pub(super) fn watch(pool: &Pool, task: TaskRef) {
-    pool.monitor.watch(task);
+/// Has the monitor see to something on time, even if every worker is stuck.
+pub(crate) fn watch(pool: &Pool, watched: Watched) {
+    pool.monitor.watch(watched);
     wake_monitor_soon(pool);
 }
 
-/// Has the monitor start any thread that is lacking, for a caller that must not do so itself.
+/// Follows the taking of a direct place. If the pool could grow to meet a target delay, the dispatcher has
+/// to see the task, though nothing else may happen.
 #[inline]
-pub(super) fn ask_for_threads(pool: &Pool) {
-    if !lacks_threads(pool) {
-        return;
+pub(super) fn watch_queue(pool: &Pool) {
+    if pool.lanes[0].settings.target_delay().is_some() && pool.lacks_threads(usize::MAX) {
+        wake_monitor_soon(pool);
     }
+}
+
+/// Has the monitor start the threads that are lacking, for a caller that must not do so itself.
+pub(super) fn ask_for_threads(pool: &Pool) {
     // While starts fail, the monitor only pauses between tries.
     if pool.retry.starts_fail() { wake_monitor_soon(pool) } else { wake_monitor(pool) }
 }
@@ -51,8 +54,7 @@ pub(crate) fn stand_in(pool: &Pool) -> Deadline {
 
 #[cold]
 fn start(pool: &Pool, must: MustStart) {
-    let (main, its_pool) = &pool.monitor_main;
-    let (main, its_pool) = (*main, its_pool.upgrade().expect("the caller holds the pool"));
+    let (main, its_pool) = (pool.upcalls.monitor, pool.shared());
     if spawn_helper(pool, "monitor", move || main(&its_pool)).is_err() {
         pool.monitor.start_failed();
         if must.is_first_try {

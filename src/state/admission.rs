@@ -41,12 +41,9 @@ struct SlowPath {
 pub(crate) struct Stripe {
     /// One addition both counts the usual outcome and returns its permit.
     completed: AtomicU64,
-    /// Tasks whose permit may be back, but whose handle may not have resolved. Those that a worker has
-    /// just run are counted in the high half.
+    /// Tasks whose permit may be back, but whose handle may not have resolved.
     resolving: AtomicU64,
 }
-
-const ONE_PUBLISHING: u64 = 1 << 32;
 
 impl Stripe {
     #[inline]
@@ -64,21 +61,9 @@ impl Stripe {
 
     #[inline]
     pub(crate) fn end_resolving(&self) {
-        // ORDERING: pairs with `Admission::is_idle`: whoever sees the pool idle sees the handle
+        // ORDERING: pairs with `Admission::resolving`: whoever sees the count fall sees the handle
         // resolved. It is `SeqCst` so that the caller can look for waiters without a fence.
         self.resolving.fetch_sub(1, SeqCst);
-    }
-
-    /// The same as `begin_resolving`, for a task that the caller has just run as a worker.
-    #[inline]
-    pub(crate) fn begin_publishing(&self) {
-        self.resolving.fetch_add(ONE_PUBLISHING, Relaxed);
-    }
-
-    #[inline]
-    pub(crate) fn end_publishing(&self) {
-        // ORDERING: as in `end_resolving`. It also pairs with `Admission::publishing`.
-        self.resolving.fetch_sub(ONE_PUBLISHING, SeqCst);
     }
 }
 
@@ -101,9 +86,9 @@ pub(crate) struct Load {
 }
 
 impl Admission {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(is_managed: bool) -> Self {
         Self {
-            ctl: Ctl::new(Snapshot::running(0)).into(),
+            ctl: Ctl::new(Snapshot::running(0).set_managed(is_managed)).into(),
             stripes: std::array::from_fn(|_| CachePadded::default()),
             cached: CachePadded::default(),
             slow_path: CachePadded::default(),
@@ -120,12 +105,6 @@ impl Admission {
         Load { ctl, in_flight: ctl.in_flight(finished), admitted: ctl.admitted(finished) }
     }
 
-    /// The permits in flight by fresh counts, which it caches. It may be too low.
-    pub(crate) fn in_flight_at_least(&self) -> usize {
-        let ctl = self.ctl.load();
-        ctl.in_flight(self.refresh())
-    }
-
     /// Permits ever given out. It reads no worker's cache line.
     pub(crate) fn admitted(&self) -> u64 {
         // ORDERING: pairs with `refresh`. `ctl` must be no older than the count, or it would wrap.
@@ -136,26 +115,15 @@ impl Admission {
     /// Whether the only permits in flight are `reserved`, and the handles of the tasks that had one
     /// have resolved.
     pub(crate) fn is_idle(&self, reserved: impl FnOnce() -> usize) -> bool {
-        // ORDERING: pairs with `Stripe::end_resolving`.
-        let is_resolved = |stripe: &CachePadded<Stripe>| stripe.resolving.load(Acquire) == 0;
         // In this order, every permit that is counted as reserved is counted as in flight.
         let (finished, reserved) = (self.finished(), reserved());
-        self.ctl.load().in_flight(finished) == reserved && self.stripes.iter().all(is_resolved)
+        self.ctl.load().in_flight(finished) == reserved && self.resolving() == 0
     }
 
-    /// Workers that may have returned a permit, and have yet to wake whoever joins its task. Read it
-    /// after the permits.
-    pub(crate) fn publishing(&self) -> usize {
-        // ORDERING: pairs with `Stripe::end_publishing`: whoever misses the worker here sees that
-        // the joiner is no longer blocked.
-        let of = |stripe: &CachePadded<Stripe>| stripe.resolving.load(Acquire) / ONE_PUBLISHING;
-        self.stripes.iter().map(of).sum::<u64>() as usize
-    }
-
-    /// The permits in flight by the cached count. It may be far too high.
-    #[inline]
-    pub(crate) fn in_flight_at_most(&self) -> usize {
-        self.ctl.load().in_flight(self.cached.load(Relaxed))
+    /// Tasks whose permit may be back, and whose handle may not have resolved. Read it after the permits.
+    pub(crate) fn resolving(&self) -> usize {
+        // ORDERING: pairs with `Stripe::end_resolving`.
+        self.stripes.iter().map(|stripe| stripe.resolving.load(Acquire)).sum::<u64>() as usize
     }
 
     /// The fast path: a permit for the queue, if the cached count shows one.
@@ -173,7 +141,7 @@ impl Admission {
     #[inline]
     pub(crate) fn is_full(&self, limits: Limits) -> bool {
         let ctl = self.ctl.load();
-        (ctl.is_running() && ctl.started() == limits.max && ctl.starting() == 0)
+        (ctl.is_direct() && ctl.started() == limits.max && ctl.starting() == 0)
             && ctl.in_flight(self.refresh()) >= limits.max + limits.capacity
             && self.ctl.load() == ctl
     }
@@ -206,35 +174,16 @@ impl Admission {
         })
     }
 
-    /// The fast path of [`admit_within`](Self::admit_within).
+    /// See [`Snapshot::claim`].
     #[inline]
-    pub(crate) fn try_admit_within(&self, places: usize) -> bool {
-        self.ctl.update(|ctl| {
-            match ctl.admit_within(ctl.in_flight(self.cached.load(Relaxed)), places) {
-                (next, Admit::Queue) => (next, true),
-                _ => (ctl, false),
-            }
-        })
+    pub(crate) fn claim(&self, permits: usize) -> bool {
+        self.ctl.try_update(|ctl| ctl.claim(permits))
     }
 
-    /// See [`Snapshot::admit_within`]. Returns the snapshot that the verdict was reached on.
-    pub(crate) fn admit_within(&self, places: usize, on_start: OnStart) -> (Snapshot, Admit) {
-        self.decide(|ctl, in_flight| {
-            match (ctl.admit_within(in_flight + self.first_tasks(), places), on_start) {
-                ((_, Admit::Start), OnStart::Decline) => (ctl, Admit::Pending),
-                (decided, _) => decided,
-            }
-        })
-    }
-
-    /// Takes a permit in advance, for a waiter, unless the pool is shut down or `bound` are out.
-    pub(crate) fn admit_ahead(&self, bound: usize) -> Admit {
-        let decided = self.decide(|ctl, in_flight| match ctl.admit_ahead() {
-            None => (ctl, Admit::ShutDown),
-            Some(_) if in_flight + self.first_tasks() >= bound => (ctl, Admit::Full),
-            Some(next) => (next, Admit::Queue),
-        });
-        decided.1
+    pub(crate) fn set_managed(&self, is_managed: bool) {
+        // A managed pool can go without this for so long that the cached count would wrap.
+        self.refresh();
+        self.ctl.update(|ctl| (ctl.set_managed(is_managed), ()));
     }
 
     fn decide(&self, rule: impl Fn(Snapshot, usize) -> (Snapshot, Admit)) -> (Snapshot, Admit) {
@@ -250,10 +199,10 @@ impl Admission {
         }
     }
 
-    /// Returns a permit, other than by completing its task.
-    pub(crate) fn release(&self) {
+    /// Returns permits, other than by completing their tasks.
+    pub(crate) fn release(&self, permits: usize) {
         // ORDERING: as in `Stripe::complete`.
-        self.slow_path.released.fetch_add(1, SeqCst);
+        self.slow_path.released.fetch_add(permits as u64, SeqCst);
     }
 
     #[inline]
@@ -306,12 +255,9 @@ impl Admission {
         self.slow_path.first_tasks.load(Relaxed)
     }
 
-    /// Reserves a thread, if the pool has fewer than `limit` says for the permits in flight.
-    pub(crate) fn reserve_thread(&self, limit: impl Fn(usize) -> usize) -> bool {
-        self.update(|ctl, in_flight| match ctl.reserve_thread(limit(in_flight)) {
-            Some(next) => (next, true),
-            None => (ctl, false),
-        })
+    /// Reserves a thread, if the pool has fewer than `limit`.
+    pub(crate) fn reserve_thread(&self, limit: impl Fn() -> usize) -> bool {
+        self.ctl.try_update(|ctl| ctl.reserve_thread(limit()))
     }
 
     /// See [`Snapshot::confirm_thread`].

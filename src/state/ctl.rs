@@ -7,15 +7,16 @@
 //! A task takes its *permit* by raising `admitted`, and is *in flight* until `Admission` counts it
 //! as finished. Threads come and go through the same word, so a decision about a task and
 //! a decision about a thread can never cross. `docs/ctl.md` has the argument.
+//!
+//! One value of `state` says that the pool is running and *managed*. While it stands, only the
+//! dispatcher takes permits.
 
 use crate::config::{Growth, Limits, MAX_PLACES, MAX_THREADS};
+use crate::dispatch::MAX_WAITERS;
 use crate::stats::RunState;
 use crate::sync::{AtomicU64, SeqCst};
 
-/// The most that can wait for room in one pool. Each has taken its permit in advance.
-pub(crate) const MAX_WAITERS: usize = 1 << 27;
-
-/// The most permits that all lanes together may have in flight.
+/// The most permits that may be in flight.
 pub(crate) const MAX_IN_FLIGHT: usize = MAX_THREADS + 2 * MAX_PLACES + MAX_WAITERS;
 
 const THREAD_BITS: u32 = MAX_THREADS.count_ones();
@@ -24,6 +25,7 @@ const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
 const STARTING_SHIFT: u32 = COUNT_BITS;
 const STARTED_SHIFT: u32 = STARTING_SHIFT + THREAD_BITS;
 const STATE_SHIFT: u32 = STARTED_SHIFT + THREAD_BITS;
+const MANAGED: u64 = 7;
 
 // `in_flight` tells a true count from a stale reading by the top bit of the wrapped difference.
 const _: () = assert!(MAX_IN_FLIGHT + MAX_THREADS < 1 << (COUNT_BITS - 1));
@@ -39,6 +41,8 @@ pub(crate) enum Admit {
     /// There is room, but no thread yet: only one that may still fail to start.
     Pending,
     Full,
+    /// The dispatcher decides.
+    Managed,
     ShutDown,
 }
 
@@ -73,7 +77,7 @@ impl Snapshot {
     #[inline]
     pub(crate) fn state(self) -> RunState {
         match self.0 >> STATE_SHIFT {
-            0 => RunState::Running,
+            0 | MANAGED => RunState::Running,
             1 => RunState::Shutdown,
             2 => RunState::Stop,
             3 => RunState::Tidying,
@@ -84,6 +88,17 @@ impl Snapshot {
     #[inline]
     pub(crate) fn is_running(self) -> bool {
         self.state() == RunState::Running
+    }
+
+    #[inline]
+    pub(crate) fn is_managed(self) -> bool {
+        self.0 >> STATE_SHIFT == MANAGED
+    }
+
+    /// Whether it is running, and tasks may take their own permits.
+    #[inline]
+    pub(crate) fn is_direct(self) -> bool {
+        self.0 >> STATE_SHIFT == 0
     }
 
     /// Threads that take tasks. Only these count as room.
@@ -120,8 +135,8 @@ impl Snapshot {
     /// Decides on one task, when `in_flight` permits are out.
     #[inline]
     pub(crate) fn admit(self, in_flight: usize, limits: Limits, growth: Growth) -> (Self, Admit) {
-        if !self.is_running() {
-            return (self, Admit::ShutDown);
+        if !self.is_direct() {
+            return (self, if self.is_managed() { Admit::Managed } else { Admit::ShutDown });
         }
         let thread_first = match growth {
             Growth::QueueFirst => self.threads() < limits.core,
@@ -129,7 +144,7 @@ impl Snapshot {
         };
         if !thread_first && in_flight < self.started() + limits.capacity {
             if self.started() > 0 {
-                return (self.with_permit(), Admit::Queue);
+                return (self.with_permits(1), Admit::Queue);
             }
             if self.starting() > 0 {
                 return (self, Admit::Pending);
@@ -138,22 +153,15 @@ impl Snapshot {
         self.reserve_thread(limits.max).map_or((self, Admit::Full), |next| (next, Admit::Start))
     }
 
-    /// Decides on a task that goes to the queue even if it needs a thread, since it may not be
-    /// runnable yet. It reserves a thread only if there is none.
-    #[inline]
-    pub(crate) fn admit_within(self, in_flight: usize, places: usize) -> (Self, Admit) {
-        match (self.started(), self.starting()) {
-            _ if !self.is_running() => (self, Admit::ShutDown),
-            _ if in_flight >= places => (self, Admit::Full),
-            (0, 0) => (Self(self.0 + (1 << STARTING_SHIFT)), Admit::Start),
-            (0, _) => (self, Admit::Pending),
-            _ => (self.with_permit(), Admit::Queue),
-        }
+    /// Permits for the dispatcher, room or not, if the pool is running.
+    pub(crate) fn claim(self, permits: usize) -> Option<Self> {
+        self.is_running().then(|| self.with_permits(permits as u64))
     }
 
-    /// A permit that is taken in advance, room or not, if the pool is running.
-    pub(crate) fn admit_ahead(self) -> Option<Self> {
-        self.is_running().then(|| self.with_permit())
+    /// Has a running pool be managed, or direct.
+    pub(crate) fn set_managed(self, is_managed: bool) -> Self {
+        let state = if is_managed { MANAGED << STATE_SHIFT } else { 0 };
+        if self.is_running() { Self(state + (self.0 & ((1 << STATE_SHIFT) - 1))) } else { self }
     }
 
     /// Reserves a thread, if the pool is running and has fewer than `limit`.
@@ -166,11 +174,11 @@ impl Snapshot {
         Self(self.0 - (1 << STARTING_SHIFT))
     }
 
-    /// A reserved thread has started. If it brings a task and the pool still runs, that task gets
+    /// A reserved thread has started. If it brings a task and the pool is still direct, that task gets
     /// its permit; the second value says so.
     pub(crate) fn confirm_thread(self, with_task: bool) -> (Self, bool) {
         let next = Self(self.abandon_thread().0 + (1 << STARTED_SHIFT));
-        if with_task && self.is_running() { (next.with_permit(), true) } else { (next, false) }
+        if with_task && self.is_direct() { (next.with_permits(1), true) } else { (next, false) }
     }
 
     /// An idle thread may leave only if every task in the pool has a thread without it. One in
@@ -202,8 +210,8 @@ impl Snapshot {
     }
 
     #[inline]
-    fn with_permit(self) -> Self {
-        Self((self.0 & !COUNT_MASK) + (self.0.wrapping_add(1) & COUNT_MASK))
+    fn with_permits(self, permits: u64) -> Self {
+        Self((self.0 & !COUNT_MASK) + (self.0.wrapping_add(permits) & COUNT_MASK))
     }
 }
 

@@ -6,8 +6,6 @@ use crate::lockfree::broadcast::Broadcast;
 pub(crate) enum Event {
     /// The pool holds no task.
     Idle,
-    /// No worker is left who could make room: all of them wait on their own pool.
-    Deadlock,
     /// The pool has been shut down, in either way.
     Shutdown,
     Stopped,

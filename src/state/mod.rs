@@ -4,20 +4,16 @@
 //! them consistent. None of them knows the pool: `pool` puts them together.
 
 pub(crate) mod admission;
+pub(crate) mod bell;
+pub(crate) mod board;
 pub(crate) mod ctl;
-pub(crate) mod delay;
 pub(crate) mod events;
-pub(crate) mod full_keys;
-pub(crate) mod key_line;
-pub(crate) mod lane_places;
-pub(crate) mod mailbox;
 pub(crate) mod monitor;
+pub(crate) mod producers;
 pub(crate) mod reserved;
 pub(crate) mod retry;
 pub(crate) mod run_queue;
 pub(crate) mod running;
 pub(crate) mod settings;
-pub(crate) mod share;
 pub(crate) mod threads;
-pub(crate) mod waiters;
 pub(crate) mod workers;

@@ -3,6 +3,7 @@
 use crate::lockfree::stack::Stack;
 use crate::sync::{self, AtomicUsize, Deadline, OnceBox, SeqCst, Thread, fence};
 use crate::task::TaskRef;
+use crate::util::time::Tick;
 
 /// No thread has been needed yet.
 const UNSTARTED: usize = 0;
@@ -14,10 +15,21 @@ const WOKEN: usize = 2;
 const TICKING: usize = 3;
 const ASLEEP: usize = 4;
 
+/// Something that must be seen to at a certain time.
+pub(crate) enum Watched {
+    /// A task that has a deadline, and the time at which it expires even if a start excuses it.
+    Task(TaskRef, Tick),
+    Alarm(Tick, Ring),
+}
+
+/// Is given the time for which it was set, and returns the next, or `NEVER`.
+pub(crate) type Ring = Box<dyn FnMut(Tick) -> Tick + Send>;
+
 #[derive(Default)]
 pub(crate) struct Monitor {
-    /// Tasks with a deadline that the thread has not seen yet.
-    inbox: Stack<TaskRef>,
+    /// What the thread has not seen yet.
+    inbox: Stack<Watched>,
+    /// Every access is `SeqCst`.
     state: AtomicUsize,
     thread: OnceBox<Thread>,
 }
@@ -30,8 +42,8 @@ pub(crate) struct MustStart {
 
 impl Monitor {
     /// Call [`wake_soon`](Self::wake_soon) afterwards.
-    pub(crate) fn watch(&self, task: TaskRef) {
-        self.inbox.push(task);
+    pub(crate) fn watch(&self, watched: Watched) {
+        self.inbox.push(watched);
     }
 
     /// Has the thread look, within a tick, at what a `SeqCst` write has just published.
@@ -55,32 +67,29 @@ impl Monitor {
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        // ORDERING: as in `wake_soon`.
         self.state.load(SeqCst) >= WOKEN
     }
 
     pub(crate) fn has_failed(&self) -> bool {
-        // ORDERING: pairs with `start_failed`.
         self.state.load(SeqCst) == FAILED
     }
 
     pub(crate) fn start_failed(&self) {
         // With nobody to empty it, the inbox would keep every task that has run.
-        for task in self.inbox.take_all().into_iter().filter(|task| !task.is_claimed()) {
-            self.inbox.push(task);
+        let is_over = |it: &Watched| matches!(it, Watched::Task(task, _) if task.is_claimed());
+        for watched in self.inbox.take_all().into_iter().filter(|it| !is_over(it)) {
+            self.inbox.push(watched);
         }
-        // ORDERING: pairs with `wake` and `has_failed`.
         self.state.store(FAILED, SeqCst);
     }
 }
 
 /// # For the thread itself
 impl Monitor {
-    /// Says whether the coming sleep will last no longer than a tick. Returns the new tasks to
+    /// Says whether the coming sleep will last no longer than a tick. Returns what is new to
     /// watch, and whether there has been any other news.
-    pub(crate) fn begin_round(&self, ticks: bool) -> (Vec<TaskRef>, bool) {
+    pub(crate) fn begin_round(&self, ticks: bool) -> (Vec<Watched>, bool) {
         self.thread.get_or_init(sync::current_thread);
-        // ORDERING: pairs with `wake`.
         let before = self.state.swap(if ticks { TICKING } else { ASLEEP }, SeqCst);
         // ORDERING: pairs with `wake_soon`.
         fence(SeqCst);
@@ -89,7 +98,6 @@ impl Monitor {
 
     pub(crate) fn sleep(&self, until: Deadline) {
         // User code may have used up an unpark during the round, so only the state is a signal.
-        // ORDERING: pairs with `wake`.
         while self.state.load(SeqCst) != WOKEN && sync::park(until) {}
     }
 }

@@ -1,4 +1,4 @@
-//! Permits that users hold for later. They are not tasks, and shutdown takes them all back.
+//! Direct permits that users hold for later. They are not tasks, and shutdown takes them all back.
 
 use crate::sync::{AtomicUsize, SeqCst};
 
@@ -6,11 +6,7 @@ use crate::sync::{AtomicUsize, SeqCst};
 const VOID: usize = usize::MAX;
 
 #[derive(Default)]
-pub(crate) struct Reserved {
-    held: AtomicUsize,
-    /// Those taken in advance, by callers that wait for one.
-    awaited: AtomicUsize,
-}
+pub(crate) struct Reserved(AtomicUsize);
 
 impl Reserved {
     /// Counts a permit that the caller has. False after shutdown, when it must give that back.
@@ -25,38 +21,16 @@ impl Reserved {
 
     /// Returns how many permits the caller must now give back.
     pub(crate) fn void(&self) -> usize {
-        // ORDERING: as in `change`.
-        Some(self.held.swap(VOID, SeqCst)).filter(|&count| count != VOID).unwrap_or(0)
+        Some(self.0.swap(VOID, SeqCst)).filter(|&count| count != VOID).unwrap_or(0)
     }
 
     pub(crate) fn count(&self) -> usize {
-        // ORDERING: pairs with `change`.
-        Some(self.held.load(SeqCst)).filter(|&count| count != VOID).unwrap_or(0)
-    }
-
-    /// Counts a waiter that has taken its permit in advance.
-    pub(crate) fn begin_waiting(&self) {
-        // ORDERING: as in `change`.
-        self.awaited.fetch_add(1, SeqCst);
-    }
-
-    /// It must come before that permit is returned or [added](Self::add).
-    pub(crate) fn end_waiting(&self) {
-        // ORDERING: as in `change`.
-        self.awaited.fetch_sub(1, SeqCst);
-    }
-
-    /// Those held and those awaited. In this order, none is counted twice.
-    pub(crate) fn count_with_waiters(&self) -> usize {
-        // ORDERING: pairs with `end_waiting`.
-        self.count() + self.awaited.load(SeqCst)
+        Some(self.0.load(SeqCst)).filter(|&count| count != VOID).unwrap_or(0)
     }
 
     fn change(&self, change: impl Fn(usize) -> usize) -> bool {
-        // ORDERING: pairs with `count`. It is in one order with the counts of `Admission`, which
+        // ORDERING: pairs with `count` and `void`. All are in one order with the counts of `Admission`, which
         // `Admission::is_idle` relies on.
-        self.held
-            .fetch_update(SeqCst, SeqCst, |count| (count != VOID).then(|| change(count)))
-            .is_ok()
+        self.0.fetch_update(SeqCst, SeqCst, |count| (count != VOID).then(|| change(count))).is_ok()
     }
 }

@@ -1,4 +1,4 @@
-//! The tasks that wait for a worker, oldest first, and the tombstones of those that no longer do.
+//! The direct tasks that wait for a worker, oldest first, and the tombstones of those that no longer do.
 
 use std::ops::ControlFlow;
 
@@ -6,7 +6,7 @@ use crossbeam_utils::CachePadded;
 
 use crate::lockfree::compacting::CompactingQueue;
 use crate::lockfree::queue::{Mark, Queue};
-use crate::sync::{AtomicUsize, Relaxed, SeqCst};
+use crate::sync::{AtomicUsize, Relaxed};
 use crate::task::{Job, Timing, Tombstone};
 
 pub(crate) struct RunQueue {
@@ -102,12 +102,6 @@ impl RunQueue {
         self.count_of(kind).load(Relaxed)
     }
 
-    pub(crate) fn has_lingering(&self) -> bool {
-        // ORDERING: pairs with the fence in `CompactingQueue::compact`. Either a compaction that was
-        // made for a tombstone finds its entry, or whoever pushed that sees the count.
-        self.tombstones.lingering.load(SeqCst) > 0
-    }
-
     #[inline]
     fn count_of(&self, kind: Tombstone) -> &AtomicUsize {
         match kind {
@@ -116,23 +110,19 @@ impl RunQueue {
         }
     }
 
-    /// Takes the tombstones out, and shows each to `removed`. Tokens stay if `keep` gives them back.
-    /// See [`CompactingQueue::compact`].
+    /// Takes the tombstones out, and shows each to `removed`. See [`CompactingQueue::compact`].
     ///
     /// Only a worker may call this. A pop that overlaps it can pass the task in hand, which with a
     /// single worker would break the order of tasks.
     pub(crate) fn compact(
         &self,
         removed: impl Fn(Tombstone),
-        keep: impl Fn(Job) -> Option<Job>,
         next: impl FnMut() -> ControlFlow<()>,
     ) -> bool {
         let sift = |Entry(job)| {
             if !job.is_dead() {
                 let mark = mark(job.timing);
-                return if job.is_token() { keep(job) } else { Some(job) }
-                    .map(Entry)
-                    .zip(Some(mark));
+                return Some((Entry(job), mark));
             }
             removed(job.claim().err().expect("a claim is for good"));
             None

@@ -17,10 +17,8 @@ const CAPACITY_MASK: u64 = (1 << 28) - 1;
 const ABORTS: u64 = 1 << 63;
 /// Set while there is a target delay.
 const SHEDS: u64 = 1 << 62;
-/// Set for good once a task that has a permit need not be runnable: the pool has lanes, or keys.
-const INDIRECT: u64 = 1 << 61;
-/// Set while `max_running` is below `max_threads`.
-const CAPPED: u64 = 1 << 60;
+/// Set while the policy is to wait.
+const WAITS: u64 = 1 << 61;
 
 /// A policy that owns no user code. The epoch drops what has been replaced at a time, and on a
 /// thread, of its own choosing; a handler must not be dropped like that.
@@ -30,12 +28,10 @@ enum WeakPolicy {
 }
 
 pub(crate) struct LiveSettings {
-    /// Its maximum is the lower of `max_threads` and `max_running`.
     packed: AtomicU64,
     /// Both in nanoseconds, and `u64::MAX` for none.
     max_queue_wait: AtomicU64,
     target_delay: AtomicU64,
-    weight: AtomicU64,
     max_running: AtomicU64,
     published: Atomic<Settings<WeakPolicy>>,
     /// Owns the handler. No reader locks it.
@@ -48,7 +44,6 @@ impl LiveSettings {
             packed: AtomicU64::new(pack(&settings)),
             max_queue_wait: AtomicU64::new(nanos(settings.max_queue_wait)),
             target_delay: AtomicU64::new(nanos(settings.target_delay)),
-            weight: AtomicU64::new(u64::from(settings.weight)),
             max_running: AtomicU64::new(settings.max_running as u64),
             published: Atomic::new(weaken(&settings)),
             master: Mutex::new(settings),
@@ -60,16 +55,11 @@ impl LiveSettings {
         unpack(self.packed.load(Relaxed))
     }
 
-    /// The limits, unless a target delay, lanes or keys have a say in admission.
+    /// The limits, unless a target delay has a say in admission.
     #[inline]
     pub(crate) fn plain_limits(&self) -> Option<Limits> {
         let packed = self.packed.load(Relaxed);
-        (packed & (SHEDS | INDIRECT) == 0).then(|| unpack(packed))
-    }
-
-    #[inline]
-    pub(crate) fn is_indirect(&self) -> bool {
-        self.packed.load(Relaxed) & INDIRECT != 0
+        (packed & SHEDS == 0).then(|| unpack(packed))
     }
 
     /// `None` if it is not set.
@@ -78,25 +68,9 @@ impl LiveSettings {
         Some(self.max_running.load(Relaxed) as usize).filter(|&most| most < MAX_THREADS)
     }
 
-    /// Whether `max_running` is below `max_threads`.
-    #[inline]
-    pub(crate) fn is_capped(&self) -> bool {
-        self.packed.load(Relaxed) & CAPPED != 0
-    }
-
-    pub(crate) fn make_indirect(&self) {
-        let _changing = self.master.lock();
-        self.packed.fetch_or(INDIRECT, Relaxed);
-    }
-
     #[inline]
     pub(crate) fn target_delay(&self) -> Option<Duration> {
         from_nanos(self.target_delay.load(Relaxed))
-    }
-
-    #[inline]
-    pub(crate) fn weight(&self) -> u32 {
-        self.weight.load(Relaxed) as u32
     }
 
     /// Whether what decides on threads is still as in `limits`. Under a target delay, their capacity
@@ -111,16 +85,19 @@ impl LiveSettings {
             && (now.capacity == limits.capacity || packed & SHEDS != 0)
     }
 
-    /// How long a task may queue. The target delay counts only if somebody would be told.
     #[inline]
-    pub(crate) fn longest_wait(&self, has_handle: bool) -> Option<Duration> {
-        let target = if has_handle { self.target_delay.load(Relaxed) } else { u64::MAX };
-        from_nanos(self.max_queue_wait.load(Relaxed).min(target))
+    pub(crate) fn max_queue_wait(&self) -> Option<Duration> {
+        from_nanos(self.max_queue_wait.load(Relaxed))
     }
 
     #[inline]
     pub(crate) fn aborts(&self) -> bool {
         self.packed.load(Relaxed) & ABORTS != 0
+    }
+
+    #[inline]
+    pub(crate) fn waits(&self) -> bool {
+        self.packed.load(Relaxed) & WAITS != 0
     }
 
     pub(crate) fn policy(&self) -> Policy {
@@ -162,9 +139,8 @@ impl LiveSettings {
         let guard = sync::pin();
         // ORDERING: releases the new settings to `read`. The lock has acquired the old ones.
         let old = self.published.swap(Owned::new(weaken(&new)), Release, &guard);
-        self.packed.store(pack(&new) | (self.packed.load(Relaxed) & INDIRECT), Relaxed);
+        self.packed.store(pack(&new), Relaxed);
         self.target_delay.store(nanos(new.target_delay), Relaxed);
-        self.weight.store(u64::from(new.weight), Relaxed);
         self.max_running.store(new.max_running as u64, Relaxed);
         self.max_queue_wait.store(nanos(new.max_queue_wait), Relaxed);
         let replaced = std::mem::replace(&mut *master, new);
@@ -202,8 +178,6 @@ fn from_nanos(nanos: u64) -> Option<Duration> {
 
 fn pack(settings: &Settings) -> u64 {
     let Limits { core, max, capacity } = settings.limits;
-    let capped = if settings.max_running < max { CAPPED } else { 0 };
-    let (core, max) = (core.min(settings.max_running), max.min(settings.max_running));
     let sheds = if nanos(settings.target_delay) == u64::MAX { 0 } else { SHEDS };
     let aborts = if matches!(settings.policy, Policy::Abort) { ABORTS } else { 0 };
     core as u64
@@ -211,7 +185,7 @@ fn pack(settings: &Settings) -> u64 {
         + ((capacity as u64) << CAPACITY_SHIFT)
         + aborts
         + sheds
-        + capped
+        + if settings.policy.waits() { WAITS } else { 0 }
 }
 
 #[inline]

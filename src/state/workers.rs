@@ -6,7 +6,7 @@
 use crossbeam_utils::CachePadded;
 
 use crate::lockfree::idle::{IdleHandle, IdleSet};
-use crate::sync::{self, Acquire, AtomicU64, AtomicUsize, Relaxed, SeqCst};
+use crate::sync::{self, Acquire, AtomicU64, AtomicUsize, Relaxed, SeqCst, Tally};
 
 /// The version's low half counts drains in progress, and its high half all changes.
 const ONE_CHANGE: u64 = 1 << 32;
@@ -14,20 +14,10 @@ const ONE_CHANGE: u64 = 1 << 32;
 pub(crate) struct Workers {
     idle: IdleSet,
     version: AtomicU64,
-    away: CachePadded<Away>,
-}
-
-/// Workers that are neither running nor in the idle set.
-#[derive(Default)]
-struct Away {
-    /// Waiting for room in their own pool, or for one of its tasks. The count is signed: a waker
-    /// can take a worker off it just before that worker puts itself on.
-    blocked: AtomicUsize,
-    /// Those of them that are blocked in a waker, while they publish a task's result and hold back
-    /// the next.
-    in_a_waker: AtomicUsize,
-    /// Napping through a flood.
-    napping: AtomicUsize,
+    /// Workers that nap through a flood, outside the idle set.
+    napping: CachePadded<AtomicUsize>,
+    /// Threads that are starting, or have yet to look for their first task.
+    newcomers: Tally,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +34,12 @@ impl Version {
 impl Workers {
     pub(crate) fn new() -> Self {
         let idle = IdleSet::new(sync::wake_up_bound());
-        Self { idle, version: AtomicU64::new(0), away: CachePadded::default() }
+        Self {
+            idle,
+            version: AtomicU64::new(0),
+            napping: CachePadded::default(),
+            newcomers: Tally::new(),
+        }
     }
 
     pub(crate) fn idle_handle(&self, index: usize) -> IdleHandle<'_> {
@@ -88,45 +83,28 @@ impl Workers {
         self.version.fetch_add(amount, SeqCst);
     }
 
-    /// Counts the caller as blocked. It must then check for a deadlock, after a `SeqCst` fence.
-    pub(crate) fn block(&self) {
-        self.away.blocked.fetch_add(1, Relaxed);
+    pub(crate) fn newcomer_is_coming(&self) {
+        self.newcomers.add(1);
     }
 
-    pub(crate) fn unblock(&self) {
-        self.away.blocked.fetch_sub(1, Relaxed);
+    /// It has looked for a task, or has failed to start.
+    pub(crate) fn newcomer_is_done(&self) {
+        self.newcomers.subtract(1);
     }
 
-    /// `wait` must check for a deadlock, after a `SeqCst` fence.
-    pub(crate) fn while_in_a_waker<R>(&self, wait: impl FnOnce() -> R) -> R {
-        self.away.in_a_waker.fetch_add(1, Relaxed);
-        let result = wait();
-        self.away.in_a_waker.fetch_sub(1, Relaxed);
-        result
-    }
-
-    pub(crate) fn in_a_waker(&self) -> usize {
-        self.away.in_a_waker.load(Relaxed)
-    }
-
-    /// Unblocks the caller if at least `threads` are blocked. Of those who race, one succeeds.
-    pub(crate) fn unblock_if_all(&self, threads: usize) -> bool {
-        let one_fewer = |blocked| (blocked as isize >= threads as isize).then(|| blocked - 1);
-        self.away.blocked.fetch_update(Relaxed, Relaxed, one_fewer).is_ok()
-    }
-
-    pub(crate) fn blocked(&self) -> isize {
-        self.away.blocked.load(Relaxed) as isize
+    /// How many tasks are excused from the target delay, since a thread is starting for each.
+    pub(crate) fn excused(&self) -> usize {
+        self.newcomers.get() as usize
     }
 
     /// Runs `nap`, given how many others nap, unless that would leave none of `started` awake.
     pub(crate) fn napping(&self, started: usize, nap: impl FnOnce(usize)) -> bool {
         let not_last = |others| (others + 1 < started).then_some(others + 1);
-        let Ok(others) = self.away.napping.fetch_update(Relaxed, Relaxed, not_last) else {
+        let Ok(others) = self.napping.fetch_update(Relaxed, Relaxed, not_last) else {
             return false;
         };
         nap(others);
-        self.away.napping.fetch_sub(1, Relaxed);
+        self.napping.fetch_sub(1, Relaxed);
         true
     }
 }

@@ -59,6 +59,19 @@ impl Tally {
         self.0.fetch_add(1, Relaxed) + 1
     }
 
+    pub(crate) fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    pub(crate) fn subtract(&self, amount: u64) {
+        self.0.fetch_sub(amount, Relaxed);
+    }
+
+    /// Returns the figure, and leaves 0.
+    pub(crate) fn take(&self) -> u64 {
+        if self.get() == 0 { 0 } else { self.0.swap(0, Relaxed) }
+    }
+
     pub(crate) fn set(&self, value: u64) {
         self.0.store(value, Relaxed);
     }

@@ -17,6 +17,9 @@ pub(crate) use std::thread_local;
 /// How many threads can use a structure at once before they share cache lines in it.
 pub(crate) const STRIPES: usize = 16;
 
+/// How long a pool remembers a key that has no task.
+pub(crate) const KEY_MEMORY: Duration = Duration::from_secs(2);
+
 /// How many wake-ups a pool keeps in flight: enough for every CPU, and for a few to be held up.
 pub(crate) fn wake_up_bound() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from).max(4)

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ptr;
 
-use super::{AcqRel, Acquire, Arc, AtomicPtr, Relaxed, Release, SeqCst};
+use super::{AcqRel, Acquire, Arc, AtomicPtr, Relaxed, Release};
 
 /// A box that is set once, and then stays for as long as the `OnceBox` does.
 pub(crate) struct OnceBox<T> {
@@ -24,16 +24,6 @@ impl<T> OnceBox<T> {
         // ORDERING: pairs with the exchange in `get_or_init`, so the value is seen whole.
         let pointer = self.pointer.load(Acquire);
         // SAFETY: the pointer is null or a leaked box, which only `drop` frees.
-        unsafe { pointer.as_ref() }
-    }
-
-    /// The same, for a caller whose `SeqCst` write must not be missed by one who sets the box, and
-    /// then has a `SeqCst` fence.
-    #[inline]
-    pub(crate) fn get_after_write(&self) -> Option<&T> {
-        // ORDERING: as in `get`, and in one order with that write and that fence.
-        let pointer = self.pointer.load(SeqCst);
-        // SAFETY: as in `get`.
         unsafe { pointer.as_ref() }
     }
 

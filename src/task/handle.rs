@@ -60,9 +60,12 @@ impl<T> JoinHandle<T> {
     /// threads, either gives `Cancelled` for a task that `shutdown_now` has returned.
     ///
     /// # Errors
-    /// If the task panicked, or never ran.
+    /// If the task panicked or never ran, or is behind the caller's own under an ordered key.
     #[doc(alias = "get")]
     pub fn join(mut self) -> Result<T, JoinError> {
+        if self.owner.is_behind_caller(self.output().header()) {
+            return Err(JoinError::WouldDeadlock);
+        }
         self.wait(None);
         self.take()
     }
@@ -81,11 +84,12 @@ impl<T> JoinHandle<T> {
     /// as `ran_outside`, and the task hooks do not see it. Called from outside a pool that is
     /// stuck, it frees places only as far as [`cancel`](Self::cancel) would.
     ///
-    /// It only waits for a task of an ordered [key](crate::Keyed), so a task must not join a later
-    /// one of its own key. It keeps to a key's concurrency and a lane's `max_running`.
+    /// It keeps to a [key](crate::Keyed)'s order and concurrency, and to a lane's `max_running`, and
+    /// otherwise waits. Called from one of the pool's tasks, it first runs any earlier tasks of an ordered
+    /// key.
     ///
     /// # Errors
-    /// If the task panicked, or never ran.
+    /// As for [`join`](Self::join).
     pub fn join_or_run(self) -> Result<T, JoinError> {
         self.run_if_queued();
         self.join()
@@ -152,7 +156,8 @@ impl<T> JoinHandle<T> {
             return true;
         }
         let is_own_thread = self.announce_own_thread();
-        let is_done = Arc::clone(&self.owner).wait_for(self.output().done(), until);
+        let output = self.output();
+        let is_done = Arc::clone(&self.owner).wait_for(output.task(), output.done(), until);
         if is_own_thread && !is_done {
             self.output().header().set_awaited_by_pool(false);
         }

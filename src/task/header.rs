@@ -1,7 +1,6 @@
 //! The part of a task with a handle that does not depend on its closure: who has it, where it
 //! stands with its pool, and whether it has been asked to stop.
 
-use std::any::Any;
 use std::cell::Cell;
 use std::ptr;
 use std::sync::OnceLock;
@@ -10,7 +9,7 @@ use super::cell::TaskRef;
 use super::label::{Label, Name};
 use crate::lockfree::inbox::{Inbox, Link, Number};
 use crate::lockfree::signal::Signal;
-use crate::sync::{self, AcqRel, Acquire, Arc, AtomicUsize, Mutex, OnceBox, Slot, Thread};
+use crate::sync::{self, AcqRel, Acquire, Arc, AtomicUsize, Mutex, OnceBox, Slot, Tally, Thread};
 use crate::util::static_ref::StaticRef;
 use crate::util::time::Tick;
 
@@ -40,11 +39,11 @@ sync::thread_local!(static RUNNING: Cell<*const Header> = const { Cell::new(ptr:
 pub(crate) enum Standing {
     /// Nothing: it is a timer that is not due, or a policy has it.
     Unplaced,
-    /// It waits for its key to have room, and has no permit.
-    WaitingForKey,
-    /// It is in the wait queue, and has not been accepted yet.
+    /// It is in line for a place, and has not been accepted yet.
     Waiting,
-    /// It has been accepted, and holds a permit.
+    /// It has been accepted, and the dispatcher has it.
+    Held,
+    /// It has been accepted, and is in the ring.
     Placed,
     /// It is in its scope's own list, and has not been counted yet.
     Deferred,
@@ -53,14 +52,8 @@ pub(crate) enum Standing {
 }
 
 impl Standing {
-    pub(crate) const ANY: [Self; 6] = [
-        Self::Unplaced,
-        Self::WaitingForKey,
-        Self::Waiting,
-        Self::Placed,
-        Self::Deferred,
-        Self::Returned,
-    ];
+    pub(crate) const ANY: [Self; 6] =
+        [Self::Unplaced, Self::Waiting, Self::Held, Self::Placed, Self::Deferred, Self::Returned];
 
     fn of(state: usize) -> Self {
         Self::ANY[state & STANDING]
@@ -79,14 +72,11 @@ pub(crate) enum Tombstone {
 /// A timer's position among its scheduler's: when it is due, and how many were set before it.
 pub(crate) type TimerKey = (Tick, std::num::NonZero<u64>);
 
-/// A key's mailbox, whose type this layer does not know.
-pub(crate) type AnyMailbox = Arc<dyn Any + Send + Sync>;
-
 /// Where a task comes from.
 pub(crate) enum Origin {
-    Call,
+    /// A call, at this time if anybody will ask.
+    Call(Tick),
     Timer(TimerKey),
-    Key(AnyMailbox),
 }
 
 pub(crate) struct Header {
@@ -96,6 +86,8 @@ pub(crate) struct Header {
     pub(crate) deadline: Tick,
     pub(crate) lane: u8,
     pub(crate) origin: Origin,
+    /// The dispatcher's name for it, which is used only under the dispatcher's lock.
+    pub(crate) entry: Tally,
     label: StaticRef<Name>,
     /// The task's thread, while it is in `current::sleep`.
     sleeper: Slot<Thread>,
@@ -113,7 +105,8 @@ impl Header {
             done: Signal::new(),
             deadline,
             lane,
-            origin: Origin::Call,
+            origin: Origin::Call(Tick::START),
+            entry: Tally::new(),
             label: StaticRef::empty(),
             sleeper: Slot::default(),
             inbox: OnceLock::new(),
@@ -134,6 +127,11 @@ impl Header {
 
     pub(crate) fn is_claimed(&self) -> bool {
         self.load() & CLAIMED != 0
+    }
+
+    /// Whether it has been accepted, and waits for a worker.
+    pub(crate) fn is_queued(&self) -> bool {
+        matches!(self.standing(), Some(Standing::Held | Standing::Placed))
     }
 
     pub(crate) fn is_finished(&self) -> bool {

@@ -14,9 +14,7 @@ use std::fmt;
 
 pub(crate) use cell::{Done, NoValue, TaskRef};
 pub use handle::{CancelHandle, JoinHandle};
-pub(crate) use header::{
-    AnyMailbox, Children, Header, Origin, Standing, TimerKey, Tombstone, with_running,
-};
+pub(crate) use header::{Children, Header, Origin, Standing, TimerKey, Tombstone, with_running};
 pub(crate) use label::{Label, Name};
 pub(crate) use timing::Timing;
 
@@ -24,7 +22,6 @@ use crate::error::JoinError;
 use crate::stats::Fate;
 use crate::sync::{Arc, Deadline};
 use crate::util::panic::{Panic, PanicSink, catch};
-use crate::util::time::Tick;
 use thunk::Thunk;
 
 /// What tasks and their handles need from the pool that accepted them.
@@ -42,7 +39,10 @@ pub(crate) trait Owner: Send + Sync {
     fn owns_calling_thread(&self) -> bool;
 
     /// Blocks until a task is done, and says whether that was before the deadline.
-    fn wait_for(self: Arc<Self>, done: Done<'_>, until: Deadline) -> bool;
+    fn wait_for(self: Arc<Self>, task: TaskRef, done: Done<'_>, until: Deadline) -> bool;
+
+    /// Whether the task cannot start until one that this thread is running has ended.
+    fn is_behind_caller(&self, task: &Header) -> bool;
 
     /// Whether `join` may spin before it sleeps.
     fn allows_spinning(&self) -> bool;
@@ -93,8 +93,6 @@ enum Body {
 enum OnHeap {
     Joinable(TaskRef),
     Labelled(Box<Thunk>, Label),
-    /// Not a task, but a key's turn to run one from its mailbox.
-    Token(AnyMailbox),
 }
 
 impl Job {
@@ -104,14 +102,16 @@ impl Job {
         Self { body: Body::Plain(Thunk::new::<N, _>(closure)), timing }
     }
 
-    /// The same task under another label.
+    /// This task under another label.
     pub(crate) fn labelled(self, label: Label) -> Self {
         let body = match self.body {
             Body::Plain(thunk) => Body::OnHeap(OnHeap::Labelled(Box::new(thunk), label)),
             body => body,
         };
         let job = Self { body, timing: self.timing };
-        job.task().inspect(|task| task.set_label(label));
+        if let Some(task) = job.task() {
+            task.set_label(label);
+        }
         job
     }
 
@@ -125,26 +125,6 @@ impl Job {
     pub(crate) fn task(&self) -> Option<&TaskRef> {
         match &self.body {
             Body::OnHeap(OnHeap::Joinable(task)) => Some(task),
-            _ => None,
-        }
-    }
-
-    /// What a key puts in the run queue, for whichever of its tasks is the oldest by then.
-    pub(crate) fn token(mailbox: AnyMailbox, is_protected: bool) -> Self {
-        Self {
-            body: Body::OnHeap(OnHeap::Token(mailbox)),
-            timing: Timing::new(Tick::START, Tick::NEVER, is_protected),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn is_token(&self) -> bool {
-        matches!(self.body, Body::OnHeap(OnHeap::Token(_)))
-    }
-
-    pub(crate) fn into_mailbox(self) -> Option<AnyMailbox> {
-        match self.body {
-            Body::OnHeap(OnHeap::Token(mailbox)) => Some(mailbox),
             _ => None,
         }
     }
@@ -175,7 +155,6 @@ impl Job {
             Body::Plain(thunk) => ClaimedBody::Plain(thunk.label(), thunk),
             Body::OnHeap(OnHeap::Labelled(thunk, label)) => ClaimedBody::Plain(label, *thunk),
             Body::OnHeap(OnHeap::Joinable(task)) => ClaimedBody::Joinable(task.claim()?),
-            Body::OnHeap(OnHeap::Token(_)) => unreachable!("a token is not a task"),
         }))
     }
 
@@ -227,6 +206,14 @@ impl Claimed {
         match &self.0 {
             ClaimedBody::Plain(label, _) => label,
             ClaimedBody::Joinable(claim) => claim.header().label(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn header(&self) -> Option<&Header> {
+        match &self.0 {
+            ClaimedBody::Plain(..) => None,
+            ClaimedBody::Joinable(claim) => Some(claim.header()),
         }
     }
 
@@ -329,7 +316,6 @@ impl Task {
             Body::Plain(thunk) => thunk.label(),
             Body::OnHeap(OnHeap::Labelled(_, label)) => label,
             Body::OnHeap(OnHeap::Joinable(task)) => task.label(),
-            Body::OnHeap(OnHeap::Token(_)) => return None,
         })
     }
 

@@ -159,22 +159,9 @@ fn a_key_whose_eq_panics_harms_no_other_caller() {
 fn cancelled_keys_do_not_pile_up_behind_a_stuck_worker() {
     let (pool, gate) = blocked(sized(1, 1, 4));
     let keys = Keyed::new(&pool);
-    let cancelled = (0..100).map_while(|key| keys.task(key % 2).submit(|| ()).ok());
-    assert_eq!(cancelled.inspect(|task| assert!(task.cancel())).count(), 8);
-    assert!(pool.execute(|| ()).unwrap_err().to_string().contains("cancelled or expired"));
+    (0..100).for_each(|key| assert!(keys.task(key % 2).submit(|| ()).unwrap().cancel()));
+    (0..4).for_each(|_| pool.execute(|| ()).unwrap());
     gate.open();
-    assert_eq!(drained(&pool).cancelled, 8);
-}
-
-#[test]
-fn a_worker_may_cancel_keyed_tasks_without_end() {
-    let pool = sized(1, 1, 4).build().unwrap();
-    let (keys, own) = (Keyed::new(&pool), pool.executor().clone());
-    let cancelling = pool.submit(move || {
-        (0..100).for_each(|key| assert!(keys.task(key).submit(|| ()).unwrap().cancel()));
-        own.target().queue.tombstones(crate::task::Tombstone::Freed)
-    });
-    assert!(cancelling.unwrap().join().unwrap() <= 5);
     assert_eq!(drained(&pool).cancelled, 100);
 }
 
@@ -303,7 +290,7 @@ fn a_task_that_its_joiner_runs_counts_for_its_key() {
 }
 
 #[test]
-fn a_worker_gives_up_waiting_once_the_last_place_goes_to_its_own_key() {
+fn a_worker_does_not_wait_for_an_unused_permit_to_make_room() {
     let pool = sized(2, 2, 0).policy(Policy::Wait(FOR_EVER)).build().unwrap();
     let (keys, gate, own) = (Keyed::new(&pool), Gate::default(), pool.executor().clone());
     let (permit, hold) = (pool.try_reserve().unwrap(), gate.task());
@@ -314,12 +301,8 @@ fn a_worker_gives_up_waiting_once_the_last_place_goes_to_its_own_key() {
     gate.await_arrivals(1);
     let second = Polled::pending(keys.task(1).run(|| ()));
     gate.open();
-    pool.await_waiters(2);
-    // Time for the worker to see that the permit may yet make room, and to sleep.
-    thread::sleep(5 * A_MOMENT);
-    drop(permit);
     let refused = first.unwrap().join_timeout(PATIENCE);
-    pool.shutdown();
+    drop(permit);
     assert_is!(refused, Ok(Ok(Some(Reason::Full))));
     second.finish().unwrap();
 }

@@ -293,7 +293,7 @@ fn a_task_that_its_joiner_runs_holds_no_thread_back_once_the_cap_is_lifted() {
 }
 
 #[test]
-fn a_waker_does_not_wait_for_room_that_only_its_own_worker_could_make() {
+fn a_waker_that_waits_for_room_holds_no_turn_of_its_task() {
     let one = || Lane::new().max_running(1);
     let full = one().queue_capacity(0).policy(Policy::Wait(PATIENCE));
     let pool = sized(3, 3, 4).prestart(true).lane("a", one()).lane("b", full).build().unwrap();
@@ -305,11 +305,12 @@ fn a_waker_does_not_wait_for_room_that_only_its_own_worker_could_make() {
     assert!(poll_with(&mut first, move || heard.note(refusal(b.execute(|| ())))).is_pending());
     gate.open();
     assert_is!(joins.join_timeout(PATIENCE / 2), Ok(Ok(Ok(()))));
-    assert_eq!(answers.take(), [Some(Reason::Full)]);
+    drained(&pool);
+    assert_eq!(answers.take(), [None]);
 }
 
 #[test]
-fn a_worker_does_not_count_on_a_task_that_is_behind_its_own_join() {
+fn a_worker_that_waits_for_room_lends_the_turn_of_the_task_that_it_runs_on_the_spot() {
     let one = |capacity| Lane::new().max_running(1).queue_capacity(capacity);
     let full = one(0).policy(Policy::Wait(PATIENCE));
     let pool = sized(3, 3, 4).lane("a", one(4)).lane("b", full).build().unwrap();
@@ -324,24 +325,23 @@ fn a_worker_does_not_count_on_a_task_that_is_behind_its_own_join() {
         };
         a.submit(child).unwrap().join_or_run().unwrap()
     });
-    assert_is!(joins.unwrap().join_timeout(PATIENCE / 2), Ok(Ok(Some(Reason::Full))));
+    assert_is!(joins.unwrap().join_timeout(PATIENCE / 2), Ok(Ok(None)));
 }
 
 #[test]
-fn a_joiner_that_holds_a_slot_does_not_wait_for_room_that_depends_on_it() {
+fn a_joiner_that_waits_for_room_lends_its_turn_to_the_task_that_makes_it() {
     let one = |capacity| Lane::new().max_running(1).queue_capacity(capacity);
     let full = one(0).policy(Policy::Wait(PATIENCE));
     let pool = sized(2, 2, 4).lane("a", one(4)).lane("b", full).build().unwrap();
     let (a, b, workers) = (lane(&pool, "a"), lane(&pool, "b"), Gate::occupying(&pool, 2));
-    let (inner, start) = (a.clone(), Instant::now());
+    let inner = a.clone();
     let joined = a.submit(move || {
         let behind = inner.submit(|| ()).unwrap();
         b.execute(|| _ = behind.join()).unwrap();
         workers.open();
         refusal(b.execute(|| ()))
     });
-    assert_eq!(joined.unwrap().join_or_run().unwrap(), Some(Reason::Full));
-    assert!(start.elapsed() < PATIENCE / 2, "it was refused only when its time ran out");
+    assert_eq!(joined.unwrap().join_or_run().unwrap(), None);
 }
 
 #[test]

@@ -115,6 +115,7 @@ impl Tape {
             active: gauge("active"),
             queued: gauge("queued"),
             waiting: gauge("waiting"),
+            reserved: gauge("reserved"),
             largest_threads: gauge("largest_threads"),
             core_threads: gauge("core_threads"),
             max_threads: gauge("max_threads"),
@@ -214,6 +215,7 @@ const AFTER_EVERY_FATE: Stats = Stats {
     active: 0,
     queued: 0,
     waiting: 0,
+    reserved: 0,
     largest_threads: 2,
     core_threads: 2,
     max_threads: 5,
@@ -237,9 +239,9 @@ fn metrics_equal_stats_through_every_fate() {
     let tape = Tape::default();
     assert_eq!(meet_every_fate(&tape, |pool| tape.assert_agrees_with(pool)), AFTER_EVERY_FATE);
     let ran_on_workers = (AFTER_EVERY_FATE.completed + AFTER_EVERY_FATE.panicked) as usize;
-    for histogram in ["queue_wait_seconds", "run_time_seconds"] {
-        assert_eq!(tape.values(histogram, "ringpool").len(), ran_on_workers);
-    }
+    let waited = ran_on_workers + AFTER_EVERY_FATE.expired as usize;
+    assert_eq!(tape.values("run_time_seconds", "ringpool").len(), ran_on_workers);
+    assert_eq!(tape.values("queue_wait_seconds", "ringpool").len(), waited);
 }
 
 #[test]
@@ -332,7 +334,7 @@ fn every_metric_is_described_and_in_the_manual() {
     let tape = Tape::default();
     tape.build(Builder::single());
     let (series, descriptions) = (tape.series.lock().unwrap(), tape.descriptions.lock().unwrap());
-    assert_eq!(series.len(), 26);
+    assert_eq!(series.len(), 28);
     for name in series.keys().map(Key::name) {
         let (unit, help) = &descriptions[name];
         let expected = if name.ends_with("_seconds") { Unit::Seconds } else { Unit::Count };

@@ -48,6 +48,11 @@ impl Executor {
     pub(crate) fn await_waiters(&self, waiters: usize) {
         settles_on("waiters for room", waiters, || self.stats().waiting);
     }
+
+    /// How many of the threads that the pool depends on are blocked on it.
+    pub(crate) fn blocked(&self) -> usize {
+        crate::pool::desk::Visit::to(&self.pool).run(|dispatcher| dispatcher.blocked())
+    }
 }
 
 /// Every policy that ends a call without waiting, and one that waits.

@@ -1,4 +1,4 @@
-//! The timer thread: it sleeps until a timer is due, and puts it in the pool's wait queue. It runs no
+//! The timer thread: it sleeps until a timer is due, and puts it in the pool's line. It runs no
 //! task, and waits for no room and no start hook.
 
 use std::time::Duration;
@@ -6,9 +6,8 @@ use std::time::Duration;
 use super::queue::TimerQueue;
 use crate::config::Idle;
 use crate::error::Cause;
-use crate::pool::submit::{SubmitOptions, Turn};
+use crate::pool::submit::line_up_timer;
 use crate::pool::watch::stand_in;
-use crate::state::waiters::Patience;
 use crate::sync;
 use crate::util::time::Tick;
 
@@ -16,7 +15,7 @@ use crate::util::time::Tick;
 /// 50 µs, to merge wake-ups, and then takes a moment to run the thread. What is left is spun away.
 const LEAD: Duration = Duration::from_micros(140);
 
-/// How long timers are held back when the wait queue itself is at its limit.
+/// How long timers are held back when the line itself is at its limit.
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Hands timers to the pool as they fall due, until the queue is closed.
@@ -38,11 +37,11 @@ pub(super) fn work(queue: &TimerQueue) {
 }
 
 fn hand_over(queue: &TimerQueue, now: Tick) {
-    // The turn comes first: once the timer is marked as waiting, a cancel returns its permit.
-    match Turn::take(&queue.executor, Patience::Endless) {
-        Ok(turn) => {
+    // The spot comes first, so that no timer is taken that the pool would refuse.
+    match line_up_timer(&queue.executor) {
+        Ok(spot) => {
             if let Some(task) = queue.take_due(now) {
-                turn.send(SubmitOptions::NO_SHED, |_| (task, ()));
+                spot.send_existing(task);
             }
         }
         // That closes the queue.

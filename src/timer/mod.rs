@@ -222,9 +222,9 @@ impl Scheduler {
     fn refuse<F>(&self, cause: Cause, task: F) -> Rejected<F> {
         let executor = &self.queue.executor;
         match cause {
-            Cause::ShutDown => submit::refuse(executor, cause),
+            Cause::ShutDown => submit::refuse(executor, None, cause),
             // The scheduler's own refusals say nothing about the pool, which does not count them.
-            _ => Rejected::new(Arc::clone(&executor.pool.options.name), cause, None),
+            _ => Rejected::new(executor.target().subject.clone(), cause, None),
         }
         .with(task)
     }

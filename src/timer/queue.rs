@@ -1,7 +1,7 @@
 //! The pending timers of one scheduler, as its callers, its handles and its thread share them.
 //!
 //! 1. A pending timer is a task with a handle and no permit. It has not been accepted.
-//! 2. When it is due it joins the pool's wait queue, and it stays pending until it is given room.
+//! 2. When it is due it joins the pool's line, and it stays pending until it is given room.
 //! 3. Until it is due it is cancelled, or moved, only under the lock. So a cancel knows whether the
 //!    task is still the scheduler's, or is the pool's to cancel.
 //! 4. No user code runs under the lock.
@@ -34,7 +34,7 @@ pub(crate) struct TimerQueue {
 struct State {
     /// Timers that are not due.
     early: BTreeMap<TimerKey, TaskRef>,
-    /// Timers that have joined the wait queue. The oldest of them may have been given room since.
+    /// Timers that have joined the line. The oldest of them may have been given room since.
     due: BTreeMap<TimerKey, TaskRef>,
     last_number: NonZero<u64>,
     /// The timer thread and the time that it sleeps until, unless it has been woken since.
@@ -46,7 +46,7 @@ impl State {
     fn prune(&mut self, most: usize) {
         for _ in 0..most {
             match self.due.first_entry() {
-                Some(first) if first.get().standing() != Some(Standing::Waiting) => first.remove(),
+                Some(first) if !is_pending(first.get()) => first.remove(),
                 _ => return,
             };
         }
@@ -136,12 +136,11 @@ impl TimerQueue {
         })
     }
 
-    /// Takes the first timer that is due at `now`, and marks it as waiting for room.
+    /// Takes the first timer that is due at `now`, for the caller to put in line.
     pub(super) fn take_due(&self, now: Tick) -> Option<TaskRef> {
         self.with_state(|state| {
             let (key, task) =
                 state.early.first_entry().filter(|first| first.key().0 <= now)?.remove_entry();
-            task.set_standing(Standing::Waiting).expect("a timer that is not due is not claimed");
             state.due.insert(key, task.clone());
             Some(task)
         })?
@@ -155,6 +154,10 @@ impl TimerQueue {
             cancel_if(&self.executor.pool, &task, &[Standing::Unplaced, Standing::Waiting]);
         }
     }
+}
+
+fn is_pending(task: &TaskRef) -> bool {
+    matches!(task.standing(), Some(Standing::Unplaced | Standing::Waiting))
 }
 
 #[inline]
@@ -199,8 +202,12 @@ impl Owner for TimerQueue {
         self.executor.pool.owns_calling_thread()
     }
 
-    fn wait_for(self: Arc<Self>, done: Done<'_>, until: sync::Deadline) -> bool {
-        Arc::clone(&self.executor.pool).wait_for(done, until)
+    fn wait_for(self: Arc<Self>, task: TaskRef, done: Done<'_>, until: sync::Deadline) -> bool {
+        Arc::clone(&self.executor.pool).wait_for(task, done, until)
+    }
+
+    fn is_behind_caller(&self, _: &Header) -> bool {
+        false
     }
 
     fn allows_spinning(&self) -> bool {

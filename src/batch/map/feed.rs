@@ -144,7 +144,7 @@ impl<I: Iterator, F> Feed<I, F> {
 
     /// How many tasks may be unjoined.
     pub(super) fn most_tasks(&self) -> usize {
-        let limits = self.executor.target().settings.limits();
+        let limits = self.executor.target().limits();
         self.window.unwrap_or((4 * limits.max).min(limits.max + limits.capacity))
     }
 
@@ -154,7 +154,7 @@ impl<I: Iterator, F> Feed<I, F> {
         if self.per_task > 1 && (self.window.is_some() || depends_on_caller(&self.executor.pool)) {
             self.per_task = 1;
         }
-        let widest = ITEMS_PER_THREAD * self.executor.target().settings.limits().max;
+        let widest = ITEMS_PER_THREAD * self.executor.target().limits().max;
         let window = self.window.unwrap_or_else(|| widest.min(self.most_tasks() * self.per_task));
         if self.pending + self.per_task > window {
             return None;

@@ -138,7 +138,7 @@ fn stats_and_state_are_written() {
     let pool = sized(1, 2, 3).build().unwrap();
     pool.submit(|| ()).unwrap().join().unwrap();
     let expected = json!(["running", {
-        "threads": 1, "active": 0, "queued": 0, "waiting": 0, "largest_threads": 1,
+        "threads": 1, "active": 0, "queued": 0, "waiting": 0, "reserved": 0, "largest_threads": 1,
         "core_threads": 1, "max_threads": 2, "queue_capacity": 3, "queue_limit": 3,
         "accepted": 1, "rejected": 0, "spawn_failed": 0, "slow": 0,
         "completed": 1, "panicked": 0, "discarded": 0, "cancelled": 0,

@@ -24,10 +24,12 @@ impl Facade {
     pub(crate) fn slow(&self) {}
     pub(crate) fn accepted(&self) {}
     pub(crate) fn waiting_changed(&self, _by: isize) {}
+    pub(crate) fn reserved_changed(&self, _by: isize) {}
     pub(crate) fn queue_limit_is(&self, _limit: usize) {}
     pub(crate) fn enqueued(&self) {}
     pub(crate) fn dequeued(&self) {}
     pub(crate) fn task_began(&self, _queue_wait: Duration) {}
+    pub(crate) fn task_expired(&self, _queue_wait: Duration) {}
     pub(crate) fn task_ran(&self, _run_time: Duration) {}
     pub(crate) fn ended(&self, _fate: Fate) {}
 }

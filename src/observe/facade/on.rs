@@ -32,6 +32,7 @@ gauges! {
     active: "Tasks running on workers.",
     queued: "Tasks waiting for a worker.",
     waiting: "Callers, futures and due timers waiting for room.",
+    reserved: "Places held by unused permits.",
     largest_threads: "The most workers there have been at once.",
     core_threads: "Workers kept while idle.",
     max_threads: "The most workers allowed.",
@@ -40,9 +41,10 @@ gauges! {
 }
 
 /// Each reason for which a pool refuses, and its label.
-const REASONS: [(Reason, &str); 4] = [
+const REASONS: [(Reason, &str); 5] = [
     (Reason::Full, "full"),
     (Reason::KeyFull, "key_full"),
+    (Reason::Cancelled, "cancelled"),
     (Reason::ShutDown, "shut_down"),
     (Reason::SpawnFailed, "spawn_failed"),
 ];
@@ -112,7 +114,10 @@ impl Facade {
             returned: counter("returned", "Tasks given up to shutdown_now or to a handler."),
             ran_outside: counter("ran_outside", "Tasks run on the caller or an overflow thread."),
 
-            queue_wait: histogram("queue_wait", "From a task's submission until a worker ran it."),
+            queue_wait: histogram(
+                "queue_wait",
+                "From a task's submission until a worker ran it, or it expired.",
+            ),
             run_time: histogram("run_time", "How long a task ran on a worker."),
         };
         facade.limits_changed(Limits { core: 0, max: 0, capacity: 0 }, limits);
@@ -158,6 +163,10 @@ impl Facade {
         self.gauges.waiting.add(by);
     }
 
+    pub(crate) fn reserved_changed(&self, by: isize) {
+        self.gauges.reserved.add(by);
+    }
+
     pub(crate) fn queue_limit_is(&self, limit: usize) {
         self.gauges.queue_limit.set_until_dropped(limit as isize);
     }
@@ -172,6 +181,10 @@ impl Facade {
 
     pub(crate) fn task_began(&self, queue_wait: Duration) {
         self.gauges.active.add(1);
+        self.queue_wait.record(queue_wait);
+    }
+
+    pub(crate) fn task_expired(&self, queue_wait: Duration) {
         self.queue_wait.record(queue_wait);
     }
 

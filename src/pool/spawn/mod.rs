@@ -8,15 +8,17 @@ mod thread;
 
 pub(super) use thread::NewThread;
 
-use super::demand::{lacks_threads, threads_wanted};
-use super::hand_over::{hand_over_everywhere, hand_over_to_new_thread, refuse_impatient};
-use super::notify::notify;
+use super::chores::Starter;
+use super::desk::Visit;
+use super::finish::Resolving;
+use super::parts::{KeyRef, flow_of};
 use super::role::{Role, act_as};
 use super::shutdown::try_terminate;
+use super::turn::Turn;
 use super::watch::{ask_for_threads, wake_monitor};
 use super::{Executor, Pool, worker};
 use crate::error::{Cause, SpawnError};
-use crate::state::events::Event;
+use crate::state::ctl::Snapshot;
 use crate::state::running::Display;
 use crate::sync::{Arc, SeqCst, fence};
 use crate::task::{Claimed, Job};
@@ -27,60 +29,50 @@ impl NewThread {
     /// Makes it a worker, beginning with this task.
     pub(super) fn work(self, first: Option<Job>) {
         let work = Box::new(|pool: &Arc<Pool>, index, display: &Display| {
-            if pool.retry.is_behind() {
-                grow(pool);
-            }
+            // It may be room for a waiter. If it has a task, it starts no further thread first.
+            let starter = if first.is_some() { Starter::Monitor } else { Starter::Caller };
+            Visit::to(pool).started_by(starter).nudge();
             act_as(pool, Role::Worker, || worker::work(pool, index, display, first));
         });
         self.assign(Assignment { work, last: thread_is_gone });
     }
 }
 
-/// Starts the threads that the backlog calls for, and waits for none. It must follow anything but a
-/// submitter's own start that adds a runnable task or takes a thread away.
+/// Starts threads until the pool has as many as are `wanted`, and waits for none.
 ///
 /// While starts fail it leaves that to the monitor, which pauses between tries.
-pub(super) fn grow(pool: &Arc<Pool>) {
-    let failures = pool.retry.failures_ever();
+pub(super) fn grow(pool: &Arc<Pool>, wanted: usize) {
     while !pool.retry.starts_fail() {
-        if !grow_by_one(pool) {
-            return pool.retry.caught_up(failures);
+        if !start_in_background(pool, wanted) {
+            return;
         }
     }
     ask_for_threads(pool);
 }
 
-/// The same, after a task that may need a thread has been queued in a lane or under a key.
-#[inline]
-pub(super) fn grow_if_needed(pool: &Arc<Pool>) {
-    if lacks_threads(pool) {
-        grow(pool);
-    }
-}
-
-/// False if the backlog calls for no thread.
-pub(super) fn grow_by_one(pool: &Arc<Pool>) -> bool {
-    start_in_background(pool, |in_flight| threads_wanted(pool, in_flight))
-}
-
-/// Starts a worker if the pool has fewer than `limit` says for the permits in flight.
-pub(super) fn start_in_background(pool: &Arc<Pool>, limit: impl Fn(usize) -> usize) -> bool {
-    if !pool.admission.reserve_thread(limit) {
+/// Starts a worker if the pool has fewer than are `wanted`.
+pub(super) fn start_in_background(pool: &Arc<Pool>, wanted: usize) -> bool {
+    if !pool.admission.reserve_thread(|| pool.with_first_tasks(wanted)) {
         return false;
     }
     let pool = Arc::clone(pool);
+    pool.workers.newcomer_is_coming();
     spawn(Presence::new(&pool), move |started| match started {
         Ok(thread) => {
-            confirm(&pool, false);
-            thread.work(hand_over_to_new_thread(&pool));
+            let visit = Visit::to(&pool).started_by(Starter::Nobody);
+            let ((ctl, _), first) = visit.add_thread(|| count_as_started(&pool, false));
+            announce_start(&pool, ctl);
+            thread.work(first);
         }
         Err(error) => abandon(&pool, error),
     });
     true
 }
 
-/// Starts the worker that the caller has reserved for its own task, and takes that task's permit.
-pub(super) fn start_for_task(pool: &Arc<Pool>) -> Result<NewThread, Cause> {
+/// Starts the worker that the caller has reserved for its own task, and takes that task's permit. `None`
+/// if the pool has become managed meanwhile.
+pub(super) fn start_for_task(pool: &Arc<Pool>) -> Result<Option<NewThread>, Cause> {
+    pool.workers.newcomer_is_coming();
     let started = pool.admission.with_first_task(|| {
         // Submitters that took this thread for room to come must look again.
         pool.threads.notify();
@@ -89,13 +81,10 @@ pub(super) fn start_for_task(pool: &Arc<Pool>) -> Result<NewThread, Cause> {
     let thread =
         started.inspect_err(|error| abandon(pool, error.clone())).map_err(Cause::SpawnFailed)?;
     if confirm(pool, true) {
-        hand_over_everywhere(pool);
-        // Others may have counted on this thread, before it was known to bring a task.
-        grow(pool);
-        return Ok(thread);
+        return Ok(Some(thread));
     }
     thread.work(None);
-    Err(Cause::ShutDown)
+    if pool.admission.ctl().is_running() { Ok(None) } else { Err(Cause::ShutDown) }
 }
 
 /// Starts up to `most` workers, one by one, while the pool has fewer than `limit`. Returns how
@@ -106,11 +95,11 @@ pub(crate) fn prestart(
     limit: usize,
 ) -> (usize, Result<(), SpawnError>) {
     let mut count = 0;
-    while count < most && pool.admission.reserve_thread(|_| limit) {
+    while count < most && pool.admission.reserve_thread(|| limit) {
+        pool.workers.newcomer_is_coming();
         match spawn_and_wait(Presence::new(pool)) {
             Ok(thread) => {
                 confirm(pool, false);
-                hand_over_everywhere(pool);
                 thread.work(None);
                 count += 1;
             }
@@ -125,8 +114,17 @@ pub(crate) fn prestart(
 
 /// A reserved thread has started. Says whether its first task, if it brings one, has a permit.
 fn confirm(pool: &Pool, with_task: bool) -> bool {
+    let (ctl, has_permit) = count_as_started(pool, with_task);
+    announce_start(pool, ctl);
+    has_permit
+}
+
+fn count_as_started(pool: &Pool, with_task: bool) -> (Snapshot, bool) {
     pool.retry.start_succeeded();
-    let (ctl, has_permit) = pool.admission.confirm_thread(with_task);
+    pool.admission.confirm_thread(with_task)
+}
+
+fn announce_start(pool: &Pool, ctl: Snapshot) {
     pool.metrics().thread_started(ctl.started());
     // ORDERING: pairs with the fence in `Workers::notify_all`. If the limits have been lowered
     // meanwhile, either we see that, or the workers that are told of it see this thread.
@@ -137,7 +135,6 @@ fn confirm(pool: &Pool, with_task: bool) -> bool {
         pool.workers.notify_all();
     }
     pool.threads.notify();
-    has_permit
 }
 
 /// A reserved thread did not start.
@@ -145,21 +142,17 @@ fn confirm(pool: &Pool, with_task: bool) -> bool {
 fn abandon(pool: &Arc<Pool>, error: SpawnError) {
     let is_news = pool.retry.start_failed();
     pool.admission.abandon_thread();
-    pool.retry.fell_behind();
     pool.threads.notify();
-    // A start that is under way may yet make room for them all. After two failures in a row, each
-    // such start keeps only one waiter hoping, or starts that overlap could keep them for ever.
-    let under_way = pool.admission.ctl().starting();
-    if under_way == 0 || !is_news {
-        let cause = Cause::SpawnFailed(error.clone());
-        pool.lanes.iter().for_each(|lane| refuse_impatient(pool, lane, &cause, under_way));
+    let cause = Cause::SpawnFailed(error.clone());
+    let visit = Visit::to(pool).started_by(Starter::Nobody);
+    let wanted = visit.run(|dispatcher| dispatcher.start_failed(&cause, is_news));
+    pool.workers.newcomer_is_done();
+    let is_lacking = pool.lacks_threads(wanted);
+    if is_lacking && is_news {
+        let (name, error) = (&pool.options.name, error.as_io());
+        pool.guard(|| log::warn!(target: "ringpool", "pool {name:?} could not start a thread, and will try again: {error}"));
     }
-    notify(pool, Event::Deadlock);
-    if lacks_threads(pool) {
-        if is_news {
-            let (name, error) = (&pool.options.name, error.as_io());
-            pool.guard(|| log::warn!(target: "ringpool", "pool {name:?} could not start a thread, and will try again: {error}"));
-        }
+    if is_lacking || pool.monitor.is_running() {
         wake_monitor(pool);
     }
     try_terminate(pool);
@@ -169,19 +162,28 @@ fn abandon(pool: &Arc<Pool>, error: SpawnError) {
 fn thread_is_gone(pool: &Arc<Pool>) {
     pool.admission.abandon_thread();
     pool.threads.notify();
-    notify(pool, Event::Deadlock);
-    grow(pool);
+    Visit::to(pool).started_by(Starter::Caller).nudge();
 }
 
-/// Runs the task that `accept` gives, if any, on a temporary thread outside the pool's limits.
+/// Runs the task that `accept` gives, if any, on a temporary thread outside the pool's limits. The error is
+/// `None` if its lane or its key has no free turn.
 pub(super) fn overflow(
     executor: &Executor,
+    key: Option<&KeyRef>,
     limit: usize,
     accept: impl FnOnce() -> Option<Claimed>,
-) -> Result<(), Cause> {
+) -> Result<(), Option<Cause>> {
     let (pool, lane) = (&executor.pool, executor.target().id);
+    let take_turn = || {
+        Visit::to(pool).managing(key.is_some()).run(|dispatcher| {
+            let flow = flow_of(dispatcher, lane, key);
+            dispatcher.free_turn(flow).map(|started| started.id).ok_or(None)
+        })
+    };
+    let turn = (key.is_some() || pool.has_caps()).then(take_turn).transpose()?;
     if !pool.threads.add_overflow(limit) {
-        return Err(Cause::Limit("overflow threads", limit));
+        Turn::enter(pool, turn).has_run = false;
+        return Err(Some(Cause::Limit("overflow threads", limit)));
     }
     pool.admission.stripe(0).begin_resolving();
     // Present first: either termination waits for this thread, or we see the shutdown.
@@ -191,27 +193,28 @@ pub(super) fn overflow(
     } else {
         Err(Cause::ShutDown)
     };
-    let thread = started.inspect_err(|_| end_overflow(pool, || ()))?;
-    let Some(task) = accept() else {
-        end_overflow(pool, || ());
-        return Ok(());
+    let (thread, task) = match started.map(|thread| Some(thread).zip(accept())) {
+        Ok(Some(both)) => both,
+        unstarted => {
+            let _resolving = Resolving::take_over(pool, pool.admission.stripe(0));
+            Turn::enter(pool, turn).has_run = false;
+            pool.threads.remove_overflow();
+            return unstarted.map(drop).map_err(Some);
+        }
     };
     let work = Box::new(move |pool: &Arc<Pool>, _, display: &Display| {
+        let _resolving = Resolving::take_over(pool, pool.admission.stripe(0));
+        let turn = Turn::enter(pool, turn);
         display.prepare(lane, Tick::now());
         display.show(task.label());
         let (mut ended, _) = act_as(pool, Role::Outside, || task.run());
         ended.clean_up(&pool.hooks.panics);
         display.clear();
-        end_overflow(pool, || ended.publish(&pool.hooks.panics));
+        // Its turn and its share of the limit are free before anybody knows that it has ended.
+        drop(turn);
+        pool.threads.remove_overflow();
+        ended.publish(&pool.hooks.panics);
     });
     thread.assign(Assignment { work, last: |_| () });
     Ok(())
-}
-
-/// Frees an overflow thread's share of the limit before `resolve` lets anybody know.
-fn end_overflow(pool: &Pool, resolve: impl FnOnce()) {
-    pool.threads.remove_overflow();
-    resolve();
-    pool.admission.stripe(0).end_resolving();
-    notify(pool, Event::Idle);
 }

@@ -1,17 +1,19 @@
 //! Submitting for a future, which must not block: it waits for no room, hook or factory's thread.
 
-use super::acquire::{Decision, acquire_quickly, acquire_quickly_within, decide, lacks_room};
-use super::job::{joinable_job_with, joinable_task};
-use super::keyed::{enter_key, send_to_line};
-use super::permit::{Permit, SubmitOptions};
-use super::wait::Turn;
-use crate::config::{Growth, Limits};
+use super::direct::{self, NoPermit, acquire_quickly, decide, or_refusal, queue_only};
+use super::entry::{Ask, NoEntry, WaitsAs, enter_task};
+use super::job::joinable_job_with;
+use super::options::SubmitOptions;
+use super::permit::{Accept, Permit, accepting};
+use super::wait::{Spot, lacks_room};
+use crate::config::Growth;
+use crate::dispatch::{Kind, Patience};
 use crate::error::Cause;
 use crate::pool::Executor;
-use crate::pool::spawn::start_in_background;
+use crate::pool::desk::Visit;
+use crate::pool::spawn::{prestart, start_in_background};
 use crate::state::admission::OnStart;
-use crate::state::waiters::Patience;
-use crate::task::{JoinHandle, Standing};
+use crate::task::{Job, JoinHandle, Standing, Timing};
 
 /// Queues `closure`, or has it wait for room as a task. Its handle tells if it is refused later.
 #[inline]
@@ -22,99 +24,100 @@ pub(crate) fn submit_or_wait<T: Send + 'static>(
     patience: Patience,
 ) -> Result<JoinHandle<T>, Cause> {
     let options = options.with_handle();
+    let erase = |closure, timing, it| joinable_job_with(executor, options, closure, timing, it);
+    let ask = Ask { kind: Kind::Task, patience, waits_as: WaitsAs::Job };
+    submit(executor, closure, options, ask, erase)
+        .map(|(_, handle)| handle)
+        .map_err(|(cause, _)| cause)
+}
+
+/// Queues the job that `erase` makes, or puts it in line and returns its spot, which must be polled.
+#[inline]
+pub(crate) fn submit_or_line_up<F, R>(
+    executor: &Executor,
+    closure: F,
+    options: SubmitOptions<'_>,
+    erase: impl FnMut(F, Timing, Standing) -> (Job, R),
+) -> Result<(Option<Spot>, R), (Cause, F)> {
+    submit(executor, closure, options, Ask::in_line(Kind::Task, WaitsAs::Future), erase)
+}
+
+#[inline]
+fn submit<F, R>(
+    executor: &Executor,
+    closure: F,
+    options: SubmitOptions<'_>,
+    ask: Ask,
+    mut erase: impl FnMut(F, Timing, Standing) -> (Job, R),
+) -> Result<(Option<Spot>, R), (Cause, F)> {
     match options.key.is_none().then(|| acquire_quickly(executor, 0)).flatten() {
-        Some(permit) => Ok(permit.send(options, |timing| {
-            joinable_job_with(executor, options, closure, timing, Standing::Placed)
-        })),
-        None => submit_slowly(executor, closure, options, patience),
+        Some(permit) => Ok((None, permit.send(options, |timing, it| erase(closure, timing, it)))),
+        None => accepting(closure, erase, |accept| submit_slowly(executor, options, ask, accept)),
     }
 }
 
 #[inline(never)]
-fn submit_slowly<T: Send + 'static>(
+fn submit_slowly(
     executor: &Executor,
-    closure: impl FnOnce() -> T + Send + 'static,
     options: SubmitOptions<'_>,
-    patience: Patience,
-) -> Result<JoinHandle<T>, Cause> {
-    let (acquired, _pass) = match options.key.map(|key| enter_key(executor, key)) {
-        None => (acquire_now(executor, executor.target().limits(), patience), None),
-        // A forced task passes the key's line, as it does the lane's.
-        Some(Ok(None)) if options.forced && executor.pool.admission.ctl().started() > 0 => {
-            (Err(Cause::KeyFull(0)), None)
-        }
-        Some(Ok(None)) => (Ok(None), None),
-        Some(Ok(Some((pass, limits)))) => match acquire_quickly_within(executor, limits) {
-            Some(permit) => (Ok(Some(permit)), Some(pass)),
-            None => (acquire_now(executor, limits, patience), Some(pass)),
-        },
-        Some(Err(cause)) => (Err(cause), None),
+    ask: Ask,
+    accept: Accept<'_>,
+) -> Result<Option<Spot>, Cause> {
+    let pool = &executor.pool;
+    let starts_at_once = !pool.hooks.delays_starts() && !pool.retry.starts_fail();
+    let is_direct = || {
+        !pool.admission.ctl().is_managed() || (!pool.has_caps() && Visit::to(pool).become_direct())
     };
-    Ok(match (or_force(executor, acquired, options, patience)?, options.key) {
-        (Some(permit), _) => permit.send(options, |timing| {
-            joinable_job_with(executor, options, closure, timing, Standing::Placed)
-        }),
-        (None, None) => Turn::take(executor, patience)?.send(options, |timing| {
-            joinable_task(executor, options, closure, timing, Standing::Waiting)
-        }),
-        (None, Some(key)) => send_to_line(executor, key, options, patience, |timing| {
-            joinable_task(executor, options, closure, timing, Standing::WaitingForKey)
-        }),
-    })
+    if options.key.is_none() && is_direct() {
+        if let Some(permit) = acquire_now(executor, options, ask.patience, starts_at_once)? {
+            permit.accept(options, accept);
+            return Ok(None);
+        }
+    } else if starts_at_once && pool.admission.ctl().threads() == 0 {
+        prestart(pool, 1, 1).1.map_err(Cause::SpawnFailed)?;
+    }
+    let entered = enter_task(executor, options, ask, accept).map_err(NoEntry::into_cause)?;
+    let is_polled = ask.waits_as == WaitsAs::Future && entered.standing == Standing::Waiting;
+    Ok(is_polled.then(|| Spot::new(executor, entered.id)))
 }
 
-/// A permit, or `None` if there will be one once a thread has started.
-fn acquire_now(
-    executor: &Executor,
-    limits: Limits,
+/// A direct permit, or `None` if the task is to ask the dispatcher, and wait for room or a thread.
+fn acquire_now<'a>(
+    executor: &'a Executor,
+    options: SubmitOptions<'_>,
     patience: Patience,
-) -> Result<Option<Permit<'_>>, Cause> {
-    let (pool, lane) = (&executor.pool, executor.target());
-    let starts_at_once = !pool.hooks.delays_starts() && !pool.retry.starts_fail();
-    match decide(executor, limits, if starts_at_once { OnStart::Reserve } else { OnStart::Decline })
-    {
-        // A thread that did not start is no loss if there is another, and room in the queue.
-        Decision::Now(Err(failed @ Cause::SpawnFailed(_))) if lacks_room(pool, &failed) => {
-            match in_queue(executor, limits.capacity) {
-                None if patience == Patience::ForAStart => Err(failed),
-                permit => Ok(permit),
-            }
+    starts_at_once: bool,
+) -> Result<Option<Permit<'a>>, Cause> {
+    let (pool, limits) = (&executor.pool, direct::limits(&executor.pool));
+    let on_start = if starts_at_once { OnStart::Reserve } else { OnStart::Decline };
+    let decided = match decide(executor, limits, on_start) {
+        Err(NoPermit::Refused(cause)) if options.forced && lacks_room(pool, &cause) => {
+            or_refusal(pool, decide(executor, direct::forced(pool), OnStart::Decline), cause)
         }
-        Decision::Now(decided) => decided.map(Some),
-        Decision::Later(seen) => {
+        // A thread that did not start is no loss if there is another, and room in the queue.
+        Err(NoPermit::Refused(failed @ Cause::SpawnFailed(_))) if lacks_room(pool, &failed) => {
+            or_refusal(
+                pool,
+                decide(executor, queue_only(limits.capacity), OnStart::Decline),
+                failed,
+            )
+        }
+        decided => decided,
+    };
+    match decided {
+        Ok(permit) => Ok(Some(permit)),
+        Err(NoPermit::Refused(cause)) => {
+            let may_wait = lacks_room(pool, &cause) || matches!(cause, Cause::Limit(..));
+            if may_wait && patience != Patience::ForAStart { Ok(None) } else { Err(cause) }
+        }
+        Err(NoPermit::Later(seen)) => {
             // As for any other task, a pool below core starts a thread even if one is idle.
-            let is_direct =
-                pool.options.growth == Growth::QueueFirst && !lane.settings.is_indirect();
-            if is_direct && seen.started() > 0 && !pool.retry.starts_fail() {
-                start_in_background(pool, |_| limits.core);
+            let is_java_order = pool.options.growth == Growth::QueueFirst;
+            if is_java_order && seen.started() > 0 && !pool.retry.starts_fail() {
+                start_in_background(pool, limits.core);
             }
             Ok(None)
         }
-    }
-}
-
-/// Applies forcing and patience to a verdict. `None` means that the task is to wait.
-fn or_force<'a>(
-    executor: &'a Executor,
-    acquired: Result<Option<Permit<'a>>, Cause>,
-    options: SubmitOptions<'_>,
-    patience: Patience,
-) -> Result<Option<Permit<'a>>, Cause> {
-    let Err(full @ (Cause::Full { .. } | Cause::KeyFull(_))) = acquired else { return acquired };
-    let (lane, extra) = (executor.target(), executor.pool.options.force_limit);
-    let forced =
-        || in_queue(executor, lane.settings.limits().capacity + extra + lane.waiters.len());
-    match options.forced.then(forced) {
-        Some(Some(permit)) => Ok(Some(permit)),
-        _ if patience != Patience::ForAStart => Ok(None),
-        Some(None) => Err(Cause::Limit("forced tasks", extra)),
-        None => Err(full),
-    }
-}
-
-fn in_queue(executor: &Executor, capacity: usize) -> Option<Permit<'_>> {
-    match decide(executor, Limits { core: 0, max: 0, capacity }, OnStart::Decline) {
-        Decision::Now(decided) => decided.ok(),
-        Decision::Later(_) => None,
+        Err(NoPermit::Managed) => Ok(None),
     }
 }

@@ -1,9 +1,8 @@
 //! Erasing a closure, once it has been accepted or is to wait for room.
 
-use super::permit::SubmitOptions;
+use super::options::SubmitOptions;
 use crate::observe::propagate::Context;
 use crate::pool::Executor;
-use crate::pool::watch::watch;
 use crate::sync::Arc;
 use crate::task::{Header, Job, JoinHandle, Name, Origin, Standing, TaskRef, Timing};
 use crate::util::time::Tick;
@@ -47,35 +46,22 @@ pub(crate) fn joinable_job<T: Send + 'static>(
     joinable_job_with(executor, SubmitOptions::DEFAULT, closure, timing, standing)
 }
 
-/// The same, with the key and the label in `options`.
+/// Erases a closure under the label in `options`, and makes its handle.
 #[inline(always)]
-pub(crate) fn joinable_job_with<T: Send + 'static>(
-    executor: &Executor,
-    options: SubmitOptions<'_>,
-    closure: impl FnOnce() -> T + Send + 'static,
-    timing: Timing,
-    standing: Standing,
-) -> (Job, JoinHandle<T>) {
-    let (task, handle) = joinable_task(executor, options, closure, timing, standing);
-    if timing.expires != Tick::NEVER && standing == Standing::Placed {
-        watch(&executor.pool, task.clone());
-    }
-    (Job::of(task, timing), handle)
-}
-
-/// The same, for a task that is not going straight to a queue.
-#[inline(always)]
-pub(super) fn joinable_task<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+pub(crate) fn joinable_job_with<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
     executor: &Executor,
     options: SubmitOptions<'_>,
     closure: F,
     timing: Timing,
     standing: Standing,
-) -> (TaskRef, JoinHandle<T>) {
-    let mut header = Header::new(standing, executor.target().id, timing.expires);
-    if let Some(key) = options.key.filter(|_| standing != Standing::Unplaced) {
-        header.origin = Origin::Key(Arc::clone(key) as _);
-    }
+) -> (Job, JoinHandle<T>) {
+    let lane = executor.target();
+    let target = timing.is_targeted().then(|| lane.settings.target_delay()).flatten();
+    let deadline = target.map_or(Tick::NEVER, |target| timing.accepted().after(target));
+    let mut header = Header::new(standing, lane.id, deadline.min(timing.expires));
+    header.origin = Origin::Call(timing.accepted());
     let (label, owner) = (options.label.unwrap_or(Name::of::<F>()), Arc::clone(&executor.pool));
-    TaskRef::new(executor.pool.hooks.propagation.wrap(closure), label, header, owner)
+    let closure = executor.pool.hooks.propagation.wrap(closure);
+    let (task, handle) = TaskRef::new(closure, label, header, owner);
+    (Job::of(task, timing), handle)
 }

@@ -1,35 +1,41 @@
-//! Taking a task in: first a permit for it, and only then the closure.
+//! Taking a task in: first a place for it, and only then the closure.
 //!
 //! A closure is erased into a [`Job`] only once it is accepted, so a refused one goes back to the
 //! caller untouched.
 
+mod options;
+
+mod job;
 mod permit;
 
-mod acquire;
-mod job;
+mod direct;
+
+mod entry;
 
 mod wait;
-
-mod keyed;
 
 mod future;
 mod overload;
 
-pub(crate) use acquire::{acquire_quickly, try_acquire};
-pub(crate) use future::submit_or_wait;
+pub(crate) use direct::acquire_quickly;
+pub(crate) use entry::{line_up_timer, try_acquire, try_reserve};
+pub(crate) use future::{submit_or_line_up, submit_or_wait};
 pub(crate) use job::{joinable_job, joinable_job_with, plain_job};
+pub(crate) use options::SubmitOptions;
 pub use overload::Offer;
 pub(crate) use overload::{refuse, run_on_caller};
-pub(crate) use permit::{Permit, SubmitOptions};
-pub(crate) use wait::{PermitWaiter, Turn, poll_acquire, poll_reserve, wait_for_permit};
+pub(crate) use permit::{Permit, Reservation};
+#[cfg(feature = "tower")]
+pub(crate) use wait::poll_service;
+pub(crate) use wait::{Spot, poll_acquire, poll_reserve, wait_for_permit};
 
 use super::Executor;
 use crate::config::{Limits, Policy};
 use crate::error::{Reason, Rejected};
-use crate::sync::Arc;
 use crate::task::{Job, Standing, Timing};
-use acquire::full;
-use overload::{Accept, tell_on_reject};
+use direct::full;
+use overload::tell_on_reject;
+use permit::{Accept, accepting};
 
 /// Offers `closure` to the pool. If it is accepted, `erase` makes the job and a receipt.
 #[inline]
@@ -40,25 +46,17 @@ pub(crate) fn offer<F, R>(
     erase: impl Fn(&Executor, F, Timing, Standing) -> (Job, R),
 ) -> Result<R, Rejected<F>> {
     if let Some(permit) = options.key.is_none().then(|| acquire_quickly(executor, 0)).flatten() {
-        return Ok(
-            permit.send(*options, |timing| erase(executor, closure, timing, Standing::Placed))
-        );
+        return Ok(permit.send(*options, |timing, it| erase(executor, closure, timing, it)));
     }
     // A full plain pool under `Abort` refuses here, without the cost of the slow path.
     if let Some(limits) = refuse_if_full(executor, options) {
-        let name = Arc::clone(&executor.pool.options.name);
-        return Err(Rejected::new(name, full(executor, limits), None).with(closure));
+        let subject = executor.target().subject.clone();
+        return Err(Rejected::new(subject, full(&executor.pool, limits), None).with(closure));
     }
-    let (mut closure, mut receipt) = (Some(closure), None);
-    let verdict = offer_slowly(executor, options, &mut |timing, standing| {
-        let closure = closure.take().expect("a task is accepted once");
-        let (job, its_receipt) = erase(executor, closure, timing, standing);
-        receipt = Some(its_receipt);
-        job
-    });
-    match verdict {
-        Ok(()) => Ok(receipt.expect("an accepted task has been erased")),
-        Err(rejected) => Err(rejected.with(closure.expect("a refused task has not been erased"))),
+    let erase = |closure, timing, standing| erase(executor, closure, timing, standing);
+    match accepting(closure, erase, |accept| offer_slowly(executor, options, accept)) {
+        Ok(((), receipt)) => Ok(receipt),
+        Err((rejected, closure)) => Err(rejected.with(closure)),
     }
 }
 
@@ -67,7 +65,8 @@ pub(crate) fn offer<F, R>(
 fn refuse_if_full(executor: &Executor, options: &SubmitOptions<'_>) -> Option<Limits> {
     let settings = &executor.target().settings;
     let aborts = options.policy.map_or(settings.aborts(), |policy| matches!(policy, Policy::Abort));
-    let limits = settings.plain_limits().filter(|_| aborts && !options.forced);
+    let limits =
+        settings.plain_limits().filter(|_| aborts && !options.forced && options.key.is_none());
     let limits = limits.filter(|&limits| executor.pool.admission.is_full(limits))?;
     executor.target().metrics.task_rejected(Reason::Full);
     tell_on_reject(&executor.pool, Reason::Full);
@@ -80,5 +79,6 @@ fn offer_slowly(
     options: &SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Rejected<()>> {
-    overload::admit(executor, *options, accept).map_err(|cause| refuse(executor, cause))
+    overload::admit(executor, *options, accept)
+        .map_err(|cause| refuse(executor, options.key, cause))
 }

@@ -3,127 +3,110 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::acquire::{acquire_in_queue, lacks_room, try_acquire};
+use super::entry::try_submit;
 use super::job::plain_job;
-use super::keyed::{acquire_under, wait_under};
-use super::permit::{Permit, SubmitOptions};
-use super::wait::wait_for_permit;
+use super::options::SubmitOptions;
+use super::permit::{Accept, Permit, Place};
+use super::wait::{keep_pace, lacks_room, wait};
 use crate::config::{MAX_THREADS, Policy, RejectionHandler};
 use crate::error::{Cause, JoinError, Reason, Rejected, Report};
-use crate::pool::finish::{PermitGoes, finish, remove_tombstone, while_resolving};
-use crate::pool::hand_over::hand_over_if_waited_for;
-use crate::pool::handle::drop_token;
-use crate::pool::keys;
+use crate::pool::desk::Visit;
+use crate::pool::finish::Resolving;
+use crate::pool::parts::{KeyRef, Taken, flow_of};
 use crate::pool::role::{Role, act_as};
 use crate::pool::spawn::overflow;
-use crate::pool::stats::executor_stats;
+use crate::pool::stats::lane_stats;
+use crate::pool::turn::Turn;
 use crate::pool::{Executor, Pool};
-use crate::state::mailbox::Mailbox;
 use crate::stats::Fate;
 use crate::sync::Arc;
-use crate::task::{Claimed, Job, Owner, Standing, Task, Timing, Tombstone};
+use crate::task::{Claimed, Job, Owner, Standing, Task, Tombstone};
 use crate::util::panic::Reentrant;
-
-/// Erases the closure that is being offered. Calling it accepts the task.
-pub(super) type Accept<'a> = &'a mut dyn FnMut(Timing, Standing) -> Job;
-
-pub(super) fn send(permit: Permit<'_>, options: SubmitOptions<'_>, accept: Accept<'_>) {
-    permit.send(options, |timing| (accept(timing, Standing::Placed), ()));
-}
 
 /// Admits a task that missed the fast path, or says why not.
 pub(super) fn admit(
     executor: &Executor,
-    options: SubmitOptions<'_>,
+    mut options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
     if options.forced {
-        match force(executor) {
-            Ok(permit) => {
-                send(permit, options, accept);
-                return Ok(());
-            }
+        match try_submit(executor, options, accept) {
             // The pool's own policy might drop the task, which its submitter has ruled out.
-            Err(Cause::Limit(..)) if options.policy.is_some() => {}
-            Err(cause) => return Err(cause),
+            Err(Cause::Limit(..)) if options.policy.is_some() => {
+                options = SubmitOptions { forced: false, no_shed: true, ..options };
+            }
+            decided => return decided,
         }
     }
+    if let Some(permit) =
+        options.key.is_none().then(|| keep_pace(executor, options.policy)).flatten()
+    {
+        permit.accept(options, accept);
+        return Ok(());
+    }
+    let full = match try_submit(executor, options, accept) {
+        Err(cause) if lacks_room(&executor.pool, &cause) => cause,
+        decided => return decided,
+    };
     if let Some(policy) = options.policy {
-        return admit_under(executor, policy, options, accept);
+        return apply(executor, policy, full, options, accept);
     }
     let policy = executor.target().settings.policy();
-    let verdict = admit_under(executor, &policy, options, accept);
+    let verdict = apply(executor, &policy, full, options, accept);
     // If the policy has just been replaced, this drops its handler.
     executor.pool.guard(|| drop(policy));
     verdict
 }
 
-fn force(executor: &Executor) -> Result<Permit<'_>, Cause> {
-    let (limits, extra) = (executor.target().settings.limits(), executor.pool.options.force_limit);
-    let refusal = match try_acquire(executor) {
-        Err(Cause::Full { .. }) => Cause::Limit("forced tasks", extra),
-        Err(failed @ Cause::SpawnFailed(_)) => failed,
-        decided => return decided,
-    };
-    // It passes the waiters, whose permits are taken but not in use.
-    match acquire_in_queue(executor, limits.capacity + extra + executor.target().waiters.len()) {
-        Err(Cause::Full { .. }) => Err(refusal),
-        decided => decided,
-    }
-}
-
+/// Offers a task once more, under `policy`.
 fn admit_under(
     executor: &Executor,
     policy: &Policy,
     options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
-    let acquired = match (policy, options.key) {
-        (Policy::Wait(timeout), None) => {
-            wait_for_permit(executor, *timeout).map(|permit| (permit, None))
-        }
-        (_, None) => try_acquire(executor).map(|permit| (permit, None)),
-        (Policy::Wait(timeout), Some(key)) => {
-            wait_under(executor, key, *timeout).map(|(permit, pass)| (permit, Some(pass)))
-        }
-        (_, Some(key)) => acquire_under(executor, key).map(|(permit, pass)| (permit, Some(pass))),
-    };
-    let full = match acquired {
-        Ok((permit, _pass)) => {
-            send(permit, options, accept);
-            return Ok(());
-        }
-        Err(cause) if lacks_room(&executor.pool, &cause) => cause,
-        Err(cause) => return Err(cause),
-    };
+    admit(executor, SubmitOptions { policy: Some(policy), ..options }, accept)
+}
+
+/// Applies a policy to a task that has just been refused as `full`.
+fn apply(
+    executor: &Executor,
+    policy: &Policy,
+    full: Cause,
+    options: SubmitOptions<'_>,
+    accept: Accept<'_>,
+) -> Result<(), Cause> {
     match policy {
+        Policy::Wait(timeout) => wait(executor, options, *timeout, full)?.accept(options, accept),
         Policy::AbortWithReport if full.reason() != Reason::SpawnFailed => {
-            let (state, stats, dead) =
-                (executor.pool.state(), executor_stats(executor), executor.target().dead_tasks());
-            Err(Cause::Report(Box::new(Report { reason: full.reason(), state, stats, dead })))
+            let (state, stats) =
+                (executor.pool.state(), lane_stats(&executor.pool, executor.target()));
+            return Err(Cause::Report(Box::new(Report { cause: full, state, stats })));
         }
         // Any other would have a task overtake, or leave a gap.
-        _ if options.is_ordered() => Err(full),
-        Policy::Abort | Policy::AbortWithReport | Policy::Wait(_) => Err(full),
-        Policy::Custom(handler) => ask(executor, &**handler, full, options, accept),
-        Policy::CallerRuns => {
-            run_on_caller(executor, unplaced(executor, options, accept));
-            Ok(())
+        _ if options.is_ordered() => return Err(full),
+        Policy::Abort | Policy::AbortWithReport => return Err(full),
+        Policy::Custom(handler) => return ask(executor, &**handler, full, options, accept),
+        Policy::CallerRuns => match Turn::take(executor, options.key) {
+            Some(turn) => run_on_caller(executor, turn, unplaced(executor, options, accept)),
+            None => wait(executor, options, Duration::MAX, full)?.accept(options, accept),
+        },
+        Policy::Discard => discard(executor, unplaced(executor, options, accept)),
+        Policy::DiscardOldest => return discard_oldest(executor, &full, options, accept),
+        Policy::NewThread { limit } => {
+            let accept = || accept_outside(executor, unplaced(executor, options, accept));
+            return overflow(executor, options.key, (*limit).min(MAX_THREADS), accept).map_err(
+                |cause| {
+                    match cause {
+                        // The pool itself has room.
+                        Some(Cause::Limit(..)) if full.reason() == Reason::KeyFull => full,
+                        cause => cause.unwrap_or(full),
+                    }
+                },
+            );
         }
-        Policy::Discard => {
-            discard(executor, unplaced(executor, options, accept));
-            Ok(())
-        }
-        Policy::DiscardOldest => discard_oldest(executor, &full, options, accept),
-        Policy::NewThread { limit } => overflow(executor, (*limit).min(MAX_THREADS), || {
-            accept_outside(executor, unplaced(executor, options, accept))
-        })
-        .map_err(|cause| match (cause, full) {
-            // The pool itself has room.
-            (Cause::Limit(..), full @ Cause::KeyFull(_)) => full,
-            (cause, _) => cause,
-        }),
     }
+    Ok(())
 }
 
 fn unplaced(executor: &Executor, options: SubmitOptions<'_>, accept: Accept<'_>) -> Job {
@@ -136,15 +119,18 @@ fn discard(executor: &Executor, job: Job) {
 }
 
 /// Accepts a job that has no place, and runs it here.
-pub(crate) fn run_on_caller(executor: &Executor, job: Job) {
+pub(crate) fn run_on_caller(executor: &Executor, turn: Turn<'_>, job: Job) {
     if let Some(task) = accept_outside(executor, job) {
-        act_as(&executor.pool, Role::Outside, || task.run()).0.publish(&executor.pool.hooks.panics);
+        let (ended, _) = act_as(&executor.pool, Role::Outside, || task.run());
+        drop(turn);
+        ended.publish(&executor.pool.hooks.panics);
     }
 }
 
 /// Counts a job that is to run outside the pool, and claims it unless it has expired.
 fn accept_outside(executor: &Executor, job: Job) -> Option<Claimed> {
     if job.timing.expires.has_passed() {
+        executor.target().metrics.task_expired(job.timing.accepted());
         executor.target().metrics.task_bypassed(Fate::Expired);
         job.abandon(JoinError::Expired, &executor.pool.hooks.panics);
         return None;
@@ -159,77 +145,66 @@ fn discard_oldest(
     options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
-    let evicted = match options.key {
-        // A key that is over its share takes no place from another.
-        Some(key) if key.waiting() > 0 || full.reason() == Reason::KeyFull => {
-            evict_from_key(executor, key)
-        }
-        // With no capacity, whatever is in the queue is already a worker's.
-        _ if executor.target().settings.limits().capacity == 0 => None,
-        _ => evict_oldest(executor),
-    };
-    let Some(victim) = evicted else {
+    let (pool, lane) = (&*executor.pool, executor.target());
+    let resolving = Resolving::new(pool);
+    let Some((place, victim)) = evict(executor, options.key, full.reason()) else {
+        drop(resolving);
         // The workers may have emptied the queue since it was found full.
         return admit_under(executor, &Policy::Discard, options, accept);
     };
-    // The new task takes over the victim's permit, so no other submitter can get between.
-    while_resolving(&executor.pool, || {
-        executor.target().metrics.permit_reused();
-        send(Permit::new(executor, None), options, accept);
-        if let Some(victim) = victim {
-            executor.target().metrics.task_dequeued();
-            executor.target().task_is_taken_out();
-            let panics = &executor.pool.hooks.panics;
-            let discard = || victim.abandon(JoinError::Discarded, panics).publish(panics);
-            finish(
-                &executor.pool,
-                executor.target(),
-                Fate::Discarded,
-                PermitGoes::Elsewhere,
-                discard,
-            );
-        }
-    });
+    // The new task takes over the victim's place, so no other submitter can get between.
+    Permit::new(executor, place).accept(options, accept);
+    if let Some(victim) = victim {
+        lane.metrics.task_dequeued();
+        lane.metrics.task_ended(Fate::Discarded);
+        victim.abandon(JoinError::Discarded, pool.panics()).publish(pool.panics());
+    }
     Ok(())
 }
 
-/// The same for a key's oldest task.
-fn evict_from_key(executor: &Executor, key: &Arc<Mailbox>) -> Option<Option<Claimed>> {
-    let (jobs, effect) = key.evict();
-    keys::apply(&executor.pool, executor.target(), key, effect);
-    let victim = jobs.into_iter().find_map(|job| job.claim().ok())?;
-    keys::task_is_gone(&executor.pool, executor.target(), key);
-    hand_over_if_waited_for(&executor.pool, executor.target());
-    Some(Some(victim))
-}
-
-/// Takes the oldest place in the queue, and its task unless that was cancelled.
-fn evict_oldest(executor: &Executor) -> Option<Option<Claimed>> {
-    let (pool, lane) = (&executor.pool, executor.target());
-    loop {
-        let job = lane.queue.evict()?;
-        let tombstone = if job.is_token() {
-            let mailbox = Mailbox::from_any(job.into_mailbox()?);
-            let victim = evict_from_key(executor, &mailbox);
-            let tombstone = drop_token(pool, lane, &mailbox);
-            // If it has another token, to go on would only meet that.
-            if victim.is_some() || mailbox.waiting() > 0 || mailbox.has_token() {
-                tombstone.into_iter().for_each(|it| remove_tombstone(pool, lane, it));
-                return victim;
-            }
-            let Some(tombstone) = tombstone else { continue };
-            tombstone
-        } else {
-            match job.claim() {
-                Ok(task) => return Some(Some(task)),
-                Err(tombstone) => tombstone,
-            }
-        };
-        lane.queue.remove_tombstone(tombstone);
-        if tombstone == Tombstone::Lingering {
-            return Some(None);
+/// Takes the place of the oldest task that may be evicted, and that task unless it was dead already.
+fn evict(
+    executor: &Executor,
+    key: Option<&KeyRef>,
+    why: Reason,
+) -> Option<(Place, Option<Claimed>)> {
+    let (pool, lane) = (&*executor.pool, executor.target().id);
+    let visit = || Visit::to(pool).for_a_place().managing(key.is_some());
+    // Tasks in the ring are older than any that the dispatcher holds.
+    let only_own = why == Reason::KeyFull || !pool.queue.is_empty();
+    if key.is_some() || (!only_own && pool.admission.ctl().is_managed()) {
+        let evicted = visit().run(|dispatcher| {
+            let flow = flow_of(dispatcher, lane, key);
+            dispatcher.evict(flow, only_own).map(|(id, job)| (id, Taken::from(job).task))
+        });
+        if evicted.is_some() || why == Reason::KeyFull {
+            return evicted.map(|(id, victim)| (Place::Entry(id, Standing::Held), Some(victim)));
         }
     }
+    let victim = evict_from_ring(pool)?.ok();
+    if key.is_none() {
+        return Some((Place::Provisional, victim));
+    }
+    let id = visit().run(|dispatcher| {
+        let flow = flow_of(dispatcher, lane, key);
+        dispatcher.take_over_direct_place(flow)
+    });
+    Some((Place::Entry(id, Standing::Held), victim))
+}
+
+/// Takes the oldest place in the ring. The error is that its task was dead.
+fn evict_from_ring(pool: &Pool) -> Option<Result<Claimed, Tombstone>> {
+    // With no capacity, whatever is in the ring is already a worker's.
+    while pool.limits().capacity > 0 {
+        let claimed = pool.queue.evict()?.claim();
+        if let Err(tombstone) = claimed {
+            pool.queue.remove_tombstone(tombstone);
+        }
+        if !matches!(claimed, Err(Tombstone::Freed)) {
+            return Some(claimed);
+        }
+    }
+    None
 }
 
 fn ask(
@@ -249,25 +224,23 @@ fn ask(
     verdict
 }
 
-/// How long the backlog of a full lane will take, if it has a target delay.
-#[inline]
-fn retry_after(executor: &Executor) -> Option<Duration> {
-    let lane = executor.target();
-    let target = lane.settings.target_delay()?;
-    let backlog = lane.queue.len() + lane.keys.unseen() + lane.waiters.len();
-    Some(lane.delay.time_for(backlog.max(1)).unwrap_or(target))
-}
-
 /// Counts a refusal, calls `on_reject`, and builds the error.
-pub(crate) fn refuse(executor: &Executor, mut cause: Cause) -> Rejected<()> {
+pub(crate) fn refuse(executor: &Executor, key: Option<&KeyRef>, mut cause: Cause) -> Rejected<()> {
     let (pool, reason) = (&executor.pool, cause.reason());
     executor.target().metrics.task_rejected(reason);
+    if let Some(key) = key {
+        key.refused.add(1);
+    }
     if let Cause::Report(report) = &mut cause {
         // The report was drawn up a moment ago. It should include its own refusal.
         report.stats.rejected += 1;
     }
-    let retry_after = retry_after(executor).filter(|_| reason == Reason::Full);
-    let rejected = Rejected::new(Arc::clone(&pool.options.name), cause, retry_after);
+    let lane = executor.target();
+    let of_lane = || {
+        lane.settings.target_delay().map(|target| lane.gauges.get().retry_after.unwrap_or(target))
+    };
+    let retry_after = if reason == Reason::Full { of_lane() } else { cause.keys_retry_after() };
+    let rejected = Rejected::new(lane.subject.clone(), cause, retry_after);
     if rejected.report().is_some() && executor.target().metrics.may_warn() {
         pool.guard(|| log::warn!(target: "ringpool", "{rejected}"));
     }

@@ -1,188 +1,281 @@
 //! The right to put one task in the pool.
 
-use std::time::Instant;
-
-use crate::config::Policy;
-use crate::pool::Executor;
+use super::options::SubmitOptions;
+use crate::dispatch::{Filled, Id};
+use crate::error::JoinError;
+use crate::pool::chores::{Starter, permit_is_back};
+use crate::pool::desk::{Visit, place_is_free};
 use crate::pool::finish::release;
-use crate::pool::keys;
-use crate::pool::notify::notify_if_deadlocked;
-use crate::pool::permits::{set_aside, wake_worker};
+use crate::pool::parts::{Dispatcher, Taken};
+use crate::pool::shutdown::return_late;
 use crate::pool::spawn::NewThread;
-use crate::pool::spawn::grow_if_needed;
-use crate::state::mailbox::KeyRef;
-use crate::task::{Job, Label, Name, Timing};
+use crate::pool::watch::{watch, watch_queue};
+use crate::pool::{Executor, Pool};
+use crate::state::monitor::Watched;
+use crate::stats::Fate;
+use crate::task::{Claimed, Job, Standing, TaskRef, Timing};
 use crate::util::time::Tick;
 
-/// What is particular about one task.
-#[derive(Clone, Copy)]
-pub(crate) struct SubmitOptions<'a> {
-    /// Instead of the pool's.
-    pub(crate) policy: Option<&'a Policy>,
-    pub(crate) start_by: Option<Instant>,
-    pub(crate) forced: bool,
-    /// Exempt from the delay settings and from eviction.
-    pub(crate) no_shed: bool,
-    /// Whether anybody would be told if it expired.
-    pub(crate) has_handle: bool,
-    pub(crate) key: Option<&'a KeyRef>,
-    /// Instead of the closure's type name.
-    pub(crate) label: Option<Label>,
-}
+/// Erases the closure that is being offered. Calling it accepts the task, or has it wait for room.
+pub(super) type Accept<'a> = &'a mut dyn FnMut(Timing, Standing) -> Job;
 
-impl SubmitOptions<'static> {
-    pub(crate) const DEFAULT: Self = Self {
-        policy: None,
-        start_by: None,
-        forced: false,
-        no_shed: false,
-        has_handle: false,
-        key: None,
-        label: None,
-    };
-    pub(crate) const TRY: Self = Self { policy: Some(&Policy::Abort), ..Self::DEFAULT };
-    pub(crate) const NO_SHED: Self = Self { no_shed: true, ..Self::DEFAULT };
-}
-
-impl SubmitOptions<'_> {
-    pub(crate) const fn with_handle(self) -> Self {
-        Self { has_handle: true, ..self }
-    }
-
-    /// For a closure that only wraps the user's `F`.
-    pub(crate) const fn named_after<F>(self) -> Self {
-        Self { label: Some(Name::of::<F>()), ..self }
-    }
-
-    /// Whether its key runs tasks strictly in order, so that none may overtake or be left out.
-    #[inline]
-    pub(super) fn is_ordered(self) -> bool {
-        self.key.is_some_and(|key| key.concurrency == 1)
-    }
-
-    /// Reads the clock only if something needs it.
-    #[inline(always)]
-    pub(crate) fn timing(self, executor: &Executor, queues: bool) -> Timing {
-        let is_protected = self.forced || self.no_shed || self.is_ordered();
-        let may_expire = queues && !is_protected;
-        let max_wait =
-            executor.target().settings.longest_wait(self.has_handle).filter(|_| may_expire);
-        let now = if max_wait.is_some() || executor.pool.times_tasks() {
-            Tick::now()
-        } else {
-            Tick::START
-        };
-        let too_long = max_wait.map_or(Tick::NEVER, |wait| now.after(wait));
-        let too_late = self.start_by.map_or(Tick::NEVER, Tick::at);
-        Timing::new(now, too_long.min(too_late), is_protected)
+/// Lends `closure` to `submit`, which is not generic. Returns the receipt that `erase` has made of it, or
+/// else the closure.
+#[inline]
+pub(super) fn accepting<F, R, T, E>(
+    closure: F,
+    mut erase: impl FnMut(F, Timing, Standing) -> (Job, R),
+    submit: impl FnOnce(Accept<'_>) -> Result<T, E>,
+) -> Result<(T, R), (E, F)> {
+    let (mut closure, mut receipt) = (Some(closure), None);
+    let verdict = submit(&mut |timing, standing| {
+        let (job, its_receipt) =
+            erase(closure.take().expect("a task is accepted once"), timing, standing);
+        receipt = Some(its_receipt);
+        job
+    });
+    match verdict {
+        Ok(value) => Ok((value, receipt.expect("an accepted task has been erased"))),
+        Err(error) => Err((error, closure.expect("a refused task has not been erased"))),
     }
 }
 
-/// One place in the pool. A task that has a permit cannot be refused any more. Dropping it unused
-/// gives the place back.
+/// One place in the pool, or a spot in line for one. Dropping it unused gives that back.
 #[must_use]
 pub(crate) struct Permit<'a> {
     executor: &'a Executor,
-    /// The thread that was started for the task, which then skips the queue.
-    thread: Option<NewThread>,
-    /// Whether `Metrics` has been told that it may never be used.
-    is_provisional: bool,
+    place: Place,
+}
+
+pub(super) enum Place {
+    /// A permit of `ctl`, whose taking has counted a task as accepted.
+    Direct,
+    /// A permit of `ctl` that counts as no task until it is used.
+    Provisional,
+    /// An entry of the dispatcher, and the standing that its task begins with.
+    Entry(Id, Standing),
+    /// A direct place, with the thread that was started for the task, which then skips the ring.
+    OnThread(NewThread),
 }
 
 impl<'a> Permit<'a> {
-    /// Wraps a permit that `Admission` has given out.
     #[inline]
-    pub(super) fn new(executor: &'a Executor, thread: Option<NewThread>) -> Self {
-        Self { executor, thread, is_provisional: false }
+    pub(super) fn new(executor: &'a Executor, place: Place) -> Self {
+        Self { executor, place }
     }
 
-    /// Wraps one that was provisional when it was taken.
-    pub(super) fn granted(executor: &'a Executor) -> Self {
-        Self { executor, thread: None, is_provisional: true }
-    }
-
-    /// Has `acquire` get a permit that may be dropped unused. Until it is sent, `stats` does not
-    /// count it as an accepted task.
-    pub(crate) fn provisional<E>(
-        executor: &'a Executor,
-        acquire: impl FnOnce(&'a Executor) -> Result<Self, E>,
-    ) -> Result<Self, E> {
-        let metrics = &executor.target().metrics;
-        metrics.permit_is_provisional();
-        let mut permit = acquire(executor).inspect_err(|_| metrics.permit_is_settled())?;
-        permit.is_provisional = true;
-        Ok(permit)
-    }
-
-    /// Keeps a provisional permit for later, as one of the lane's reserved ones. False if the pool
-    /// has been shut down.
-    pub(crate) fn set_aside(mut self) -> bool {
-        let (executor, thread) = (self.executor, self.thread.take());
+    #[inline]
+    pub(super) fn into_place(mut self) -> Place {
+        let place = std::mem::replace(&mut self.place, Place::Direct);
         std::mem::forget(self);
-        if let Some(thread) = thread {
+        place
+    }
+
+    /// Has `acquire` get a direct permit that may be dropped unused.
+    pub(super) fn provisional<E>(
+        executor: &'a Executor,
+        acquire: impl FnOnce() -> Result<Self, E>,
+    ) -> Result<Self, E> {
+        let permit = executor.pool.metrics().provisionally(1, acquire)?;
+        if let Place::OnThread(thread) = permit.into_place() {
             thread.work(None);
         }
-        let is_reserved = set_aside(&executor.pool, executor.target());
-        grow_if_needed(&executor.pool);
-        is_reserved
+        Ok(Self::new(executor, Place::Provisional))
     }
 
-    /// One of the permits that were set aside, unless shutdown has voided them.
-    pub(crate) fn take_reserved(executor: &'a Executor) -> Option<Self> {
-        executor.target().reserved.take().then(|| Self::granted(executor))
-    }
-
-    /// Accepts the job that `make` returns.
+    /// Accepts the job that `make` returns, or has it wait for room.
     #[inline(always)]
     pub(crate) fn send<R>(
-        mut self,
+        self,
         options: SubmitOptions<'_>,
-        make: impl FnOnce(Timing) -> (Job, R),
+        make: impl FnOnce(Timing, Standing) -> (Job, R),
     ) -> R {
-        let (executor, lane, thread) = (self.executor, self.executor.target(), self.thread.take());
-        if self.is_provisional {
-            lane.metrics.permit_is_settled();
-        }
-        std::mem::forget(self);
-        lane.metrics.task_queued();
-        let timing = options.timing(executor, thread.is_none());
-        let (pool, mut receipt) = (&executor.pool, None);
-        let make = || {
-            let (job, its_receipt) = make(timing);
-            receipt = Some(its_receipt);
+        let (executor, pool, place) = (self.executor, &*self.executor.pool, self.into_place());
+        let timing = options.timing(executor, !matches!(place, Place::OnThread(_)));
+        let (mut receipt, mut watched) = (None, None);
+        let make = |standing| {
+            let (job, its_receipt) = make(timing, standing);
+            (receipt, watched) = (Some(its_receipt), to_watch(&job));
             job
         };
-        match (thread, options.key) {
-            (None, None) => {
-                lane.push_with(timing, make);
-                wake_worker(pool, lane);
-                if lane.settings.is_indirect() {
-                    grow_if_needed(pool);
+        match place {
+            Place::Direct | Place::Provisional => {
+                if matches!(place, Place::Provisional) {
+                    pool.metrics().count_accepted();
                 }
+                pool.metrics().task_queued();
+                pool.push_with(timing, || make(Standing::Placed));
+                pool.workers.wake_one();
             }
-            (Some(thread), None) => thread.work(Some(make())),
-            (thread, Some(key)) => {
-                debug_assert!(thread.is_none(), "a lane with keys starts no thread for one task");
-                // Counted first, since the monitor may expire the task as soon as it has been made.
-                let is_runnable = keys::add_task(lane, key);
-                keys::apply(pool, lane, key, key.push(make()));
-                // One that cannot run yet still fills the queue, in which others may lack a thread.
-                grow_if_needed(pool);
-                if !is_runnable {
-                    notify_if_deadlocked(pool);
-                }
+            Place::OnThread(thread) => {
+                pool.metrics().task_queued();
+                thread.work(Some(make(Standing::Placed)));
             }
+            Place::Entry(id, standing) => send_to_entry(executor, id, make(standing)),
+        }
+        if let Some(watched) = watched {
+            watch(pool, watched);
         }
         receipt.expect("the job has been made")
+    }
+
+    pub(super) fn accept(self, options: SubmitOptions<'_>, accept: Accept<'_>) {
+        self.send(options, |timing, standing| (accept(timing, standing), ()));
+    }
+
+    /// Accepts a task that was made earlier, unless it has been cancelled since.
+    pub(crate) fn send_existing(self, task: TaskRef) {
+        if matches!(self.place, Place::Entry(..)) || task.set_standing(Standing::Placed).is_ok() {
+            self.send(SubmitOptions::NO_SHED, |timing, _| (Job::of(task, timing), ()));
+        }
+    }
+
+    /// Keeps a provisional permit, or an entry for a permit, for later. `None` after shutdown.
+    pub(super) fn set_aside(self) -> Option<Reservation> {
+        let (executor, pool) = (self.executor, &self.executor.pool);
+        let entry = match self.into_place() {
+            Place::Entry(id, _) => Some(id),
+            _ if pool.reserved.add() => {
+                pool.metrics().reserved_changed(1);
+                permit_is_back(pool);
+                place_is_free(pool);
+                None
+            }
+            _ => {
+                release(pool);
+                return None;
+            }
+        };
+        Some(Reservation { executor: Some(executor.clone()), entry })
     }
 }
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        debug_assert!(self.is_provisional, "`stats` has counted this permit as an accepted task");
-        release(&self.executor.pool, self.executor.target());
-        if let Some(thread) = self.thread.take() {
-            thread.work(None);
+        match self.place {
+            Place::Entry(id, _) => _ = Visit::to(&self.executor.pool).run(|it| it.withdraw(id)),
+            Place::Provisional => release(&self.executor.pool),
+            _ => unreachable!("`stats` has counted this permit as an accepted task"),
+        }
+    }
+}
+
+/// What the monitor must watch so that the job expires on time, even if no worker reaches it.
+#[inline(always)]
+pub(super) fn to_watch(job: &Job) -> Option<Watched> {
+    let task = job.task().filter(|task| task.deadline != Tick::NEVER)?;
+    Some(Watched::Task(task.clone(), job.timing.expires))
+}
+
+#[inline(never)]
+fn send_to_entry(executor: &Executor, id: Id, job: Job) {
+    let visit = Visit::to(&executor.pool).started_by(Starter::Caller);
+    visit.run(|dispatcher| fill(executor, dispatcher, id, job)).finish(executor);
+}
+
+/// What is left to do for a job that has been given to its entry, once the lock has been let go.
+#[must_use]
+pub(super) enum Sent {
+    Accepted,
+    Nothing,
+    Cancelled(Claimed),
+    Late(Id, Job),
+}
+
+/// Gives an entry its job, under the dispatcher's lock.
+#[inline]
+pub(super) fn fill(executor: &Executor, dispatcher: &mut Dispatcher, id: Id, job: Job) -> Sent {
+    if let Some(task) = job.task() {
+        task.entry.set(id.to_bits());
+        let standing = if dispatcher.has_place(id) { Standing::Held } else { Standing::Waiting };
+        if task.standing() != Some(standing) && task.set_standing(standing).is_err() {
+            // It is a timer, or a scope's task, that has just been cancelled.
+            dispatcher.withdraw(id);
+            return Sent::Nothing;
+        }
+    }
+    let is_protected = job.timing.is_protected();
+    let sent = match dispatcher.fill(id, job, is_protected) {
+        Filled::Waiting => return Sent::Nothing,
+        Filled::Accepted => Sent::Accepted,
+        Filled::Cancelled(job) => Sent::Cancelled(Taken::from(job).task),
+        Filled::Late(job) => {
+            job.set_standing(Standing::Returned).expect("nobody has its handle yet");
+            Sent::Late(id, job)
+        }
+    };
+    if matches!(sent, Sent::Accepted) {
+        executor.target().metrics.count_accepted();
+    }
+    sent
+}
+
+impl Sent {
+    #[inline]
+    pub(super) fn finish(self, executor: &Executor) {
+        let (metrics, panics) = (&executor.target().metrics, &executor.pool.hooks.panics);
+        match self {
+            Self::Accepted => metrics.task_queued(),
+            Self::Nothing => {}
+            Self::Cancelled(task) => {
+                metrics.task_bypassed(Fate::Cancelled);
+                task.abandon(JoinError::Cancelled, panics).publish(panics);
+            }
+            Self::Late(id, job) => {
+                metrics.task_bypassed(Fate::Returned);
+                return_late(&executor.pool, id, job);
+            }
+        }
+    }
+}
+
+/// A place that is kept for later. Dropping it frees the place, and shutdown voids it.
+pub(crate) struct Reservation {
+    /// `None` once it has been used.
+    executor: Option<Executor>,
+    /// `None` for a direct one, which `Reserved` counts.
+    entry: Option<Id>,
+}
+
+impl Reservation {
+    pub(crate) fn executor(&self) -> &Executor {
+        self.executor.as_ref().expect("it has not been used")
+    }
+
+    /// Has `send` use the place, or gives it `None` after shutdown.
+    pub(crate) fn redeem<R>(mut self, send: impl FnOnce(&Executor, Option<Permit<'_>>) -> R) -> R {
+        let executor = &self.executor.take().expect("it has not been used");
+        let place = match self.entry {
+            None => take_reserved(&executor.pool).then_some(Place::Provisional),
+            Some(id) => {
+                let is_valid = Visit::to(&executor.pool).run(|dispatcher| dispatcher.redeem(id));
+                is_valid.then_some(Place::Entry(id, Standing::Held))
+            }
+        };
+        let result = send(executor, place.map(|place| Permit::new(executor, place)));
+        if self.entry.is_none() {
+            watch_queue(&executor.pool);
+            // The task may need a turn or a thread that its unused permit did not.
+            place_is_free(&executor.pool);
+        }
+        result
+    }
+}
+
+fn take_reserved(pool: &Pool) -> bool {
+    let is_valid = pool.reserved.take();
+    if is_valid {
+        pool.metrics().reserved_changed(-1);
+    }
+    is_valid
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        match (&self.executor, self.entry) {
+            (Some(executor), Some(id)) => _ = Visit::to(&executor.pool).run(|it| it.withdraw(id)),
+            (Some(executor), None) if take_reserved(&executor.pool) => release(&executor.pool),
+            _ => {}
         }
     }
 }

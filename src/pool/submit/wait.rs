@@ -1,39 +1,29 @@
-//! Joining the wait queue: as a task, as a future that wants a permit, or as a blocked thread.
+//! Waiting in line for a place, as a future or as a blocked thread.
 
 use std::cell::Cell;
-use std::task::{Poll, Waker};
+use std::task::{Poll, Waker, ready};
 use std::time::Duration;
 
-use super::acquire::{acquire_quickly, full, lacks_room, try_acquire};
-use super::permit::{Permit, SubmitOptions};
-use crate::config::Idle;
-use crate::error::Cause;
-use crate::lockfree::signal::{self, Signal};
-use crate::pool::current::{is_in_lane, while_blocked};
-use crate::pool::demand::{deadlock_at, may_grow};
-use crate::pool::finish::release;
-use crate::pool::hand_over::{claim, join, leave};
-use crate::pool::lane::Lane;
-use crate::pool::notify::{Subscription, notify_after_write};
-use crate::pool::permits::take_ahead;
-use crate::pool::role::{holds_up_tasks, must_not_wait};
-use crate::pool::spawn::{grow, grow_by_one};
-use crate::pool::watch::watch;
+use super::direct::acquire_quickly;
+use super::entry::{Ask, NoEntry, WaitsAs, enter, try_place};
+use super::options::SubmitOptions;
+use super::permit::{Permit, Place, Reservation};
+use crate::config::{Idle, Policy};
+use crate::dispatch::{Id, Kind};
+use crate::error::{Cause, JoinError};
+use crate::pool::desk::Visit;
+use crate::pool::parts::{Dispatcher, Taken, Waiter};
+use crate::pool::role::{caller, must_not_wait};
 use crate::pool::{Executor, Pool};
-use crate::state::ctl::{Admit, MAX_WAITERS};
-use crate::state::events::Event;
-use crate::state::waiters::{Caller, Grant, Patience, Waiter};
-use crate::sync::{self, Arc, Deadline};
-use crate::task::{TaskRef, Timing};
-use crate::util::time::Tick;
+use crate::state::producers::Producers;
+use crate::sync::{self, Deadline};
+use crate::task::Standing;
 
-/// The least queue limit at which a blocked thread is a [`Caller::Producer`], and how long its unpark
-/// may be put off.
-const LONG_QUEUE: usize = 64;
+/// The longest that a producer's wake-up is put off.
 const LONGEST_DELAY: Duration = Duration::from_micros(500);
 
-/// A thread spins this long before it joins. In a long queue it then goes on only if so many places
-/// have come free, since otherwise it would spin through every task that it submits.
+/// A thread spins this long before it joins a direct pool's line. In a long queue it then goes on only if
+/// so many places have come free, since otherwise it would spin through every task that it submits.
 const PAUSE: Duration = Duration::from_micros(3);
 const WORTH_A_PAUSE: usize = 16;
 
@@ -42,275 +32,274 @@ sync::thread_local! {
     static PAUSE_PAID: Cell<bool> = const { Cell::new(false) };
 }
 
-/// A permit taken in advance. Dropping it gives that back.
-#[must_use]
-pub(crate) struct Turn<'a> {
-    executor: &'a Executor,
-    patience: Patience,
-}
-
-impl<'a> Turn<'a> {
-    pub(crate) fn take(executor: &'a Executor, patience: Patience) -> Result<Self, Cause> {
-        let limits = executor.target().limits();
-        let is_impatient = patience == Patience::ForAStart;
-        let bound = if is_impatient { limits.max + limits.capacity } else { MAX_WAITERS };
-        Err(match take_ahead(&executor.pool, executor.target(), bound) {
-            Admit::Queue => return Ok(Self { executor, patience }),
-            Admit::ShutDown => Cause::ShutDown,
-            _ if is_impatient => full(executor, limits),
-            _ => Cause::Limit("waiters", MAX_WAITERS),
-        })
-    }
-
-    /// Has the task that `make` returns wait for room. Its standing must be `Waiting`.
-    pub(crate) fn send<R>(
-        self,
-        options: SubmitOptions<'_>,
-        make: impl FnOnce(Timing) -> (TaskRef, R),
-    ) -> R {
-        let timing = options.timing(self.executor, true);
-        let (task, receipt) = make(timing);
-        if timing.expires != Tick::NEVER {
-            watch(&self.executor.pool, task.clone());
-        }
-        let patience = self.patience;
-        self.join(Waiter::Task { task, timing, patience });
-        receipt
-    }
-
-    fn join(self, waiter: Waiter) {
-        let (pool, lane, patience) = (&self.executor.pool, self.executor.target(), self.patience);
-        std::mem::forget(self);
-        join(pool, lane, waiter);
-        // While starts fail, one who would otherwise be refused still tries, at once.
-        let faces_refusal = || match patience {
-            Patience::ForAStart => lane.waiters.len() > 0,
-            Patience::WhileThreadsExist => pool.admission.ctl().threads() == 0,
-            Patience::Endless => false,
-        };
-        if pool.retry.starts_fail() && faces_refusal() {
-            grow_by_one(pool);
-        }
-        grow(pool);
-    }
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        release(&self.executor.pool, self.executor.target());
-    }
-}
-
-/// A caller in the wait queue. Dropping it leaves the queue, or gives back a permit that has come.
-pub(crate) struct PermitWaiter {
+/// A future's spot in line. Dropping it leaves the line, or gives back a place that has come for it.
+pub(crate) struct Spot {
     executor: Executor,
     /// `None` once the answer has been taken.
-    grant: Option<Arc<Grant>>,
+    entry: Option<Id>,
 }
 
-impl PermitWaiter {
-    fn join(executor: &Executor, caller: Caller) -> Result<Self, Cause> {
-        let turn = Turn::take(executor, Patience::WhileThreadsExist)?;
-        let grant = Arc::new(Grant::new(caller));
-        if caller == Caller::Reserver {
-            executor.target().reserved.begin_waiting();
-            notify_after_write(&executor.pool, Event::Idle);
-        }
-        turn.join(Waiter::Caller(Arc::clone(&grant)));
-        Ok(Self { executor: executor.clone(), grant: Some(grant) })
+impl Spot {
+    pub(super) fn new(executor: &Executor, entry: Id) -> Self {
+        Self { executor: executor.clone(), entry: Some(entry) }
     }
 
-    fn grant(&self) -> &Grant {
-        self.grant.as_ref().expect("the answer has not been taken")
+    /// Drops a spot whose entry has been answered.
+    fn forget(spot: &mut Option<Self>) {
+        if let Some(mut spot) = spot.take() {
+            spot.entry = None;
+        }
     }
 
-    /// The answer if it has come. If not, it leaves the queue.
-    fn end(&mut self) -> Option<Result<(), Cause>> {
-        let (pool, lane, grant) = (&self.executor.pool, self.executor.target(), self.grant.take()?);
-        if claim(pool, lane, &grant) {
-            let _waker = grant.answered.close();
-            leave(pool, lane);
-            return None;
+    /// Whether the job that waits here has been accepted.
+    pub(crate) fn poll_accepted(&mut self, waker: &Waker) -> Poll<Result<(), Cause>> {
+        let (id, mut waiter) = (self.entry.expect("it has not been answered"), future(waker));
+        let answer = ready!(Visit::to(&self.executor.pool).run(|it| it.poll(id, &mut waiter)));
+        self.entry = None;
+        Poll::Ready(answer)
+    }
+
+    /// Leaves the line. True if it was a job that waited here, and that has been accepted.
+    pub(crate) fn leave(&mut self) -> bool {
+        let (Some(id), pool) = (self.entry.take(), &self.executor.pool) else { return false };
+        let (was_accepted, taken) = Visit::to(pool).run(|dispatcher| {
+            let was_accepted = dispatcher.was_accepted(id);
+            let removed = if was_accepted { None } else { dispatcher.withdraw(id) };
+            (was_accepted, removed.map(|removed| Taken::from(removed.job)))
+        });
+        if let Some(Taken { task, .. }) = taken {
+            task.abandon(JoinError::Cancelled, &pool.hooks.panics).publish(&pool.hooks.panics);
         }
-        let (is_answered, _waker) = grant.answered.close();
-        is_answered.then(|| grant.answer())
+        was_accepted
     }
 }
 
-impl Drop for PermitWaiter {
+impl Drop for Spot {
     fn drop(&mut self) {
-        let reserves = self.grant.as_ref().is_some_and(|grant| grant.reserves());
-        match self.end() {
-            Some(Ok(())) if reserves => drop(Permit::take_reserved(&self.executor)),
-            Some(Ok(())) => drop(Permit::granted(&self.executor)),
-            _ => {}
-        }
+        self.leave();
     }
 }
 
-/// Waits for a permit, as a future that is sure to be polled. `waiter` keeps its turn between polls.
+fn future(waker: &Waker) -> Option<Waiter> {
+    Some(Waiter::Future(waker.clone()))
+}
+
+/// Polls an entry that has no job. In a direct pool its place is handed out, so that using it takes no lock.
+fn poll_place(
+    dispatcher: &mut Dispatcher,
+    id: Id,
+    waiter: &mut Option<Waiter>,
+) -> Poll<Result<Place, Cause>> {
+    ready!(dispatcher.poll(id, waiter))?;
+    let is_direct = dispatcher.hand_out(id);
+    Poll::Ready(Ok(if is_direct { Place::Provisional } else { Place::Entry(id, Standing::Held) }))
+}
+
+/// Waits for a task's place, as a future that is sure to be polled. `spot` keeps its turn between polls.
 pub(crate) fn poll_acquire<'a>(
     executor: &'a Executor,
-    waiter: &mut Option<PermitWaiter>,
+    spot: &mut Option<Spot>,
     waker: &Waker,
 ) -> Poll<Result<Permit<'a>, Cause>> {
-    if let Some(permit) = waiter.is_none().then(|| provisional_now(executor)).flatten() {
-        return Poll::Ready(Ok(permit));
-    }
-    poll_grant(executor, Caller::Other, waiter, waker).map_ok(|()| Permit::granted(executor))
+    poll_for(executor, Kind::Task, spot, waker)
 }
 
-/// Waits for a permit that is set aside, as any future.
+/// Waits for a place to keep for later.
 pub(crate) fn poll_reserve(
     executor: &Executor,
-    waiter: &mut Option<PermitWaiter>,
+    spot: &mut Option<Spot>,
     waker: &Waker,
-) -> Poll<Result<(), Cause>> {
-    if let Some(permit) = waiter.is_none().then(|| provisional_now(executor)).flatten() {
-        return Poll::Ready(permit.set_aside().then_some(()).ok_or(Cause::ShutDown));
+) -> Poll<Result<Reservation, Cause>> {
+    poll_for(executor, Kind::Permit, spot, waker).map(|it| it?.set_aside().ok_or(Cause::ShutDown))
+}
+
+/// Like [`poll_reserve`], for a tower service. `None` if it has answered a wake-up too late, and has
+/// lost its spot.
+#[cfg(feature = "tower")]
+pub(crate) fn poll_service(
+    executor: &Executor,
+    spot: &mut Option<Spot>,
+    waker: &Waker,
+) -> Option<Poll<Result<Reservation, Cause>>> {
+    let polled = match spot.as_ref().and_then(|spot| spot.entry) {
+        None => poll_for(executor, Kind::Service, spot, waker),
+        Some(id) => {
+            let mut waiter = future(waker);
+            let polled = Visit::to(&executor.pool).for_the_place_of(id).run(|dispatcher| {
+                dispatcher.service_answers(id).then(|| poll_place(dispatcher, id, &mut waiter))
+            });
+            if !matches!(polled, Some(Poll::Pending)) {
+                Spot::forget(spot);
+            }
+            polled?.map_ok(|place| Permit::new(executor, place))
+        }
+    };
+    Some(polled.map(|permit| permit?.set_aside().ok_or(Cause::ShutDown)))
+}
+
+fn poll_for<'a>(
+    executor: &'a Executor,
+    kind: Kind,
+    spot: &mut Option<Spot>,
+    waker: &Waker,
+) -> Poll<Result<Permit<'a>, Cause>> {
+    let known = spot.as_ref().and_then(|spot| spot.entry);
+    if let Some(permit) = known.is_none().then(|| provisional_now(executor)).flatten() {
+        return Poll::Ready(Ok(permit));
     }
-    poll_grant(executor, Caller::Reserver, waiter, waker)
+    let mut waiter = future(waker);
+    let (id, polled) = match known {
+        Some(id) => (id, Visit::to(&executor.pool).run(|it| poll_place(it, id, &mut waiter))),
+        None => {
+            let ask = Ask::in_line(kind, WaitsAs::Future);
+            enter(executor, SubmitOptions::DEFAULT, ask, |dispatcher, entered| {
+                (entered.id, poll_place(dispatcher, entered.id, &mut waiter))
+            })
+            .map_err(NoEntry::into_cause)?
+        }
+    };
+    if polled.is_pending() {
+        spot.get_or_insert_with(|| Spot::new(executor, id));
+    } else {
+        Spot::forget(spot);
+    }
+    polled.map_ok(|place| Permit::new(executor, place))
 }
 
 fn provisional_now(executor: &Executor) -> Option<Permit<'_>> {
-    let acquire = |executor| {
+    let pool = &executor.pool;
+    if pool.admission.ctl().is_managed() && (pool.has_caps() || !Visit::to(pool).become_direct()) {
+        return None;
+    }
+    let acquire = || {
         acquire_quickly(executor, 0).or_else(|| {
-            executor.pool.admission.refresh();
+            pool.admission.refresh();
             acquire_quickly(executor, 0)
         })
     };
-    Permit::provisional(executor, |executor| acquire(executor).ok_or(())).ok()
+    Permit::provisional(executor, || acquire().ok_or(())).ok()
 }
 
-fn poll_grant(
-    executor: &Executor,
-    caller: Caller,
-    waiter: &mut Option<PermitWaiter>,
-    waker: &Waker,
-) -> Poll<Result<(), Cause>> {
-    let waiting = match waiter {
-        Some(waiting) => waiting,
-        None => waiter.insert(PermitWaiter::join(executor, caller)?),
-    };
-    if !waiting.grant().answered.poll(waker) {
-        return Poll::Pending;
+/// Whether `cause` only means that the threads there are have enough to do. A pool that cannot grow
+/// is as full as one that may not.
+pub(super) fn lacks_room(pool: &Pool, cause: &Cause) -> bool {
+    match cause {
+        Cause::Full(_) | Cause::KeyFull(_) => true,
+        Cause::SpawnFailed(_) => pool.admission.ctl().started() > 0,
+        _ => false,
     }
-    Poll::Ready(waiter.take().and_then(|mut waiter| waiter.end()).expect("it has been answered"))
 }
 
-/// Waits for a permit, as a thread.
-pub(crate) fn wait_for_permit(executor: &Executor, timeout: Duration) -> Result<Permit<'_>, Cause> {
-    let (pool, lane) = (&executor.pool, executor.target());
-    if timeout.is_zero() || must_not_wait(pool) {
-        return try_acquire(executor);
-    }
-    let caller = match lane.queue_limit() {
-        _ if holds_up_tasks(pool) => Caller::Worker,
-        LONG_QUEUE.. => Caller::Producer,
-        _ => Caller::Other,
-    };
-    // In a flood, to take each place as it comes free would pull the workers' cache lines for every
-    // task. So a producer pauses unless several are free.
-    if caller == Caller::Producer && PAUSE_PAID.with(Cell::get) && !may_grow(pool) {
-        pool.admission.refresh();
-        let permit = acquire_quickly(executor, WORTH_A_PAUSE);
-        if let Some(permit) = permit.or_else(|| acquire_after_pause(executor, caller)) {
-            return Ok(permit);
-        }
-    }
-    if lane.waiters.len() == 0 {
-        match try_acquire(executor) {
-            Err(cause) if lacks_room(pool, &cause) => {}
-            decided => return decided,
-        }
-    }
-    let until = sync::deadline_after(timeout);
-    if let Some(permit) = acquire_after_pause(executor, caller) {
+/// Waits for a place for a task of a batch, as a thread.
+pub(crate) fn wait_for_permit(executor: &Executor) -> Result<Permit<'_>, Cause> {
+    let options = SubmitOptions::NO_SHED;
+    if let Some(permit) = acquire_quickly(executor, 0)
+        .or_else(|| keep_pace(executor, Some(&Policy::Wait(Duration::MAX))))
+    {
         return Ok(permit);
     }
-    // Room in a lane is made by its own running tasks, so they must not all wait for it.
-    let own = lane.shared.as_ref().filter(|_| is_in_lane(lane)).map(|shared| &shared.share);
-    let caller = match own {
-        Some(share) if !share.block(lane.settings.limits().max) => return try_acquire(executor),
-        Some(_) => Caller::WorkerOfLane,
-        None => caller,
-    };
-    let mut waiter = PermitWaiter::join(executor, caller)
-        .inspect_err(|_| own.into_iter().for_each(|share| share.unblock()))?;
-    let grant = waiter.grant();
-    match caller {
-        Caller::Worker | Caller::WorkerOfLane => {
-            wait_unless_deadlocked(pool, &grant.answered, || grant.take_blocked(), until)
+    match try_place(executor, options, Kind::Task) {
+        Err(cause) if lacks_room(&executor.pool, &cause) => {
+            wait(executor, options, Duration::MAX, cause)
         }
-        Caller::Producer => wait_as_producer(lane, grant, until),
-        Caller::Other | Caller::Reserver => _ = grant.answered.wait(until),
-    }
-    match waiter.end() {
-        Some(answer) => answer.map(|()| Permit::granted(executor)),
-        // It is refused only if the pool is full now, or cannot start the thread that it needs.
-        None => try_acquire(executor),
+        decided => decided,
     }
 }
 
-fn acquire_after_pause(executor: &Executor, caller: Caller) -> Option<Permit<'_>> {
-    if executor.pool.options.idle == Idle::Park || executor.target().waiters.len() > 0 {
+/// Whether the caller is an outside thread that feeds a long queue.
+fn is_producer(executor: &Executor) -> bool {
+    executor.target().queue_limit() > Producers::LONG_QUEUE && !caller(&executor.pool).is_inside()
+}
+
+/// A direct permit for a producer that is in a flood. To take each place as it comes free would pull the
+/// workers' cache lines for every task, so it pauses unless several are free.
+pub(super) fn keep_pace<'a>(executor: &'a Executor, policy: Option<&Policy>) -> Option<Permit<'a>> {
+    let (pool, ctl) = (&executor.pool, executor.pool.admission.ctl());
+    let waits = policy.map_or(executor.target().settings.waits(), Policy::waits);
+    if !waits
+        || !PAUSE_PAID.with(Cell::get)
+        || !ctl.is_direct()
+        || ctl.threads() < pool.limits().max
+    {
+        return None;
+    }
+    pool.admission.refresh();
+    acquire_quickly(executor, WORTH_A_PAUSE).or_else(|| acquire_after_pause(executor))
+}
+
+fn acquire_after_pause(executor: &Executor) -> Option<Permit<'_>> {
+    let pool = &executor.pool;
+    let is_futile = pool.board.notice().has_waiters || !pool.admission.ctl().is_direct();
+    if is_futile || pool.options.idle == Idle::Park {
         return None;
     }
     sync::spin(PAUSE, || false);
-    executor.pool.admission.refresh();
-    let is_producer = caller == Caller::Producer;
+    pool.admission.refresh();
+    let is_producer = is_producer(executor);
     let permit = acquire_quickly(executor, if is_producer { WORTH_A_PAUSE } else { 0 });
     PAUSE_PAID.with(|paid| paid.set(is_producer && permit.is_some()));
     permit
 }
 
-/// At first the thread wakes by itself, so that whoever answers it may put off the unpark.
-pub(super) fn wait_as_producer(lane: &Lane, grant: &Grant, until: Deadline) {
-    let soon = sync::earlier(until, sync::deadline_after(LONGEST_DELAY));
-    let was_answered = grant.answered.subscribe();
-    if !was_answered {
-        grant.answered.wait(soon);
-    } else if grant.answer().is_ok() && !lane.has_room_for_a_batch() {
-        // It was too quick to be asleep. If it went on, it would spin through every task.
-        lane.waiters.wake_later(signal::Waiter::Thread(sync::current_thread()));
-        sync::park(soon);
+/// Waits for a place as a thread that has just been refused for `cause`.
+pub(super) fn wait<'a>(
+    executor: &'a Executor,
+    options: SubmitOptions<'_>,
+    timeout: Duration,
+    cause: Cause,
+) -> Result<Permit<'a>, Cause> {
+    let (pool, until) =
+        (&executor.pool, sync::earlier(sync::deadline_after(timeout), options.start_by));
+    if sync::time_left(until).is_zero() || must_not_wait(pool) {
+        return Err(cause);
     }
-    // If this thread has woken by itself, the list may still name it.
-    if (was_answered || !grant.take_wakes_soon()) && lane.waiters.has_unwoken() {
-        lane.waiters.wake_unwoken();
+    if let Some(permit) = options.key.is_none().then(|| acquire_after_pause(executor)).flatten() {
+        return Ok(permit);
     }
-    grant.answered.wait(until);
+    match wait_in_line(executor, options, until) {
+        // While starts fail, it is refused only if it cannot start the thread that it needs.
+        Err(Cause::Full(_)) if pool.retry.starts_fail() => try_place(executor, options, Kind::Task),
+        answer => answer.map(|place| Permit::new(executor, place)),
+    }
 }
 
-/// Room is made by workers, so they must not all wait for it. When all are blocked, one gives up.
-///
-/// `take_blocked` says whether it falls to the caller to take itself off the count of blocked workers.
-pub(super) fn wait_unless_deadlocked(
-    pool: &Arc<Pool>,
-    signal: &Signal,
-    take_blocked: impl Fn() -> bool,
+fn wait_in_line(
+    executor: &Executor,
+    options: SubmitOptions<'_>,
     until: Deadline,
-) {
-    while_blocked(pool, || {
-        pool.workers.block();
-        loop {
-            let deadlock = Subscription::new(pool, Event::Deadlock);
-            if signal.subscribe() {
-                break;
-            }
-            if pool.workers.unblock_if_all(deadlock_at(pool)) {
-                if !take_blocked() {
-                    // A giver has taken this worker off the count as well.
-                    pool.workers.block();
-                }
-                return;
-            }
-            if !deadlock.signal().subscribe() && !sync::park(until) {
-                break;
-            }
+) -> Result<Place, Cause> {
+    let (pool, thread) = (&executor.pool, sync::current_thread);
+    // At first a producer wakes by itself, so that whoever gives it a place may put off the unpark.
+    let soon =
+        is_producer(executor).then(|| sync::earlier(until, sync::deadline_after(LONGEST_DELAY)));
+    let mut waiter =
+        Some(if soon.is_some() { Waiter::Producer(thread()) } else { Waiter::Thread(thread()) });
+    let ask = Ask::in_line(Kind::Task, WaitsAs::Thread);
+    let (id, mut polled) = enter(executor, options, ask, |it, entered| {
+        (entered.id, poll_place(it, entered.id, &mut waiter))
+    })
+    .map_err(NoEntry::into_cause)?;
+    if let (Some(soon), Poll::Ready(Ok(Place::Provisional))) = (soon, &polled) {
+        // Its place came too quickly for it to sleep. If it went on, it would spin through every task.
+        let (ahead, limit) = (pool.queue.len(), executor.target().queue_limit());
+        if ahead > limit - limit / 4 {
+            pool.producers.wake_later(thread(), ahead);
+            sync::park(soon);
         }
-        if take_blocked() {
-            pool.workers.unblock();
+    }
+    let mut wake = soon.unwrap_or(until);
+    loop {
+        if let Poll::Ready(answer) = polled {
+            return answer;
         }
-    });
+        sync::park(std::mem::replace(&mut wake, until));
+        let (is_over, mut waiter) =
+            (sync::time_left(until).is_zero(), Some(Waiter::Thread(thread())));
+        polled = Visit::to(pool).run(|dispatcher| {
+            if is_over {
+                dispatcher.give_up(id);
+            }
+            poll_place(dispatcher, id, &mut waiter)
+        });
+    }
 }

@@ -18,6 +18,15 @@ pub(super) struct IdleWait<'a> {
     ran_a_timer: bool,
 }
 
+/// A count that rises with each task that is accepted.
+fn arrivals(pool: &Pool) -> u64 {
+    if pool.admission.ctl().is_managed() {
+        pool.lanes.iter().map(|lane| lane.metrics.counted_as_accepted()).sum()
+    } else {
+        pool.admission.admitted()
+    }
+}
+
 impl<'a> IdleWait<'a> {
     pub(super) fn new(pool: &'a Pool, index: usize) -> Self {
         Self {
@@ -25,7 +34,7 @@ impl<'a> IdleWait<'a> {
             handle: pool.workers.idle_handle(index),
             adaptive: AdaptiveSpin::new(),
             ran_a_timer: false,
-            traffic: Traffic::new(sync::now(), pool.admission.admitted()),
+            traffic: Traffic::new(sync::now(), arrivals(pool)),
         }
     }
 
@@ -82,13 +91,13 @@ impl<'a> IdleWait<'a> {
     }
 
     fn spin(&self, limit: Duration, has_work: impl Fn() -> bool) -> Option<Woken> {
-        self.handle.spin(limit, has_work, || self.pool.lane(0).queue.warm())
+        self.handle.spin(limit, has_work, || self.pool.queue.warm())
     }
 
     /// Naps if there is a flood, and another worker stays awake or can be woken.
     fn nap(&mut self, now: Instant) -> Option<Woken> {
         let pool = self.pool;
-        if !self.traffic.is_flood(now, || pool.admission.admitted()) {
+        if !self.traffic.is_flood(now, || arrivals(pool)) {
             return None;
         }
         let nap = |others| self.handle.nap(now + nap_length(others));

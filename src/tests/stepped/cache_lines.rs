@@ -192,8 +192,8 @@ fn measure(case: Case, workers: usize) -> [Cost; 2] {
 /// there are more threads than stripes, but is written no more often after that. Loads bound
 /// the lines read, and unlike them do not depend on where the allocator puts things.
 fn check(case: Case, names: &[&str]) {
-    // A finished task moves the lanes' clock, once, or not, depending on how long it ran.
-    let optional_writes = if case == Case::Lanes { 1.0 } else { 0.0 };
+    // Under a target, the clock decides which calls give the dispatcher a step.
+    let optional_writes = if case == Case::TargetDelay { 1.0 } else { 0.0 };
     let costs = WORKERS.map(|workers| measure(case, workers));
     for (operation, name) in names.iter().enumerate() {
         for (workers, costs) in WORKERS.iter().zip(&costs) {

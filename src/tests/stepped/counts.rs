@@ -15,7 +15,7 @@ impl Pool {
     pub(crate) fn tallies(&self) -> (usize, usize, usize) {
         (
             self.admission.load().in_flight,
-            self.lane(0).queue.tombstones(Tombstone::Freed),
+            self.queue.tombstones(Tombstone::Freed),
             self.threads.overflow(),
         )
     }
@@ -42,7 +42,7 @@ fn capacity_and_order_are_exact_while_the_permits_wrap() {
 
 #[test]
 fn every_worker_has_a_stripe_and_neighbours_do_not_share_one() {
-    let admission = Admission::new();
+    let admission = Admission::new(false);
     for worker in [0, MAX_THREADS - 1] {
         assert!(!std::ptr::eq(admission.stripe(worker), admission.stripe(worker + 1)));
     }

@@ -35,38 +35,7 @@ fn on_another_thread(code: impl FnOnce() + Send) {
 
 #[track_caller]
 fn await_blocked(pool: &Executor, workers: usize) {
-    settles_on("blocked workers", workers, || pool.pool.workers.blocked() as usize);
-}
-
-#[test]
-fn sweeping_the_line_does_not_hide_a_deadlock() {
-    at_each_step(|&step| {
-        let (pool, gate) = (sized(2, 2, 0).policy(WAIT).build().unwrap(), Gate::default());
-        let (own, hold) = (pool.executor().clone(), gate.task());
-        let outer = pool.submit(move || {
-            own.scope(|s| {
-                let inner = s.spawn(|| refusal(own.execute(|| ())));
-                hold();
-                inner.join().unwrap()
-            })
-        });
-        await_blocked(&pool, 1);
-        let sweeper = Polled::pending(pool.run(|| ()));
-        (0..18).for_each(|_| drop(Polled::pending(pool.run(|| ()))));
-        let (own, opener) = (pool.executor().clone(), gate.clone());
-        let block_the_last = move || {
-            opener.open();
-            eventually("it blocks", || {
-                own.pool.workers.blocked() != 1 || own.stats().completed > 0
-            });
-        };
-        let raced = intrude(step, block_the_last, || drop(sweeper));
-        gate.open();
-        let refused = outer.unwrap().join_timeout(PATIENCE);
-        pool.shutdown();
-        assert_is!(refused, Ok(Ok(Some(Reason::Full))));
-        raced
-    });
+    settles_on("blocked workers", workers, || pool.blocked());
 }
 
 #[test]
@@ -151,26 +120,6 @@ fn freed_place_belongs_to_the_waiter_before_it_has_woken_or_been_polled() {
     let (refused, stats) = (refusal(pool.try_execute(|| ())), pool.stats());
     gate.open();
     assert_eq!((refused, stats.queued, stats.waiting), (Some(Reason::Full), 1, 0));
-}
-
-/// A future that leaves sweeps the wait queue, and at each step of that a place comes free.
-#[test]
-fn sweeping_the_wait_queue_lets_nobody_pass_the_first_waiter() {
-    at_each_step(|&step| {
-        let ((pool, gate), ran) = (blocked(sized(1, 1, 1)), Journal::new());
-        let queued = pool.submit(|| ()).unwrap();
-        let waiters = [0, 1, 2].map(|n| Polled::pending(pool.run(ran.task(n))));
-        (0..19).for_each(|_| drop(Polled::pending(pool.run(|| ()))));
-        let sweeper = Polled::pending(pool.run(|| ()));
-        let free_a_place = move || on_another_thread(|| assert!(queued.cancel()));
-        let raced = intrude(step, free_a_place, || drop(sweeper));
-        assert_eq!(pool.stats().waiting, 3 - usize::from(raced), "at step {step}");
-        gate.open();
-        waiters.into_iter().for_each(|waiter| waiter.finish().unwrap());
-        assert_eq!(ran.take(), [0, 1, 2], "at step {step}");
-        assert!(raced || step > 100, "the queue was not swept");
-        raced
-    });
 }
 
 #[test]
@@ -265,46 +214,4 @@ fn compaction_keeps_the_order_under_eviction_and_shutdown_now() {
                 .is_some()
         });
     }
-}
-
-#[test]
-fn room_that_was_judged_for_one_waiter_is_not_given_to_a_later_one() {
-    for step in 0.. {
-        let (pool, gate) = blocked(sized(1, 1, 0));
-        let first = Polled::pending(pool.run(|| ()));
-        let (own, later) = (pool.executor().clone(), Journal::new());
-        let keep = later.clone();
-        let replace_the_waiter = move || {
-            drop(first);
-            drop(own.try_execute(|| ()));
-            keep.note(Polled::pending(own.run(|| ())));
-        };
-        let make_room = || pool.reconfigure().queue_capacity(1).apply().unwrap();
-        let raced = intrude(step, replace_the_waiter, make_room);
-        assert!(pool.stats().queued <= 1, "step {step}: {:?}", pool.stats());
-        gate.open();
-        if !raced {
-            break;
-        }
-    }
-}
-
-#[test]
-fn a_waiter_that_stops_while_it_joins_does_not_use_up_the_turn_of_the_next() {
-    let stops_at = |&step: &usize| {
-        let queue = Arc::new(crate::lockfree::wait_queue::WaitQueue::new());
-        let shared = Arc::clone(&queue);
-        let joins_and_is_served = move || {
-            let mut served = Vec::new();
-            shared.join("second");
-            let give = |waiter, (): &()| {
-                served.push(waiter);
-                true
-            };
-            shared.serve(|_, _| Some(()), give);
-            assert!(served.contains(&"second"), "step {step}");
-        };
-        intrude(step, joins_and_is_served, || queue.join("first"))
-    };
-    assert!((0..).take_while(stops_at).count() >= 2, "joining both counts and lists");
 }

@@ -159,7 +159,7 @@ impl Rig {
             count + withheld >= all
         };
         // A waiter that the frozen thread was about to serve may be queued among the crowd.
-        let queue = &self.pool.target().queue;
+        let queue = &self.pool.pool.queue;
         let queued = || queue.len().saturating_sub(queue.tombstones(Tombstone::Lingering));
         let filled = || crowd.admitted.get().max(crowd.started.get() + queued());
         eventually("the places are filled", || reaches(filled(), self.places));

@@ -1,0 +1,133 @@
+//! The one rule for deadlock: a caller that waits for room is refused if all who could free that room
+//! are blocked on the pool, the caller among them, and another thread would not help.
+//!
+//! It begins by supposing that every blocked thread is *stuck*, and then lets off each one that waits for
+//! something that can still move, until no more are let off.
+
+use super::entry::State;
+use super::slab::Id;
+use super::turns::{Level, Target, Wait};
+use super::{Dispatcher, Parts};
+
+struct Suspects<'a, P: Parts> {
+    pool: &'a Dispatcher<P>,
+    stuck: Vec<&'a Wait<P::Sleeper>>,
+}
+
+impl<P: Parts> Dispatcher<P> {
+    /// Whether a thread that the pool depends on waits for room.
+    #[inline]
+    pub(super) fn may_deadlock(&self) -> bool {
+        self.waits.iter().any(|wait| matches!(wait.target, Target::Room(_)))
+    }
+
+    /// The newest waiter for room that is waiting, in the end, for itself.
+    pub(super) fn deadlocked(&self) -> Option<Id> {
+        let blocked = self.waits.iter().filter(|wait| wait.caller.is_inside() && !wait.is_timed);
+        let stuck = Suspects { pool: self, stuck: blocked.collect() }.settle().stuck;
+        stuck.iter().enumerate().rev().find_map(|(index, wait)| {
+            let Target::Room(id) = wait.target else { return None };
+            let mut others = stuck.clone();
+            others.remove(index);
+            Suspects { pool: self, stuck: others }.settle().has_room_coming(id).then_some(id)
+        })
+    }
+}
+
+impl<P: Parts> Suspects<'_, P> {
+    fn settle(mut self) -> Self {
+        while let Some(index) = self.stuck.iter().position(|wait| self.will_end(wait.target)) {
+            self.stuck.remove(index);
+        }
+        self
+    }
+
+    fn will_end(&self, target: Target) -> bool {
+        let pool = self.pool;
+        let id = match target {
+            Target::Room(id) | Target::Task(id) | Target::Turn(id) => id,
+            Target::Lane(lane) => {
+                // The awaited task may have ended, and only its waiter not have been woken yet.
+                let own: usize = self.stuck.iter().map(|wait| wait.caller.resolving).sum();
+                let flow = pool.lanes[lane].unkeyed;
+                let tasks =
+                    pool.flows[flow].filed.counts.places() + pool.holders(Level::Flow(flow));
+                return pool.world.resolving > own || tasks == 0 || self.flow_moves(flow);
+            }
+        };
+        let Some(entry) = pool.entries.get(id) else { return true };
+        let runs_it = |wait: &&Wait<_>| pool.turns_of(wait.caller).any(|(turn, ..)| turn == id);
+        match entry.state {
+            State::Waiting => self.has_room_coming(id),
+            State::Running(_) => !self.stuck.iter().any(runs_it),
+            State::Placed => self.flow_moves(entry.flow),
+            State::Guest => self.has_a_free_holder(Level::Lane(pool.flows[entry.flow].lane)),
+            _ => true,
+        }
+    }
+
+    /// Whether tasks that are not stuck can make room for a waiter.
+    fn has_room_coming(&self, id: Id) -> bool {
+        let (pool, entry) = (self.pool, &self.pool.entries[id]);
+        let flow = &pool.flows[entry.flow];
+        let lane = flow.lane;
+        if !pool.is_managed && self.can_grow() {
+            return true;
+        }
+        if flow.key.is_none() {
+            return self.lane_moves(lane);
+        }
+        if self.flow_moves(entry.flow) {
+            return true;
+        }
+        // Other flows help only if their places would be enough, once all that can drain have.
+        let held = self.stuck.iter().flat_map(|wait| pool.turns_of(wait.caller));
+        let mut frozen: Vec<_> = held.map(|(_, flow, _)| flow).chain([entry.flow]).collect();
+        frozen.sort_unstable();
+        frozen.dedup();
+        frozen.retain(|&flow| pool.flows[flow].lane == lane && !self.flow_moves(flow));
+        let counts = frozen.iter().map(|&flow| pool.flows[flow].filed.counts);
+        let taken = pool.load(lane).permits + counts.clone().map(|it| it.places()).sum::<usize>();
+        let free = pool.places(lane, pool.rules.max).saturating_sub(taken);
+        let dormant = counts.map(|counts| counts.dormant).sum();
+        let profile = flow.filed.profile.exempt_if(entry.is_follow_up);
+        free > 0 && pool.judge_key(lane, profile, 0, free, dormant).is_ok() && self.lane_moves(lane)
+    }
+
+    fn lane_moves(&self, lane: usize) -> bool {
+        let (pool, load) = (self.pool, self.pool.load(lane));
+        let is_here = |&id: &Id| pool.flows[pool.entries[id].flow].lane == lane;
+        let could_start =
+            (load.counts.runnable > 0 && load.turns > 0) || pool.lent.iter().any(is_here);
+        // A worker that is not stuck also frees the places of dead tasks.
+        let has_dead = load.set_aside > load.permits;
+        self.has_a_free_holder(Level::Lane(lane))
+            || ((could_start || has_dead) && self.has_a_thread())
+    }
+
+    fn flow_moves(&self, id: Id) -> bool {
+        let (pool, flow) = (self.pool, &self.pool.flows[id]);
+        let direct = if id == pool.lanes[0].unkeyed { pool.world.direct.tasks } else { 0 };
+        let is_runnable = flow.filed.counts.runnable + direct > pool.direct_running().min(direct);
+        let has_turn =
+            pool.load(flow.lane).turns > 0 || self.has_a_free_holder(Level::Lane(flow.lane));
+        let is_lent = pool.lent.iter().any(|&lent| pool.entries[lent].flow == id);
+        self.has_a_free_holder(Level::Flow(id))
+            || (((is_runnable && has_turn) || is_lent) && self.has_a_thread())
+    }
+
+    fn has_a_free_holder(&self, level: Level) -> bool {
+        let stuck = self.stuck.iter().filter(|wait| self.pool.holds(wait.caller, level));
+        stuck.count() < self.pool.holders(level)
+    }
+
+    fn has_a_thread(&self) -> bool {
+        let stuck = self.stuck.iter().filter(|wait| wait.caller.is_worker);
+        stuck.count() < self.pool.world.started || self.can_grow()
+    }
+
+    fn can_grow(&self) -> bool {
+        let (world, max) = (self.pool.world, self.pool.rules.max);
+        world.started < max && (world.starting > 0 || !world.starts_fail)
+    }
+}

@@ -1,0 +1,334 @@
+//! Flows: the tasks of one key, or those of one lane that have no key.
+//!
+//! A flow is changed only through [`Dispatcher::edit`], which keeps its lane's sums and indexes true.
+
+use super::drain::{Drain, Usage};
+use super::entry::{Entry, Kind, State};
+use super::share::{Share, VirtualTime};
+use super::slab::{Id, List, Slab};
+use super::{Dispatcher, Effect, Parts};
+use crate::util::time::Tick;
+
+/// A key is heavy if the busiest has lately used at most this many times as much thread time.
+const HEAVY: f64 = 8.0;
+
+/// The most idle keys that are remembered.
+const MOST_REMEMBERED: usize = 4096;
+
+pub(super) struct Flow<K> {
+    pub(super) key: Option<K>,
+    pub(super) lane: usize,
+    pub(super) share: Share,
+    /// Tasks that hold a place and have not started, oldest first.
+    pub(super) queue: List,
+    /// Tasks that hold a place, and join the queue when their jobs come.
+    pub(super) entering: usize,
+    /// Tasks that workers have taken from the queue.
+    pub(super) active: usize,
+    /// Those who wait for a place, oldest first.
+    pub(super) line: List,
+    pub(super) drain: Drain,
+    pub(super) usage: Usage,
+    pub(super) filed: Filed,
+    /// Its entries, in any state.
+    entries: usize,
+    idle_since: Tick,
+    is_remembered: bool,
+}
+
+/// What a flow's lane knows of it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Filed {
+    pub(super) counts: Counts,
+    pub(super) profile: Profile,
+    /// Its rank among the keys that could start a task.
+    ready: Option<(VirtualTime, u64)>,
+    /// Its rank among the flows that have a waiter.
+    in_line: Option<(Profile, u64)>,
+}
+
+/// The tasks of a flow, or their sum for a lane.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Counts {
+    /// Tasks that hold a place, have not started, and are within their key's concurrency.
+    pub(super) runnable: usize,
+    /// Those of them that are in a heavy flow.
+    pub(super) heavy: usize,
+    /// Those of them whose jobs have come.
+    pub(super) ready: usize,
+    /// Tasks that hold a place, and wait behind others of their key.
+    pub(super) dormant: usize,
+    pub(super) active: usize,
+    pub(super) waiting: usize,
+}
+
+impl Counts {
+    #[inline]
+    fn replace(&mut self, old: Self, new: Self) {
+        self.runnable = self.runnable + new.runnable - old.runnable;
+        self.heavy = self.heavy + new.heavy - old.heavy;
+        self.ready = self.ready + new.ready - old.ready;
+        self.dormant = self.dormant + new.dormant - old.dormant;
+        self.active = self.active + new.active - old.active;
+        self.waiting = self.waiting + new.waiting - old.waiting;
+    }
+
+    #[inline]
+    pub(super) fn places(self) -> usize {
+        self.runnable + self.dormant + self.active
+    }
+}
+
+/// All that admission needs to know of a flow. Flows with equal profiles get the same verdict, so only
+/// the oldest waiter among them has to be judged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Profile {
+    pub(super) has_key: bool,
+    pub(super) is_heavy: bool,
+    /// Whether one more task would wait behind others of its key.
+    pub(super) is_at_cap: bool,
+    /// The key's tasks that have not started, and those of them that are runnable.
+    pub(super) backlog: usize,
+    pub(super) runnable: usize,
+    /// How many of them must start before the key is under its own limit.
+    pub(super) excess: usize,
+}
+
+impl<K> Flow<K> {
+    pub(super) fn new(key: Option<K>, lane: usize, share: Share, now: Tick) -> Self {
+        Self {
+            key,
+            lane,
+            share,
+            queue: List::EMPTY,
+            entering: 0,
+            active: 0,
+            line: List::EMPTY,
+            drain: Drain::new(now),
+            usage: Usage::NONE,
+            filed: Filed::default(),
+            entries: 0,
+            idle_since: now,
+            is_remembered: false,
+        }
+    }
+
+    /// Whether it is a key that runs one task at a time, in order.
+    #[inline]
+    pub(super) fn is_ordered(&self) -> bool {
+        self.share.cap == 1
+    }
+}
+
+impl<P: Parts> Dispatcher<P> {
+    /// The flow of the lane's tasks that have no key.
+    pub(crate) fn unkeyed(&self, lane: usize) -> Id {
+        self.lanes[lane].unkeyed
+    }
+
+    /// The flow of a key: the `known` one, unless that has been forgotten.
+    #[inline]
+    pub(crate) fn keyed(
+        &mut self,
+        known: Id,
+        (lane, concurrency): (usize, usize),
+        key: impl FnOnce() -> P::Key,
+    ) -> Id {
+        if self.flows.get(known).is_some() {
+            return known;
+        }
+        let share = self.lanes[lane].keys.join(concurrency);
+        let flow = self.flows.insert(Flow::new(Some(key()), lane, share, self.world.now));
+        self.remember(flow);
+        self.edit(flow, |_, _| ());
+        flow
+    }
+
+    /// A key's recent thread time in seconds, its running tasks and its queued ones.
+    pub(crate) fn key_figures(&self, flow: Id) -> Option<(f64, usize, usize)> {
+        let flow = self.flows.get(flow)?;
+        let (running, memory) = (flow.share.running, self.lanes[flow.lane].memory());
+        let usage = flow.usage.at(self.world.now, running, memory);
+        Some((usage.seconds, running, flow.filed.profile.backlog))
+    }
+
+    /// Brings a flow's measurements up to date, changes it, and tells its lane.
+    #[inline]
+    pub(super) fn edit<R>(
+        &mut self,
+        id: Id,
+        change: impl FnOnce(&mut Flow<P::Key>, &mut Slab<Entry<P>>) -> R,
+    ) -> R {
+        self.measure(id);
+        let result = change(&mut self.flows[id], &mut self.entries);
+        self.refile(id);
+        result
+    }
+
+    #[inline]
+    pub(super) fn measure(&mut self, id: Id) {
+        let (flow, now) = (&mut self.flows[id], self.world.now);
+        let lane = &mut self.lanes[flow.lane];
+        if flow.key.is_some() || lane.rules.target.is_some() {
+            flow.usage = flow.usage.at(now, flow.share.running, lane.memory());
+        }
+        if let Some(target) = lane.rules.target {
+            flow.drain.advance(now, target);
+            lane.top_usage = lane.top_usage.at(now, 0, lane.memory());
+            lane.top_usage.seconds = lane.top_usage.seconds.max(flow.usage.seconds);
+        }
+    }
+
+    pub(super) fn refile(&mut self, id: Id) {
+        let (flow, entries) = (&mut self.flows[id], &self.entries);
+        let lane = &mut self.lanes[flow.lane];
+        let (backlog, has_key) = (flow.queue.len() + flow.entering, flow.key.is_some());
+        let turns = flow.share.cap.saturating_sub(flow.share.running);
+        let runnable = backlog.min(turns);
+        let mut profile = Profile::default();
+        if has_key {
+            profile =
+                Profile { has_key, is_at_cap: backlog >= turns, backlog, runnable, ..profile };
+            let is_active = backlog + flow.share.running > 0;
+            lane.keys.set_active(&mut flow.share, is_active);
+        }
+        if let Some(target) = lane.rules.target {
+            let used = flow.usage.seconds;
+            profile.is_heavy =
+                !self.is_managed || (used > 0.0 && used * HEAVY >= lane.top_usage.seconds);
+            if has_key {
+                flow.drain.set_backlog(backlog > 0);
+                let (_, limit) = flow.drain.limits(flow.share.cap.min(lane.threads), target);
+                profile.excess = (backlog + 1).saturating_sub(limit);
+            }
+        }
+        let head = entries.first(flow.queue).filter(|(_, head)| turns > 0 && head.job.is_some());
+        let in_line = entries
+            .first(flow.line)
+            .map(|(_, first)| (profile.exempt_if(first.is_follow_up), first.serial));
+        let counts = Counts {
+            runnable,
+            heavy: if profile.is_heavy { runnable } else { 0 },
+            ready: head.map_or(0, |_| flow.queue.len().min(turns)),
+            dormant: backlog - runnable,
+            active: flow.active,
+            waiting: flow.line.len(),
+        };
+        let ready = head.filter(|_| has_key).map(|(_, head)| (flow.share.time, head.serial));
+        let old = std::mem::replace(&mut flow.filed, Filed { counts, profile, ready, in_line });
+
+        lane.counts.replace(old.counts, counts);
+        if old.ready != ready {
+            if let Some(rank) = old.ready {
+                lane.ready.remove(&rank);
+            }
+            lane.ready.extend(ready.map(|rank| (rank, id)));
+        }
+        // Each key that could start a task has one ticket among the tasks that have no key.
+        if lane.tickets.len() != lane.ready.len() {
+            lane.tickets.resize(lane.ready.len(), self.serial);
+        }
+        if old.in_line != in_line {
+            if let Some(rank) = old.in_line {
+                lane.lines.remove(&rank);
+            }
+            lane.lines.extend(in_line.map(|rank| (rank, id)));
+        }
+    }
+
+    /// Adds an entry that holds nothing yet.
+    #[inline]
+    pub(super) fn add_entry(&mut self, entry: Entry<P>) -> Id {
+        let flow = &mut self.flows[entry.flow];
+        flow.entries += 1;
+        self.keyed_entries += usize::from(flow.key.is_some());
+        self.entries.insert(entry)
+    }
+
+    /// Has an entry give up its place or its spot in a line, and puts it in a new `state`.
+    #[inline]
+    pub(super) fn vacate(&mut self, id: Id, state: State) {
+        let entry = &mut self.entries[id];
+        let (old, flow) = (std::mem::replace(&mut entry.state, state), entry.flow);
+        let (kind, has_job) = (entry.kind, entry.job.is_some());
+        let lane = &mut self.lanes[self.flows[flow].lane];
+        match (old, kind) {
+            (State::Refused(cause), _) => self.effects.push(Effect::DropCause(cause)),
+            (old, Kind::Service) => lane.service_left(id, entry.serial, &old),
+            (State::Waiting, _) => {
+                lane.waiter_changed(kind, entry.patience, -1);
+                self.edit(flow, |flow, entries| entries.unlink(&mut flow.line, id));
+            }
+            (State::Placed, Kind::Permit) => lane.permits -= 1,
+            (State::Placed, Kind::Task) => self.edit(flow, |flow, entries| {
+                if has_job || flow.is_ordered() {
+                    entries.unlink(&mut flow.queue, id);
+                } else {
+                    flow.entering -= 1;
+                }
+            }),
+            _ => {}
+        }
+    }
+
+    /// Removes an entry that holds nothing, and returns its job.
+    #[inline]
+    pub(super) fn remove_entry(&mut self, id: Id) -> Option<P::Job> {
+        let Entry { job, waker, state, flow: flow_id, .. } = self.entries.remove(id);
+        self.effects.extend(waker.map(Effect::DropWaker));
+        if let State::Refused(cause) = state {
+            self.effects.push(Effect::DropCause(cause));
+        }
+        let flow = &mut self.flows[flow_id];
+        flow.entries -= 1;
+        if flow.key.is_some() {
+            self.keyed_entries -= 1;
+            if flow.entries == 0 {
+                flow.idle_since = self.world.now;
+                self.remember(flow_id);
+            }
+        }
+        job
+    }
+
+    #[inline]
+    fn remember(&mut self, id: Id) {
+        let flow = &mut self.flows[id];
+        if !std::mem::replace(&mut flow.is_remembered, true) {
+            self.remembered.push_back((flow.idle_since, id));
+        }
+    }
+
+    /// Forgets the keys that have been idle for long enough, and returns when to look again.
+    #[inline]
+    pub(super) fn forget_idle_keys(&mut self) -> Tick {
+        while let Some(&(listed, id)) = self.remembered.front() {
+            let until = listed.after(self.rules.key_memory);
+            let may_stay = self.world.is_running && self.remembered.len() <= MOST_REMEMBERED;
+            if may_stay && until > self.world.now {
+                return until;
+            }
+            self.remembered.pop_front();
+            let flow = &mut self.flows[id];
+            flow.is_remembered = false;
+            if flow.entries == 0 && flow.idle_since > listed {
+                self.remember(id);
+            } else if flow.entries == 0 {
+                self.effects.extend(self.flows.remove(id).key.map(Effect::Forget));
+                self.flows.shrink(self.lanes.len(), 16);
+            }
+        }
+        if self.remembered.capacity() > 64 {
+            self.remembered.shrink_to_fit();
+        }
+        Tick::NEVER
+    }
+}
+
+impl Profile {
+    /// A key's own limit does not apply to what its running task submits.
+    #[inline]
+    pub(super) fn exempt_if(self, is_follow_up: bool) -> Self {
+        if is_follow_up { Self { excess: 0, ..self } } else { self }
+    }
+}

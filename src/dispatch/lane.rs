@@ -1,0 +1,178 @@
+//! A lane as the dispatcher sees it: the sums of its flows, and its indexes of them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::drain::{Drain, IDLE_MEMORY, Usage};
+use super::entry::{Kind, Patience};
+use super::flow::{Counts, Profile};
+use super::growth::Checkpoint;
+use super::services::Services;
+use super::share::{Rivals, Share, VirtualTime};
+use super::slab::Id;
+use super::{Dispatcher, LaneRules, Parts};
+use crate::util::time::Tick;
+
+/// How long a key's use of the threads counts, in a lane that has no target delay.
+const USAGE_MEMORY: Duration = Duration::from_secs(2);
+
+pub(super) struct Lane {
+    pub(super) rules: LaneRules,
+    pub(super) share: Share,
+    pub(super) counts: Counts,
+    /// Places that are held for later.
+    pub(super) permits: usize,
+    /// Those among its waiters that want a permit, and those that wait only for a thread to start.
+    pub(super) waiting_for_permits: usize,
+    pub(super) impatient: usize,
+    /// The most threads that it can use of those that have started.
+    pub(super) threads: usize,
+    pub(super) unkeyed: Id,
+    pub(super) keys: Rivals,
+    /// The keys that could start a task: by virtual time, and then by the age of that task.
+    pub(super) ready: BTreeMap<(VirtualTime, u64), Id>,
+    /// A serial for each of those. Tasks with no key go first in, first out among them.
+    pub(super) tickets: VecDeque<u64>,
+    /// The flows that have a waiter: by profile, and then by the age of that waiter.
+    pub(super) lines: BTreeMap<(Profile, u64), Id>,
+    pub(super) services: Services,
+    pub(super) drain: Drain,
+    /// How many runnable tasks may queue in all, and how many of heavy flows.
+    pub(super) limits: (usize, usize),
+    /// That of its busiest flow.
+    pub(super) top_usage: Usage,
+    pub(super) checkpoint: Checkpoint,
+}
+
+impl Lane {
+    pub(super) fn new(rules: LaneRules, share: Share, unkeyed: Id) -> Self {
+        Self {
+            rules,
+            share,
+            counts: Counts::default(),
+            permits: 0,
+            waiting_for_permits: 0,
+            impatient: 0,
+            threads: 0,
+            unkeyed,
+            keys: Rivals::default(),
+            ready: BTreeMap::new(),
+            tickets: VecDeque::new(),
+            lines: BTreeMap::new(),
+            services: Services::default(),
+            drain: Drain::new(Tick::START),
+            limits: (usize::MAX, usize::MAX),
+            top_usage: Usage::NONE,
+            checkpoint: Checkpoint::default(),
+        }
+    }
+
+    /// How long a flow's use of the threads counts.
+    #[inline]
+    pub(super) fn memory(&self) -> Duration {
+        self.rules.target.map_or(USAGE_MEMORY, |target| target.saturating_mul(IDLE_MEMORY))
+    }
+
+    pub(super) fn waiter_changed(&mut self, kind: Kind, patience: Patience, by: isize) {
+        if kind == Kind::Permit {
+            self.waiting_for_permits = self.waiting_for_permits.wrapping_add_signed(by);
+        }
+        if patience == Patience::ForAStart {
+            self.impatient = self.impatient.wrapping_add_signed(by);
+        }
+    }
+
+    pub(super) fn update_limits(&mut self) {
+        let limits = |target| self.drain.limits(self.threads, target);
+        self.limits = self.rules.target.map_or((usize::MAX, usize::MAX), limits);
+    }
+}
+
+/// A lane's tasks and places, with the direct ones among them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Load {
+    pub(super) counts: Counts,
+    /// Unused permits, and the places of dead tasks.
+    pub(super) set_aside: usize,
+    pub(super) permits: usize,
+    /// The threads that hold one of its turns.
+    pub(super) running: usize,
+    /// How many more may.
+    pub(super) turns: usize,
+}
+
+impl Load {
+    #[inline]
+    pub(super) fn places(self) -> usize {
+        self.counts.places() + self.set_aside
+    }
+}
+
+/// What `stats` and a refusal say of the entries in one lane.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Figures {
+    pub(crate) active: usize,
+    pub(crate) queued: usize,
+    pub(crate) waiting: usize,
+    pub(crate) permits: usize,
+    /// How many runnable tasks may queue under the target delay, whatever the capacity.
+    pub(crate) limit: usize,
+    pub(crate) retry_after: Option<Duration>,
+}
+
+impl<P: Parts> Dispatcher<P> {
+    /// The direct tasks that have a worker. They are older than any queued entry, and so go first.
+    #[inline]
+    pub(super) fn direct_running(&self) -> usize {
+        self.world.direct.tasks.min(self.world.started.saturating_sub(self.active))
+    }
+
+    /// How many of so many `threads` have no task.
+    #[inline]
+    pub(super) fn idle_of(&self, threads: usize) -> usize {
+        threads.saturating_sub(self.active + self.direct_running())
+    }
+
+    #[inline]
+    pub(super) fn load(&self, lane: usize) -> Load {
+        let (direct, is_first) = (self.world.direct, lane == 0);
+        let lane = &self.lanes[lane];
+        let (mut counts, mut running) = (lane.counts, lane.share.running);
+        let (mut permits, mut dead) = (lane.permits, 0);
+        if is_first && direct != Default::default() {
+            let active = self.direct_running();
+            counts.active += active;
+            counts.runnable += direct.tasks - active;
+            counts.heavy += direct.tasks - active;
+            running += active;
+            (permits, dead) = (permits + direct.permits, direct.dead);
+        }
+        let turns = lane.share.cap.saturating_sub(running);
+        Load { counts, set_aside: permits + dead, permits, running, turns }
+    }
+
+    /// How long the lane's backlog will take, if it has a target delay.
+    pub(super) fn retry_after(&self, lane: usize) -> Option<Duration> {
+        let target = self.lanes[lane].rules.target?;
+        let (counts, lane) = (self.load(lane).counts, &self.lanes[lane]);
+        Some(lane.drain.time_for(counts.runnable + counts.waiting, lane.threads, target))
+    }
+
+    /// Each lane's figures. A task that an idle worker is about to take counts as active.
+    #[inline]
+    pub(crate) fn figures(&self) -> impl Iterator<Item = Figures> {
+        let mut idle = self.idle_of(self.world.started);
+        self.lanes.iter().enumerate().map(move |(id, lane)| {
+            let about_to_start = self.startable(id).min(idle);
+            idle -= about_to_start;
+            Figures {
+                active: lane.counts.active + about_to_start,
+                queued: lane.counts.runnable + lane.counts.dormant - about_to_start,
+                waiting: lane.counts.waiting + lane.services.line.len() + self.waiting_guests(id),
+                permits: lane.permits,
+                limit: lane.limits.1,
+                retry_after: self.retry_after(id),
+            }
+        })
+    }
+}

@@ -1,0 +1,397 @@
+//! The dispatcher: all of a pool's scheduling policy, as ordinary single-threaded code.
+//!
+//! It has no atomics, threads or clock, and runs no user code. The pool keeps it behind one lock, tells
+//! it about the [`World`] and an event in one [`step`](Dispatcher::step), and then carries out the
+//! [`Effect`]s. Tests drive it with numbers for jobs and for the time.
+//!
+//! A pool with one uncapped lane and no keyed task is *direct*: its tasks go through the ring, and the
+//! dispatcher has only those who wait for room. Any other is *managed*: the dispatcher has every task,
+//! and workers ask it what to run.
+//!
+//! | To learn | Read |
+//! |---|---|
+//! | What it holds | `entry`, `flow`, `lane` |
+//! | Who gets a place | `admission`, with `drain` for the target delay, and `services` for tower |
+//! | What starts next | `turns`, with `share` for fairness |
+//! | How many threads that needs | `growth` |
+//! | What ends a task or a wait early | `removal`, `deadlock` |
+
+mod admission;
+mod deadlock;
+mod drain;
+mod entry;
+mod flow;
+mod growth;
+mod lane;
+mod removal;
+mod services;
+mod share;
+mod slab;
+mod turns;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+pub(crate) use admission::{Declined, Filled};
+pub(crate) use drain::Ends;
+pub(crate) use entry::{Caller, Kind, Patience, Request};
+pub(crate) use lane::Figures;
+pub(crate) use removal::{Removed, Unrun};
+#[cfg(any(feature = "tower", test))]
+pub(crate) use services::{FORGETS_AFTER, LEASE};
+pub(crate) use slab::Id;
+pub(crate) use turns::{Started, Target, Wait};
+
+use crate::config::Growth;
+use crate::error::Cause;
+use crate::util::time::Tick;
+use drain::Drain;
+use entry::Entry;
+use flow::Flow;
+use lane::Lane;
+use share::Rivals;
+use slab::Slab;
+
+/// The most entries that a pool may have when one more is to wait for room.
+pub(crate) const MAX_WAITERS: usize = 1 << 27;
+
+/// The things that the dispatcher holds for others, and never looks into.
+pub(crate) trait Parts: Sized {
+    type Job;
+    /// Tells a caller in a line to poll again.
+    type Waker;
+    /// A thread that is blocked until a task ends, or until it may run one.
+    type Sleeper;
+    /// Kept for as long as its key is remembered.
+    type Key;
+
+    /// What a sleeper waits for at present, or `None` if it has been woken.
+    fn target_of(sleeper: &Self::Sleeper) -> Option<Target>;
+}
+
+/// The settings.
+#[derive(Clone, Debug)]
+pub(crate) struct Rules {
+    /// Rises with each change. Two changes that race may come here in either order.
+    pub(crate) version: u64,
+    pub(crate) core: usize,
+    pub(crate) max: usize,
+    pub(crate) growth: Growth,
+    pub(crate) force_limit: usize,
+    /// How long an idle key is remembered.
+    pub(crate) key_memory: Duration,
+    pub(crate) lanes: Vec<LaneRules>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct LaneRules {
+    pub(crate) capacity: usize,
+    /// `max_running`, or `usize::MAX`.
+    pub(crate) cap: usize,
+    pub(crate) weight: u32,
+    pub(crate) target: Option<Duration>,
+}
+
+/// What changes without the dispatcher's lock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct World {
+    /// A time that is earlier than the last is taken as the last.
+    pub(crate) now: Tick,
+    pub(crate) is_running: bool,
+    /// Workers, and threads that are starting or stopping.
+    pub(crate) started: usize,
+    pub(crate) starting: usize,
+    pub(crate) starts_fail: bool,
+    pub(crate) direct: Direct,
+    /// In a direct pool, the places that are kept from newcomers for [`Outlook::claims`].
+    pub(crate) claimed: usize,
+    /// Tasks that may have ended without their waiters having been woken.
+    pub(crate) resolving: usize,
+}
+
+/// The places that were taken without the dispatcher.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Direct {
+    /// Running, or in the ring.
+    pub(crate) tasks: usize,
+    /// Cancelled or expired, and still in the ring.
+    pub(crate) dead: usize,
+    pub(crate) permits: usize,
+}
+
+/// What the pool must do after a step.
+pub(crate) enum Effect<P: Parts> {
+    /// The job of a waiting entry has been accepted, in this lane.
+    Accepted(Id, usize),
+    /// Push this job to the ring. It takes one of the claimed places with it.
+    Release(P::Job),
+    /// Wake a waiter. So many tasks are queued ahead of the place that it has been given.
+    Wake(P::Waker, usize),
+    /// A job that was waiting for room is refused.
+    Refuse(P::Job, Cause),
+    /// Wake a thread that waited for a [`Target::Turn`], and give it the turn unless its task is gone.
+    Resume(P::Sleeper, Option<Started<P::Job>>),
+    /// These only need dropping, which may run user code.
+    Forget(P::Key),
+    DropWaker(P::Waker),
+    DropCause(#[expect(dead_code, reason = "it is only dropped")] Box<Cause>),
+}
+
+/// What the pool must know after a step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Outlook {
+    /// Tasks that a worker could start now.
+    pub(crate) startable: usize,
+    /// The threads that are needed by the tasks that run or could, and those that the pool should have.
+    pub(crate) demand: usize,
+    pub(crate) wanted: usize,
+    /// The places that its entries hold or are owed, and those of them that are for tasks.
+    pub(crate) claims: usize,
+    pub(crate) tasks: usize,
+    /// What is left of [`World::claimed`], now that some places have become direct ones.
+    pub(crate) claimed: usize,
+    pub(crate) has_waiters: bool,
+    /// Whether a step must follow a fall in [`World::resolving`].
+    pub(crate) may_deadlock: bool,
+    /// When it needs a step, even if nothing happens.
+    pub(crate) alarm: Tick,
+}
+
+pub(crate) struct Dispatcher<P: Parts> {
+    rules: Rules,
+    world: World,
+    is_managed: bool,
+    lanes: Vec<Lane>,
+    rivals: Rivals,
+    flows: Slab<Flow<P::Key>>,
+    entries: Slab<Entry<P>>,
+    /// The latest [`Entry::serial`].
+    serial: u64,
+    keyed_entries: usize,
+    /// Entries that workers are running.
+    active: usize,
+    /// Keys that have been idle, and since when.
+    remembered: VecDeque<(Tick, Id)>,
+    /// The blocked threads that the pool may depend on.
+    waits: Vec<Wait<P::Sleeper>>,
+    /// Other threads that wait for a queued task. They matter only while a holder is blocked.
+    onlookers: Vec<Wait<P::Sleeper>>,
+    /// Entries that a worker may start on a lent turn.
+    lent: Vec<Id>,
+    /// Tasks that the pool's own threads await, and that need only a worker.
+    awaited: usize,
+    /// The threads that refusals have called for. It falls with the demand.
+    floor: usize,
+    /// Whether places have been given out that still lack their threads.
+    is_behind: bool,
+    effects: Vec<Effect<P>>,
+}
+
+impl<P: Parts> Dispatcher<P> {
+    pub(crate) fn new(rules: Rules) -> Self {
+        let (rivals, mut flows) = (Rivals::default(), Slab::new());
+        let lane = |(lane, &its_rules)| {
+            let unkeyed = flows.insert(Flow::new(None, lane, rivals.join(usize::MAX), Tick::START));
+            Lane::new(its_rules, rivals.join(usize::MAX), unkeyed)
+        };
+        let lanes = rules.lanes.iter().enumerate().map(lane).collect();
+        let mut dispatcher = Self {
+            rules: rules.clone(),
+            world: World {
+                now: Tick::START,
+                is_running: true,
+                started: 0,
+                starting: 0,
+                starts_fail: false,
+                direct: Direct::default(),
+                claimed: 0,
+                resolving: 0,
+            },
+            is_managed: false,
+            lanes,
+            rivals,
+            flows,
+            entries: Slab::new(),
+            serial: 0,
+            keyed_entries: 0,
+            active: 0,
+            remembered: VecDeque::new(),
+            waits: Vec::new(),
+            onlookers: Vec::new(),
+            lent: Vec::new(),
+            awaited: 0,
+            floor: 0,
+            is_behind: false,
+            effects: Vec::new(),
+        };
+        dispatcher.is_managed = rules.needs_managing();
+        dispatcher.reconfigure(rules);
+        dispatcher
+    }
+
+    /// Takes in the state of the world, has `events` happen, and then does all that has become possible.
+    /// Every change goes through here, so no event needs a follow-up.
+    #[inline]
+    pub(crate) fn step<R>(
+        &mut self,
+        world: World,
+        events: impl FnOnce(&mut Self) -> R,
+    ) -> (R, Outlook, Vec<Effect<P>>) {
+        self.observe(world);
+        let result = events(self);
+        let outlook = self.rebalance();
+        (result, outlook, std::mem::take(&mut self.effects))
+    }
+
+    #[inline]
+    fn observe(&mut self, world: World) {
+        let now = world.now.max(self.world.now);
+        let before = std::mem::replace(&mut self.world, World { now, ..world });
+        if before.is_running && !world.is_running {
+            self.shut_down();
+        }
+        for lane in &mut self.lanes {
+            lane.threads = world.started.min(lane.rules.cap);
+            if let Some(target) = lane.rules.target {
+                lane.drain.advance(now, target);
+                lane.update_limits();
+            }
+        }
+        // Room that has come meanwhile is the waiters', and not for a newcomer among the events.
+        (0..self.lanes.len()).for_each(|lane| self.serve_lane(lane));
+    }
+
+    /// Gives free places to waiters, and turns to the tasks that blocked threads await.
+    #[inline]
+    fn serve(&mut self) {
+        self.lent.clear();
+        self.awaited = 0;
+        loop {
+            (0..self.lanes.len()).for_each(|lane| self.serve_lane(lane));
+            if self.waits.is_empty() {
+                return;
+            }
+            self.update_waits();
+            if !self.resume_a_helper() {
+                return self.lend_turns();
+            }
+        }
+    }
+
+    #[inline]
+    fn rebalance(&mut self) -> Outlook {
+        self.serve();
+        while let Some(id) = self.may_deadlock().then(|| self.deadlocked()).flatten() {
+            self.refuse(id, self.cause_for(id));
+            self.serve();
+        }
+        let (mut startable, mut tasks, mut has_waiters) = (self.lent.len(), 0, false);
+        let mut alarm = self.forget_idle_keys();
+        for id in 0..self.lanes.len() {
+            if self.lanes[id].impatient > 0 {
+                self.refuse_impatient(id);
+            }
+            if self.lanes[id].rules.target.is_some() {
+                let (load, idle) = (self.load(id), self.idle_of(self.world.started));
+                self.lanes[id].drain.set_backlog(load.counts.runnable > idle.min(load.turns));
+            }
+            let lane = &self.lanes[id];
+            startable += self.startable(id);
+            tasks += lane.counts.places() + lane.counts.waiting - lane.waiting_for_permits;
+            has_waiters |= lane.counts.waiting > 0;
+            alarm = alarm.min(lane.services.alarm());
+        }
+        self.entries.shrink(0, 4096);
+        let threads = self.threads();
+        Outlook {
+            startable,
+            demand: threads.demand,
+            wanted: threads.wanted,
+            claims: self.claims(),
+            tasks,
+            claimed: self.world.claimed,
+            has_waiters,
+            may_deadlock: self.may_deadlock(),
+            alarm: alarm.min(threads.alarm),
+        }
+    }
+
+    /// See [`Outlook::claims`].
+    #[inline]
+    pub(crate) fn claims(&self) -> usize {
+        let of = |lane: &Lane| {
+            let owed = lane.counts.waiting + usize::from(lane.services.claims_a_place());
+            lane.counts.places() + lane.permits + owed
+        };
+        self.lanes.iter().map(of).sum()
+    }
+
+    /// Changes the settings, and returns how many threads its tasks could use. Those keep their places.
+    pub(crate) fn reconfigure(&mut self, rules: Rules) -> usize {
+        let rules = if rules.version < self.rules.version { self.rules.clone() } else { rules };
+        debug_assert!(self.is_managed || !rules.needs_managing());
+        let mut retargeted = Vec::new();
+        for (id, (lane, &new)) in self.lanes.iter_mut().zip(&rules.lanes).enumerate() {
+            if std::mem::replace(&mut lane.rules, new).target != new.target {
+                (lane.drain, lane.checkpoint) = (Drain::new(self.world.now), Default::default());
+                retargeted.push(id);
+            }
+            self.rivals.set_active(&mut lane.share, false);
+            (lane.share.cap, lane.share.weight) = (new.cap, new.weight.into());
+            lane.threads = self.world.started.min(new.cap);
+            lane.update_limits();
+        }
+        self.rules = rules;
+        let flows = self.flows.iter().filter(|(_, flow)| retargeted.contains(&flow.lane));
+        for flow in flows.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.flows[flow].drain = Drain::new(self.world.now);
+            self.edit(flow, |_, _| ());
+        }
+        self.threads().demand
+    }
+
+    /// Whether the dispatcher has every new task.
+    #[inline]
+    pub(crate) fn is_managed(&self) -> bool {
+        self.is_managed
+    }
+
+    /// It must come before a keyed task or a cap, once no more direct places can be taken.
+    pub(crate) fn become_managed(&mut self) {
+        self.is_managed = true;
+    }
+
+    /// Whether a managed pool has nothing left that needs managing.
+    #[inline]
+    pub(crate) fn could_be_direct(&self) -> bool {
+        self.is_managed && self.keyed_entries == 0 && !self.rules.needs_managing()
+    }
+
+    #[inline]
+    pub(crate) fn has_a_cap(&self) -> bool {
+        self.rules.needs_managing()
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Tick {
+        self.world.now
+    }
+
+    /// Whether any thread is counted as blocked.
+    #[inline]
+    pub(crate) fn has_waits(&self) -> bool {
+        !self.waits.is_empty()
+    }
+
+    /// The job of an entry that has not started.
+    pub(crate) fn job(&self, id: Id) -> Option<&P::Job> {
+        self.entries.get(id)?.job.as_ref()
+    }
+}
+
+impl Rules {
+    #[inline]
+    pub(crate) fn needs_managing(&self) -> bool {
+        self.lanes.len() > 1 || self.lanes[0].cap != usize::MAX
+    }
+}

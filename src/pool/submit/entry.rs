@@ -1,0 +1,248 @@
+//! Asking the dispatcher for a place, and choosing between it and the direct path.
+
+use super::direct::{self, NoPermit, await_change};
+use super::options::SubmitOptions;
+use super::permit::{Accept, Permit, Place, Reservation, fill, to_watch};
+use crate::dispatch::{Declined, Id, Kind, Patience, Request, Target, Wait};
+use crate::error::Cause;
+use crate::pool::desk::Visit;
+use crate::pool::parts::{Dispatcher, flow_of};
+use crate::pool::role::caller;
+use crate::pool::spawn::{prestart, start_in_background};
+use crate::pool::watch::watch;
+use crate::pool::{Executor, Pool};
+use crate::sync::Arc;
+use crate::task::Standing;
+use crate::util::time::Tick;
+
+/// How a caller asks.
+#[derive(Clone, Copy)]
+pub(super) struct Ask {
+    pub(super) kind: Kind,
+    pub(super) patience: Patience,
+    pub(super) waits_as: WaitsAs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum WaitsAs {
+    /// Nobody polls: the job is queued in its turn, or tells of its refusal.
+    Job,
+    Future,
+    /// A blocked thread, which may be part of a deadlock.
+    Thread,
+}
+
+impl Ask {
+    pub(super) const fn at_once(kind: Kind) -> Self {
+        Self { kind, patience: Patience::None, waits_as: WaitsAs::Job }
+    }
+
+    pub(super) const fn in_line(kind: Kind, waits_as: WaitsAs) -> Self {
+        Self { kind, patience: Patience::WhileThreadsExist, waits_as }
+    }
+}
+
+/// Why the dispatcher has made no entry.
+pub(super) enum NoEntry {
+    Refused(Cause),
+    /// The pool is direct, or could be, and the caller should try that path first.
+    Direct,
+    NoThread,
+}
+
+/// An entry, and whether it has a place.
+pub(super) struct Entered {
+    pub(super) id: Id,
+    pub(super) standing: Standing,
+}
+
+impl Entered {
+    pub(super) fn into_permit(self, executor: &Executor) -> Permit<'_> {
+        Permit::new(executor, Place::Entry(self.id, self.standing))
+    }
+}
+
+/// Offers the dispatcher an entry, and has `then` see to it under the same lock.
+#[inline]
+pub(super) fn enter<R>(
+    executor: &Executor,
+    options: SubmitOptions<'_>,
+    ask: Ask,
+    then: impl FnOnce(&mut Dispatcher, Entered) -> R,
+) -> Result<R, NoEntry> {
+    let (pool, lane) = (&executor.pool, executor.target());
+    let (has_target, is_thread) =
+        (lane.settings.target_delay().is_some(), ask.waits_as == WaitsAs::Thread);
+    let caller = if has_target || is_thread { caller(pool) } else { Default::default() };
+    // Only a target and a service go by the clock. A key's memory may begin early, but not once it is used.
+    let now = if has_target || ask.kind == Kind::Service { Tick::now() } else { Tick::START };
+    let mut is_waiting = false;
+    let entered =
+        Visit::at(pool, now).for_a_place().managing(options.key.is_some()).run(|dispatcher| {
+            let prefers_direct = ask.patience == Patience::None && options.key.is_none();
+            if prefers_direct && (!dispatcher.is_managed() || dispatcher.could_be_direct()) {
+                return Err(NoEntry::Direct);
+            }
+            let Ask { kind, patience, waits_as } = ask;
+            let (flow, is_polled) =
+                (flow_of(dispatcher, lane.id, options.key), waits_as != WaitsAs::Job);
+            let request =
+                Request { flow, kind, patience, is_forced: options.forced, is_polled, caller };
+            let id = dispatcher.offer(request).map_err(|declined| match declined {
+                Declined::Refused(cause) => NoEntry::Refused(cause),
+                Declined::NoThread => NoEntry::NoThread,
+            })?;
+            is_waiting = !dispatcher.has_place(id);
+            if is_waiting && is_thread && caller.is_inside() {
+                dispatcher.block(Wait {
+                    sleeper: None,
+                    caller,
+                    target: Target::Room(id),
+                    is_timed: false,
+                });
+            }
+            let standing = if is_waiting { Standing::Waiting } else { Standing::Held };
+            Ok(then(dispatcher, Entered { id, standing }))
+        });
+    if is_waiting && pool.retry.starts_fail() && ask.kind != Kind::Service {
+        try_a_start(pool, ask.patience);
+    }
+    entered
+}
+
+/// While starts fail, a waiter whom the next failure would refuse makes that try at once.
+#[cold]
+fn try_a_start(pool: &Arc<Pool>, patience: Patience) {
+    let threads = pool.admission.ctl().threads();
+    if patience == Patience::ForAStart || (patience == Patience::WhileThreadsExist && threads == 0)
+    {
+        start_in_background(pool, threads + 1);
+    }
+}
+
+/// Like [`enter`], for a task whose job is to go with it. That takes one visit, unless erasing the closure
+/// runs user code.
+pub(super) fn enter_task(
+    executor: &Executor,
+    options: SubmitOptions<'_>,
+    ask: Ask,
+    accept: Accept<'_>,
+) -> Result<Entered, NoEntry> {
+    if executor.pool.hooks.propagation.runs_user_code() {
+        let Entered { id, standing } = enter(executor, options, ask, |_, entered| entered)?;
+        Entered { id, standing }.into_permit(executor).accept(options, accept);
+        return Ok(Entered { id, standing });
+    }
+    let timing = options.timing(executor, true);
+    let (watched, sent, entered) = enter(executor, options, ask, |dispatcher, entered| {
+        let job = accept(timing, entered.standing);
+        (to_watch(&job), fill(executor, dispatcher, entered.id, job), entered)
+    })?;
+    sent.finish(executor);
+    if let Some(watched) = watched {
+        watch(&executor.pool, watched);
+    }
+    Ok(entered)
+}
+
+/// Gets a place by whichever path the pool is on, with no wait for room. It may wait for a thread to start.
+#[inline]
+fn by_either_path<R>(
+    executor: &Executor,
+    has_key: bool,
+    mut attempt: impl FnMut(Path) -> Result<R, NoEntry>,
+) -> Result<R, Cause> {
+    let pool = &executor.pool;
+    loop {
+        let seen = pool.admission.ctl();
+        match attempt(if has_key || seen.is_managed() { Path::Dispatcher } else { Path::Direct }) {
+            Ok(result) => return Ok(result),
+            Err(NoEntry::Refused(cause)) => return Err(cause),
+            Err(NoEntry::Direct) => _ = Visit::to(pool).become_direct(),
+            Err(NoEntry::NoThread) => await_first_thread(pool)?,
+        }
+    }
+}
+
+enum Path {
+    Direct,
+    Dispatcher,
+}
+
+impl From<NoPermit> for NoEntry {
+    fn from(why: NoPermit) -> Self {
+        match why {
+            NoPermit::Refused(cause) => Self::Refused(cause),
+            NoPermit::Managed | NoPermit::Later(_) => Self::Direct,
+        }
+    }
+}
+
+#[cold]
+fn await_first_thread(pool: &Arc<Pool>) -> Result<(), Cause> {
+    let (first_tasks, seen) = (pool.admission.first_tasks(), pool.admission.ctl());
+    match (seen.started(), seen.starting()) {
+        (0, 0) => prestart(pool, 1, 1).1.map_err(Cause::SpawnFailed),
+        (0, _) => await_change(pool, seen, first_tasks),
+        _ => Ok(()),
+    }
+}
+
+/// Accepts a task now, or says why not.
+pub(super) fn try_submit(
+    executor: &Executor,
+    options: SubmitOptions<'_>,
+    accept: Accept<'_>,
+) -> Result<(), Cause> {
+    by_either_path(executor, options.key.is_some(), |path| {
+        match path {
+            Path::Direct => direct::acquire(executor, options.forced)?.accept(options, accept),
+            Path::Dispatcher => {
+                _ = enter_task(executor, options, Ask::at_once(Kind::Task), accept)?
+            }
+        }
+        Ok(())
+    })
+}
+
+/// A place for a task now, or a refusal. It may be dropped unused.
+pub(crate) fn try_acquire(executor: &Executor) -> Result<Permit<'_>, Cause> {
+    try_place(executor, SubmitOptions::DEFAULT, Kind::Task)
+}
+
+/// A place to keep for later, or a refusal.
+pub(crate) fn try_reserve(executor: &Executor) -> Result<Reservation, Cause> {
+    try_place(executor, SubmitOptions::DEFAULT, Kind::Permit)?.set_aside().ok_or(Cause::ShutDown)
+}
+
+pub(super) fn try_place<'a>(
+    executor: &'a Executor,
+    options: SubmitOptions<'_>,
+    kind: Kind,
+) -> Result<Permit<'a>, Cause> {
+    let directly = || {
+        direct::acquire_quickly(executor, 0).map_or_else(|| direct::acquire(executor, false), Ok)
+    };
+    by_either_path(executor, options.key.is_some(), |path| match path {
+        Path::Direct => Ok(Permit::provisional(executor, directly)?),
+        Path::Dispatcher => enter(executor, options, Ask::at_once(kind), |_, it| it)
+            .map(|it| it.into_permit(executor)),
+    })
+}
+
+/// A place for a timer that is due, or a spot in line.
+pub(crate) fn line_up_timer(executor: &Executor) -> Result<Permit<'_>, Cause> {
+    let ask = Ask { kind: Kind::Task, patience: Patience::Endless, waits_as: WaitsAs::Job };
+    let entered = enter(executor, SubmitOptions::NO_SHED, ask, |_, entered| entered);
+    Ok(entered.map_err(NoEntry::into_cause)?.into_permit(executor))
+}
+
+impl NoEntry {
+    /// For a caller that was willing to wait, and so can only have been refused.
+    pub(super) fn into_cause(self) -> Cause {
+        match self {
+            Self::Refused(cause) => cause,
+            Self::Direct | Self::NoThread => unreachable!("a patient caller joins the line"),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! How a worker runs a task: one from the ring, or those that the dispatcher gives it.
+
+use super::Worker;
+use crate::error::JoinError;
+use crate::observe::hooks::TaskInfo;
+use crate::pool::desk::Visit;
+use crate::pool::finish::{Resolving, finish_on_worker, remove_tombstone};
+use crate::pool::lane::Lane;
+use crate::pool::parts::{Dispatcher, Picked, Taken};
+use crate::pool::role::{Hold, Holding};
+use crate::pool::stats::total_stats;
+use crate::stats::Fate;
+use crate::task::{Claimed, Ended, Job, Origin, Outcome, Timing};
+use crate::util::time::Tick;
+
+/// # Direct tasks
+impl Worker<'_> {
+    #[inline(always)]
+    pub(super) fn run_job(&mut self, job: Job) {
+        let timing = job.timing;
+        match job.claim_if_plain() {
+            Ok(task) => self.run_direct(task, timing),
+            Err(job) => self.run_job_on_heap(job),
+        }
+        self.after_task();
+    }
+
+    #[inline(never)]
+    fn run_job_on_heap(&mut self, job: Job) {
+        if let Some(task) = job.task() {
+            task.prefetch();
+        }
+        let timing = job.timing;
+        match job.claim() {
+            Ok(task) => {
+                self.note_origin(&task);
+                self.run_direct(task, timing);
+            }
+            Err(tombstone) => remove_tombstone(self.pool, tombstone),
+        }
+    }
+
+    #[inline(always)]
+    fn run_direct(&mut self, task: Claimed, timing: Timing) {
+        let pool = self.pool;
+        pool.metrics().task_dequeued();
+        if self.is_observed || timing.expires != Tick::NEVER {
+            return self.run_direct_observed(task, timing);
+        }
+        self.display.show(task.label());
+        let (mut ended, outcome) = task.run();
+        ended.clean_up(&pool.hooks.panics);
+        self.display.clear();
+        finish_on_worker(pool, self.stripe, outcome.into(), ended);
+    }
+
+    #[inline(never)]
+    fn run_direct_observed(&mut self, task: Claimed, timing: Timing) {
+        let (pool, lane) = (self.pool, &self.pool.lanes[0]);
+        let target = lane.settings.target_delay();
+        let began = if pool.times_tasks() || pool.hooks.on_slow_task.is_some() {
+            Tick::now()
+        } else {
+            target.map_or(Tick::NEVER, |_| self.stopwatch.start())
+        };
+        let (ended, fate) = self.run_observed(lane, Taken { task, timing }, began);
+        match target {
+            Some(_) if fate == Fate::Expired => self.stopwatch.count_expiry(),
+            Some(target) => self.stopwatch.stop(began, target),
+            None => {}
+        }
+        finish_on_worker(pool, self.stripe, fate, ended);
+        self.stopwatch.report_if_due(pool);
+    }
+}
+
+/// # Tasks that the dispatcher holds
+impl Worker<'_> {
+    /// Runs tasks for as long as the dispatcher has any, and there is no news. False if it had none.
+    #[inline(never)]
+    pub(super) fn run_held(&mut self) -> bool {
+        let pool = &**self.pool;
+        let next = |dispatcher: &mut Dispatcher| {
+            let picked = Picked::from(dispatcher.next()?);
+            Some((Holding::new(pool, Hold::Turn(picked.id)), picked))
+        };
+        let mut now = Tick::now();
+        let mut picked = Visit::at(pool, now).run(next);
+        let has_run = picked.is_some();
+        while let Some((holding, Picked { id, lane, task })) = picked {
+            let (lane, taken) = (pool.lane(lane), task.expect("a queued entry has its job"));
+            lane.metrics.task_dequeued();
+            self.note_origin(&taken.task);
+            let (ended, fate) = self.run_observed(lane, taken, now);
+            drop(holding);
+            lane.metrics.task_ended(fate);
+            now = Tick::now();
+            let finish = |dispatcher: &mut Dispatcher| dispatcher.finish(id, fate != Fate::Expired);
+            // One visit ends this task and takes the next, unless a waker has to run in between.
+            picked = if ended.has_handle() {
+                let _resolving = Resolving::on(pool, self.stripe);
+                Visit::at(pool, now).run(finish);
+                ended.publish(&pool.hooks.panics);
+                None
+            } else {
+                let goes_on = !self.has_news() && pool.queue.is_empty();
+                Visit::at(pool, now).run(|dispatcher| {
+                    finish(dispatcher);
+                    if goes_on { next(dispatcher) } else { None }
+                })
+            };
+            self.after_task();
+        }
+        if has_run && !self.is_observed {
+            self.display.prepare(0, Tick::NEVER);
+        }
+        has_run
+    }
+}
+
+impl Worker<'_> {
+    #[inline]
+    fn note_origin(&mut self, task: &Claimed) {
+        if task.header().is_some_and(|header| matches!(header.origin, Origin::Timer(_))) {
+            self.idle.ran_a_timer();
+        }
+    }
+
+    /// Runs a task, or expires it, with all that anybody wants to know about it. `began` is `NEVER` if the
+    /// task is not timed.
+    #[inline]
+    fn run_observed(&mut self, lane: &Lane, taken: Taken, began: Tick) -> (Ended, Fate) {
+        let (pool, Taken { task, timing }) = (self.pool, taken);
+        let past_target = task.header().is_some_and(|header| header.deadline < began);
+        let is_late = timing.expires.has_passed()
+            || (past_target && began != Tick::NEVER && pool.workers.excused() == 0);
+        self.is_new_no_more();
+        let (mut ended, fate) = if is_late {
+            lane.metrics.task_expired(timing.accepted());
+            (task.abandon(JoinError::Expired, &pool.hooks.panics), Fate::Expired)
+        } else {
+            self.display.prepare(lane.id, began);
+            self.display.show(task.label());
+            let run = || {
+                if pool.times_tasks() {
+                    self.run_timed(lane, task, timing, began)
+                } else {
+                    task.run()
+                }
+            };
+            let (ended, outcome) = pool.hooks.sampled(run, || total_stats(pool));
+            (ended, outcome.into())
+        };
+        ended.clean_up(&pool.hooks.panics);
+        self.display.clear();
+        (ended, fate)
+    }
+
+    fn run_timed(
+        &self,
+        lane: &Lane,
+        task: Claimed,
+        timing: Timing,
+        mut start: Tick,
+    ) -> (Ended, Outcome) {
+        let (pool, label) = (self.pool, task.label().text());
+        let mut info = TaskInfo { label, queue_wait: start.since(timing.accepted()), ended: None };
+        lane.metrics.task_began(info.queue_wait);
+        if let Some(hook) = &pool.hooks.before_task {
+            pool.guard(|| hook(&info));
+            start = Tick::now();
+        }
+        let (ended, outcome) = task.run();
+        let run_time = Tick::now().since(start);
+        lane.metrics.task_ran(run_time);
+        if let Some(hook) = &pool.hooks.after_task {
+            info.ended = Some((run_time, outcome));
+            pool.guard(|| hook(&info));
+        }
+        (ended, outcome)
+    }
+}

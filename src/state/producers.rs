@@ -1,0 +1,45 @@
+//! Threads that have been given a place at the back of a long queue, and are woken a little later.
+//!
+//! To wake a producer for each place would cost a system call for each task. Its own task starts no later
+//! for the delay, having the whole queue ahead of it. No wake-up depends on this list: a producer sleeps
+//! with a short time limit.
+
+use crate::lockfree::stack::Stack;
+use crate::sync::{Tally, Thread};
+
+#[derive(Default)]
+pub(crate) struct Producers {
+    unwoken: Stack<Thread>,
+    /// How many more tasks are to end first.
+    countdown: Tally,
+}
+
+impl Producers {
+    /// The least backlog behind which a wake-up is put off.
+    pub(crate) const LONG_QUEUE: usize = 48;
+
+    /// Wakes `thread` once a quarter of the tasks `ahead` of it have ended.
+    pub(crate) fn wake_later(&self, thread: Thread, ahead: usize) {
+        if self.unwoken.is_empty() {
+            self.countdown.set(ahead as u64 / 4);
+        }
+        self.unwoken.push(thread);
+    }
+
+    /// A worker has run so many tasks.
+    #[inline]
+    pub(crate) fn count(&self, tasks: u64) {
+        if !self.unwoken.is_empty() {
+            match self.countdown.get().checked_sub(tasks) {
+                Some(left) => self.countdown.set(left),
+                None => self.wake_all(),
+            }
+        }
+    }
+
+    pub(crate) fn wake_all(&self) {
+        if !self.unwoken.is_empty() {
+            self.unwoken.take_each(|thread| thread.unpark());
+        }
+    }
+}
