@@ -30,11 +30,16 @@ enum Runner<'a> {
 }
 
 /// Waits for room, unless the pool depends on the caller.
-#[inline]
+#[inline(always)]
 fn find_runner(executor: &Executor) -> Result<Runner<'_>, Rejected<()>> {
-    if let Some(permit) = submit::acquire_quickly(executor, 0) {
-        return Ok(Runner::Pool(permit));
+    match submit::acquire_quickly(executor, 0) {
+        Some(permit) => Ok(Runner::Pool(permit)),
+        None => find_runner_slowly(executor),
     }
+}
+
+#[inline(never)]
+fn find_runner_slowly(executor: &Executor) -> Result<Runner<'_>, Rejected<()>> {
     let acquired = if depends_on_caller(&executor.pool) {
         submit::try_acquire(executor)
     } else {
@@ -68,6 +73,7 @@ fn falls_to_caller(pool: &Pool, cause: &Cause) -> bool {
 
 impl Runner<'_> {
     /// Queues or runs the task that `erase` makes. It is asked to stop when `parent`'s task is.
+    #[inline(always)]
     fn start<T>(
         self,
         executor: &Executor,
@@ -93,6 +99,7 @@ impl Runner<'_> {
 }
 
 /// The children of the task that this thread is running, if that task can be cancelled.
+#[inline]
 fn parent() -> Option<Children> {
     with_running(|task| task.map(|task| task.children().clone()))
 }

@@ -90,7 +90,13 @@ impl<T> Roster<T> {
     }
 
     fn position(&self, number: Number) -> usize {
-        self.entries.partition_point(|&(other, _)| other < number)
+        // Unless later entries have been removed, a task is as far from the end as its number is.
+        let from_end = usize::try_from(self.next_number - number).unwrap_or(usize::MAX);
+        let earliest = self.entries.len().saturating_sub(from_end);
+        match self.entries.get(earliest) {
+            Some(&(found, _)) if found == number => earliest,
+            _ => self.entries.partition_point(|&(other, _)| other < number),
+        }
     }
 }
 

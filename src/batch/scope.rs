@@ -150,12 +150,12 @@ impl<'scope> Scope<'scope, '_> {
         let pool = &self.executor.pool;
         let erase = |timing: Timing, standing| {
             let header = Header::new(standing, self.executor.target().id, timing.expires);
-            header.set_label(Name::of::<F>());
-            header.set_awaited_by_pool(true);
             let (task, owner) = (pool.hooks.propagation.wrap(task), Arc::clone(pool));
             // SAFETY: the task is listed below, with no chance to unwind before, and 'scope lasts
             // until `wait` has seen every listed task end. The handle is bound to 'scope.
-            let (task, handle) = unsafe { JoinHandle::borrowing(task, header, owner) };
+            let (task, handle) =
+                unsafe { JoinHandle::borrowing(task, Name::of::<F>(), header, owner) };
+            task.set_awaited_by_pool(true);
             (Job::of(task, timing), handle)
         };
         let mut has_nested = false;

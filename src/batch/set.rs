@@ -85,9 +85,8 @@ impl<T: Send + 'static> TaskSet<T> {
     where
         F: FnOnce() -> T + Send + 'static,
     {
-        let executor = self.executor.clone();
-        match super::find_runner(&executor) {
-            Ok(runner) => self.start::<F>(runner, task),
+        match super::find_runner(&self.executor) {
+            Ok(runner) => start::<F, T>(&self.executor, &mut self.tasks, runner, task),
             Err(rejected) => return Err(rejected.with(task)),
         }
         Ok(())
@@ -103,10 +102,11 @@ impl<T: Send + 'static> TaskSet<T> {
     where
         F: FnOnce() -> T + Send + 'static,
     {
-        let executor = self.executor.clone();
-        match submit::try_acquire(&executor) {
-            Ok(permit) => self.start::<F>(Runner::Pool(permit), task),
-            Err(cause) => return Err(submit::refuse(&executor, None, cause).with(task)),
+        let Self { executor, tasks, .. } = self;
+        match submit::acquire_quickly(executor, 0).map_or_else(|| submit::try_acquire(executor), Ok)
+        {
+            Ok(permit) => start::<F, T>(executor, tasks, Runner::Pool(permit), task),
+            Err(cause) => return Err(submit::refuse(executor, None, cause).with(task)),
         }
         Ok(())
     }
@@ -146,16 +146,26 @@ impl<T: Send + 'static> TaskSet<T> {
         runner: Runner<'_>,
         task: impl FnOnce() -> T + Send + 'static,
     ) {
-        let handle = runner.start(&self.executor, super::parent().as_ref(), |timing, standing| {
-            let options = SubmitOptions::DEFAULT.named_after::<F>();
-            let (job, handle) =
-                submit::joinable_job_with(&self.executor, options, task, timing, standing);
-            // Before any worker can have it, or a task that ends later could be posted first.
-            self.tasks.expect(&handle);
-            (job, handle)
-        });
-        self.tasks.push(handle);
+        start::<F, T>(&self.executor, &mut self.tasks, runner, task);
     }
+}
+
+/// It takes a set's fields apart, since `runner` may borrow the executor.
+#[inline]
+fn start<F, T: Send + 'static>(
+    executor: &Executor,
+    tasks: &mut Roster<T>,
+    runner: Runner<'_>,
+    task: impl FnOnce() -> T + Send + 'static,
+) {
+    let handle = runner.start(executor, super::parent().as_ref(), |timing, standing| {
+        let options = SubmitOptions::DEFAULT.named_after::<F>();
+        let (job, handle) = submit::joinable_job_with(executor, options, task, timing, standing);
+        // Before any worker can have it, or a task that ends later could be posted first.
+        tasks.expect(&handle);
+        (job, handle)
+    });
+    tasks.push(handle);
 }
 
 impl<T> TaskSet<T> {

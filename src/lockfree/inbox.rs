@@ -28,14 +28,17 @@ pub(crate) struct Inbox {
 pub(crate) struct Link(AtomicU64);
 
 impl Link {
+    #[inline]
     pub(crate) fn new() -> Self {
         Self(AtomicU64::new(NOBODY))
     }
 
+    #[inline]
     pub(crate) fn set(&self, number: Number) {
         self.0.store(number, Relaxed);
     }
 
+    #[inline]
     pub(crate) fn get(&self) -> Option<Number> {
         Some(self.0.load(Relaxed)).filter(|&number| number != NOBODY)
     }

@@ -10,8 +10,8 @@
 use std::mem;
 use std::ops::Deref;
 
-use super::Outcome;
 use super::header::{Header, Standing, Tombstone, running_as};
+use super::{Label, Outcome};
 use crate::error::{Cause, JoinError};
 use crate::lockfree::signal::{Signal, Unwanted};
 use crate::sync::{self, Arc, Intent, UnsafeCell};
@@ -122,13 +122,14 @@ impl<F: FnOnce() -> T + Send, T: Send> CellOf<T> for TaskCell<F, T> {
     }
 }
 
-pub(super) fn new<F, T>(closure: F, header: Header) -> (TaskRef, Output<T>)
+#[inline]
+pub(super) fn new<F, T>(closure: F, header: Header, label: Label) -> (TaskRef, Output<T>)
 where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
     // SAFETY: neither type borrows.
-    unsafe { borrowing(closure, header) }
+    unsafe { borrowing(closure, header, label) }
 }
 
 /// A cell whose closure and result may borrow. Whatever outlives the borrows finds it empty.
@@ -137,22 +138,27 @@ where
 /// What `F` and `T` borrow must last until the task [has ended](Header::has_ended), and until the
 /// output's last use. The result must be taken or released, or else the output leaked.
 #[inline]
-pub(super) unsafe fn borrowing<'a, F, T>(closure: F, header: Header) -> (TaskRef, Output<T>)
+pub(super) unsafe fn borrowing<'a, F, T>(
+    closure: F,
+    header: Header,
+    label: Label,
+) -> (TaskRef, Output<T>)
 where
     F: FnOnce() -> T + Send + 'a,
     T: Send + 'a,
 {
     let cell = Arc::new(TaskCell { header, stage: UnsafeCell::new(Stage::Waiting(closure)) });
+    cell.header.set_label(label);
     let task = TaskRef(Arc::clone(&cell).erase());
     // SAFETY: only the lifetime changes, and the caller answers for that.
     (task, Output(unsafe { mem::transmute::<Arc<dyn CellOf<T> + 'a>, Arc<dyn CellOf<T>>>(cell) }))
 }
 
-/// Asks for a cell's first cache lines all at once. Another thread has just written them.
+/// Asks for the cache lines of a small cell all at once. Another thread has just written them.
 #[inline]
 fn prefetch<C: ?Sized>(cell: &Arc<C>) {
-    let start = Arc::as_ptr(cell).cast::<[u8; 64]>();
-    (0..3).for_each(|line| sync::prefetch(start.wrapping_add(line), Intent::Write));
+    let counts = Arc::as_ptr(cell).cast::<usize>().wrapping_sub(2).cast::<[u8; 64]>();
+    (0..4).for_each(|line| sync::prefetch(counts.wrapping_add(line), Intent::Write));
 }
 
 /// A shared reference to a task that has a handle.

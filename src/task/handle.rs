@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::cell::{self, Output};
-use super::{Header, NoValue, Owner, Standing, TaskRef};
+use super::{Header, Label, NoValue, Owner, Standing, TaskRef};
 use crate::error::JoinError;
 use crate::sync::{self, Arc, Deadline};
 use crate::util::spin::{self, AdaptiveSpin};
@@ -28,21 +28,31 @@ pub struct JoinHandle<T> {
     /// `None` once the result has been taken.
     output: Option<Output<T>>,
     owner: Arc<dyn Owner>,
-    cancel_on_drop: bool,
+    on_drop: OnDrop,
+}
+
+/// A whole word, since to move a handle with a lone byte in it stalls the processor.
+#[derive(PartialEq)]
+#[repr(usize)]
+enum OnDrop {
+    Detach,
+    Cancel,
 }
 
 impl<T> JoinHandle<T> {
     pub(super) fn new(output: Output<T>, owner: Arc<dyn Owner>) -> Self {
-        Self { output: Some(output), owner, cancel_on_drop: false }
+        Self { output: Some(output), owner, on_drop: OnDrop::Detach }
     }
 
-    /// A task that may borrow, and its handle. The header must have its label.
+    /// A task that may borrow, and its handle.
     ///
     /// # Safety
     /// What `closure` and `T` borrow must last until the task [has ended](Header::has_ended), and
     /// until the handle's last use.
+    #[inline]
     pub(crate) unsafe fn borrowing(
         closure: impl FnOnce() -> T + Send,
+        label: Label,
         header: Header,
         owner: Arc<dyn Owner>,
     ) -> (TaskRef, Self)
@@ -50,7 +60,7 @@ impl<T> JoinHandle<T> {
         T: Send,
     {
         // SAFETY: the caller's promise. A handle takes its result, or releases it when it is dropped.
-        let (task, output) = unsafe { cell::borrowing(closure, header) };
+        let (task, output) = unsafe { cell::borrowing(closure, header, label) };
         (task, Self::new(output, owner))
     }
 
@@ -114,7 +124,7 @@ impl<T> JoinHandle<T> {
     /// Makes dropping this handle [`cancel`](Self::cancel) the task.
     #[must_use = "dropping the handle now cancels the task"]
     pub fn cancel_on_drop(mut self) -> Self {
-        self.cancel_on_drop = true;
+        self.on_drop = OnDrop::Cancel;
         self
     }
 
@@ -237,7 +247,7 @@ impl<T> Future for JoinHandle<T> {
 
 impl<T> Drop for JoinHandle<T> {
     fn drop(&mut self) {
-        if self.cancel_on_drop && !self.is_finished() {
+        if self.on_drop == OnDrop::Cancel && !self.is_finished() {
             self.cancel();
         }
         if let Some(output) = self.output.take() {

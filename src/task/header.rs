@@ -175,6 +175,7 @@ impl Header {
         self.load() & AWAITED_BY_POOL != 0
     }
 
+    #[inline]
     fn load(&self) -> usize {
         // ORDERING: pairs with `update` and `set`: a task that is asked to stop sees what the asker
         // did first.
@@ -193,6 +194,7 @@ impl Header {
     }
 
     /// Sets a flag, and returns the old state.
+    #[inline]
     fn set(&self, flag: usize) -> usize {
         // ORDERING: pairs with `load`, and with itself: whoever sees a flag sees what it announces.
         self.state.fetch_or(flag, AcqRel)
@@ -202,15 +204,18 @@ impl Header {
 /// # Telling a batch of the task's end
 impl Header {
     /// Whether the task is done with all that it borrowed. That is a little later than `is_finished`.
+    #[inline]
     pub(crate) fn has_ended(&self) -> bool {
         self.load() & ENDED != 0
     }
 
+    #[inline]
     pub(crate) fn has_failed(&self) -> bool {
         self.load() & FAILED != 0
     }
 
     /// Has the task posted to `inbox` once it has ended, which may be now. Only the first call counts.
+    #[inline]
     pub(crate) fn report_to(&self, inbox: &Arc<Inbox>, number: Number) {
         if self.inbox.set(Arc::clone(inbox)).is_ok() {
             self.link.set(number);

@@ -175,8 +175,7 @@ impl TaskRef {
         header: Header,
         owner: Arc<dyn Owner>,
     ) -> (Self, JoinHandle<T>) {
-        header.set_label(label);
-        let (task, output) = cell::new(closure, header);
+        let (task, output) = cell::new(closure, header, label);
         (task, JoinHandle::new(output, owner))
     }
 }
