@@ -16,7 +16,7 @@ use crate::error::{Error, JoinError};
 use crate::pool::Executor;
 use crate::pool::role::depends_on_caller;
 use crate::stats::RunState;
-use crate::sync::{self, Arc, Mutex};
+use crate::sync::{self, Arc, Intent, Mutex};
 use crate::util::panic::PanicSink;
 
 /// Items that take less than this may share a task.
@@ -76,9 +76,22 @@ impl<A, T> Chunk<A, T> {
         let item = parts.unstarted.pop_front()?;
         match last.take() {
             Some(result) => parts.done.push_back(result),
-            None => parts.has_started = true,
+            None => {
+                parts.has_started = true;
+                prefetch(&parts.unstarted, Intent::Read);
+                prefetch(&parts.done, Intent::Write);
+            }
         }
         Some(item)
+    }
+}
+
+/// Asks for the start of a buffer all at once. Between one lock and the next, the processor would
+/// fetch it from the caller's core a line at a time.
+fn prefetch<V>(buffer: &VecDeque<V>, intent: Intent) {
+    let start = buffer.as_slices().0.as_ptr().cast::<u8>();
+    for offset in (0..(buffer.capacity() * size_of::<V>()).min(2048)).step_by(64) {
+        sync::prefetch(start.wrapping_add(offset), intent);
     }
 }
 
