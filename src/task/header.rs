@@ -76,7 +76,8 @@ pub(crate) type TimerKey = (Tick, std::num::NonZero<u64>);
 pub(crate) enum Origin {
     /// A call, at this time if anybody will ask.
     Call(Tick),
-    Timer(TimerKey),
+    /// With the ticket that finds it among the timers that are not due.
+    Timer(TimerKey, u32),
 }
 
 pub(crate) struct Header {

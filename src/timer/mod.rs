@@ -5,6 +5,7 @@
 
 pub(crate) mod cadence;
 mod driver;
+mod heap;
 mod periodic;
 mod queue;
 

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::task::Wake;
 
+use super::heap::Heap;
 use crate::error::{Cause, JoinError};
 use crate::observe::propagate::Context;
 use crate::pool::Executor;
@@ -33,7 +34,7 @@ pub(crate) struct TimerQueue {
 
 struct State {
     /// Timers that are not due.
-    early: BTreeMap<TimerKey, TaskRef>,
+    early: Heap<TimerKey, TaskRef>,
     /// Timers that have joined the line. The oldest of them may have been given room since.
     due: BTreeMap<TimerKey, TaskRef>,
     last_number: NonZero<u64>,
@@ -61,7 +62,7 @@ impl State {
 impl TimerQueue {
     pub(super) fn new(executor: Executor) -> Self {
         let state = State {
-            early: BTreeMap::new(),
+            early: Heap::new(),
             due: BTreeMap::new(),
             last_number: NonZero::<u64>::MIN,
             driver: None,
@@ -105,19 +106,20 @@ impl TimerQueue {
         let mut guard = self.state.lock();
         let Some(state) = self.if_open(&mut guard) else { return Err((Cause::ShutDown, payload)) };
         state.prune(PRUNED_AT_A_TIME);
+        let limit = limit.min(Heap::<TimerKey, TaskRef>::MAX_LEN);
         if state.pending() >= limit {
             return Err((Cause::Limit("pending timers", limit), payload));
         }
         state.last_number = state.last_number.saturating_add(1);
         let key = (due, state.last_number);
         let mut header = Header::new(Standing::Unplaced, self.executor.target().id, Tick::NEVER);
-        header.origin = Origin::Timer(key);
+        header.origin = Origin::Timer(key, state.early.next_ticket());
         let (closure, owner) = (move || run(payload), Arc::clone(self));
         let (task, handle) = match context {
             None => TaskRef::new(closure, label, header, owner),
             Some(context) => TaskRef::new(|| context.around(closure), label, header, owner),
         };
-        state.early.insert(key, task);
+        state.early.push(key, task);
         let receipt = then(handle);
         let driver = state.driver.take_if(|(_, until)| due < *until);
         drop(guard);
@@ -130,7 +132,7 @@ impl TimerQueue {
     pub(super) fn watch(&self) -> Option<Tick> {
         self.with_state(|state| {
             state.prune(PRUNED_AT_A_TIME);
-            let next_due = state.early.keys().next().map_or(Tick::NEVER, |&(due, _)| due);
+            let next_due = state.early.first_key().map_or(Tick::NEVER, |(due, _)| due);
             state.driver = Some((sync::current_thread(), next_due));
             next_due
         })
@@ -139,8 +141,8 @@ impl TimerQueue {
     /// Takes the first timer that is due at `now`, for the caller to put in line.
     pub(super) fn take_due(&self, now: Tick) -> Option<TaskRef> {
         self.with_state(|state| {
-            let (key, task) =
-                state.early.first_entry().filter(|first| first.key().0 <= now)?.remove_entry();
+            state.early.first_key().filter(|&(due, _)| due <= now)?;
+            let (key, task) = state.early.pop()?;
             state.due.insert(key, task.clone());
             Some(task)
         })?
@@ -148,9 +150,10 @@ impl TimerQueue {
 
     /// Cancels every pending timer, refuses new ones and ends the timer thread.
     pub(super) fn close(&self) {
-        let Some(State { early, due, driver, .. }) = self.state.lock().take() else { return };
+        let Some(State { mut early, due, driver, .. }) = self.state.lock().take() else { return };
         wake(driver);
-        for task in due.into_values().chain(early.into_values()) {
+        let early = std::iter::from_fn(|| early.pop()).map(|(_, task)| task);
+        for task in due.into_values().chain(early) {
             cancel_if(&self.executor.pool, &task, &[Standing::Unplaced, Standing::Waiting]);
         }
     }
@@ -180,9 +183,11 @@ impl Owner for TimerQueue {
     }
 
     fn cancel(&self, task: &TaskRef) -> bool {
-        let Origin::Timer(key) = task.origin else { unreachable!("only timers have this owner") };
+        let Origin::Timer(key, ticket) = task.origin else {
+            unreachable!("only timers have this owner")
+        };
         let withdrawn = self.with_state(|state| {
-            if state.early.remove(&key).is_none() {
+            if state.early.remove(ticket, key).is_none() {
                 state.due.remove(&key);
             }
             Claimed::withdraw(task, Standing::Unplaced, Tombstone::Freed)

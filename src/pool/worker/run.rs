@@ -121,7 +121,7 @@ impl Worker<'_> {
 impl Worker<'_> {
     #[inline]
     fn note_origin(&mut self, task: &Claimed) {
-        if task.header().is_some_and(|header| matches!(header.origin, Origin::Timer(_))) {
+        if task.header().is_some_and(|header| matches!(header.origin, Origin::Timer(..))) {
             self.idle.ran_a_timer();
         }
     }

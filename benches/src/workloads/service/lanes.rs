@@ -41,7 +41,7 @@ pub fn weighted() -> Vec<Entry> {
     })
 }
 
-/// The same lanes, but that of the long tasks is idle for the whole span, and then floods. Had it
+/// Lanes weighted 3:1. That of the long tasks is idle for the whole span, and then floods. Had it
 /// earned credit meanwhile, it would hold every thread for a third as long.
 pub fn returning() -> Vec<Entry> {
     servers::entries(&[WEIGHTED], |server, trial| {
