@@ -1,6 +1,7 @@
 //! Property tests, the reference model and the recorded Java traces.
 
 mod ctl;
+mod dispatcher;
 mod java;
 pub(crate) mod linearizable;
 mod model;

@@ -28,18 +28,6 @@ pub(crate) enum Declined {
     NoThread,
 }
 
-/// What became of the job that was given to [`Dispatcher::fill`].
-#[must_use]
-pub(crate) enum Filled<J> {
-    Accepted,
-    /// Its entry is still in line, or has been refused. That is not final until an effect says so.
-    Waiting,
-    /// It was accepted, and its key has been cancelled since.
-    Cancelled(J),
-    /// It was accepted, and `shutdown_now` has returned it since.
-    Late(J),
-}
-
 impl<P: Parts> Dispatcher<P> {
     /// The rule of admission, for a pool with so many `threads`, and `ahead` more tasks in the lane.
     #[inline]
@@ -85,7 +73,10 @@ impl<P: Parts> Dispatcher<P> {
         dormant: usize,
     ) -> Result<(), KeyBound> {
         let about_to_start = flow.runnable.min(idle);
-        if flow.excess > about_to_start {
+        // A key's measurements lag while the others' tasks pile up, but each of its own waits for them all.
+        let (rivals, (limit, _)) = (self.lanes[lane].ready.len(), self.lanes[lane].limits);
+        let is_outnumbered = idle == 0 && flow.backlog * rivals >= limit.saturating_mul(2);
+        if (flow.excess > about_to_start || is_outnumbered) && !flow.is_follow_up {
             Err(KeyBound::Target)
         } else if flow.backlog - about_to_start >= free.max(1) {
             Err(KeyBound::Share)
@@ -142,7 +133,7 @@ impl<P: Parts> Dispatcher<P> {
     #[inline]
     fn decide(&mut self, request: Request, is_follow_up: bool) -> Result<bool, Declined> {
         let (flow, max) = (&self.flows[request.flow], self.rules.max);
-        let (lane, profile) = (flow.lane, flow.filed.profile.exempt_if(is_follow_up));
+        let (lane, profile) = (flow.lane, Profile { is_follow_up, ..flow.filed.profile });
         // A service does not wait for a thread, since tower would take that for an overload.
         let threads =
             if request.kind == Kind::Service { Some(max) } else { self.threads_for_room() };
@@ -186,7 +177,7 @@ impl<P: Parts> Dispatcher<P> {
         let Bar::Key(bound) = bar else { return Cause::Full(bounds) };
         let threads = flow.share.cap.min(lane.threads);
         let own = target.map(|target| flow.drain.time_for(waiting, threads, target));
-        Cause::key_full(bounds, bound, waiting, own.max(self.retry_after(flow.lane)))
+        Cause::key_full(bounds, bound, waiting, own.max(self.retry_after(flow.lane, 0)))
     }
 
     /// Why a waiter has no place at present.
@@ -218,7 +209,8 @@ impl<P: Parts> Dispatcher<P> {
     fn enqueue(&mut self, id: Id) {
         if !self.is_managed {
             let job = self.remove_entry(id).expect("only a managed pool has ordered keys");
-            return self.release(job);
+            self.release(job);
+            return self.refile(self.lanes[0].unkeyed);
         }
         self.serial += 1;
         self.entries[id].serial = self.serial;
@@ -256,46 +248,32 @@ impl<P: Parts> Dispatcher<P> {
         matches!(self.entries[id].state, State::Placed)
     }
 
-    /// Gives an entry its job.
+    /// Gives an entry its job, and says whether that queues it. If not, an effect will tell of its fate.
     #[inline]
-    pub(crate) fn fill(&mut self, id: Id, job: P::Job, is_protected: bool) -> Filled<P::Job> {
+    pub(crate) fn fill(&mut self, id: Id, job: P::Job, is_protected: bool) -> bool {
         let entry = &mut self.entries[id];
         entry.is_protected = is_protected;
         let flow = &mut self.flows[entry.flow];
         debug_assert_eq!(entry.kind, Kind::Task, "a permit is redeemed first");
-        match &entry.state {
-            State::Placed => {
+        let effect = match &entry.state {
+            State::Late => Effect::Late(job, flow.lane, id),
+            State::Refused(_) if entry.patience == Patience::None => Effect::Cancel(job, flow.lane),
+            State::Refused(cause) if !entry.is_polled => Effect::Refuse(job, (**cause).clone()),
+            state => {
+                let (has_place, flow_id) = (matches!(state, State::Placed), entry.flow);
                 entry.job = Some(job);
-                if flow.is_ordered() {
-                    self.refile(self.entries[id].flow);
-                } else {
+                if has_place && !flow.is_ordered() {
                     flow.entering -= 1;
-                    let flow = entry.flow;
                     self.enqueue(id);
-                    if !self.is_managed {
-                        self.refile(flow);
-                    }
+                } else if has_place {
+                    self.refile(flow_id);
                 }
-                Filled::Accepted
+                return has_place;
             }
-            State::Late => {
-                self.remove_entry(id);
-                Filled::Late(job)
-            }
-            State::Refused(_) if entry.patience == Patience::None => {
-                self.remove_entry(id);
-                Filled::Cancelled(job)
-            }
-            State::Refused(cause) if !entry.is_polled => {
-                self.effects.push(Effect::Refuse(job, (**cause).clone()));
-                self.remove_entry(id);
-                Filled::Waiting
-            }
-            _ => {
-                entry.job = Some(job);
-                Filled::Waiting
-            }
-        }
+        };
+        self.effects.push(effect);
+        self.remove_entry(id);
+        false
     }
 
     /// Whether an entry has had a place. If it is still waiting, its waker is swapped with `waker`. A

@@ -5,6 +5,7 @@
 //! something that can still move, until no more are let off.
 
 use super::entry::State;
+use super::flow::Profile;
 use super::slab::Id;
 use super::turns::{Level, Target, Wait};
 use super::{Dispatcher, Parts};
@@ -90,7 +91,7 @@ impl<P: Parts> Suspects<'_, P> {
         let taken = pool.load(lane).permits + counts.clone().map(|it| it.places()).sum::<usize>();
         let free = pool.places(lane, pool.rules.max).saturating_sub(taken);
         let dormant = counts.map(|counts| counts.dormant).sum();
-        let profile = flow.filed.profile.exempt_if(entry.is_follow_up);
+        let profile = Profile { is_follow_up: entry.is_follow_up, ..flow.filed.profile };
         free > 0 && pool.judge_key(lane, profile, 0, free, dormant).is_ok() && self.lane_moves(lane)
     }
 

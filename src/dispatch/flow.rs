@@ -10,7 +10,7 @@ use super::{Dispatcher, Effect, Parts};
 use crate::util::time::Tick;
 
 /// A key is heavy if the busiest has lately used at most this many times as much thread time.
-const HEAVY: f64 = 8.0;
+const HEAVY: f64 = 5.0;
 
 /// The most idle keys that are remembered.
 const MOST_REMEMBERED: usize = 4096;
@@ -92,6 +92,8 @@ pub(super) struct Profile {
     pub(super) runnable: usize,
     /// How many of them must start before the key is under its own limit.
     pub(super) excess: usize,
+    /// Whether a running task of the key is asking, to which the key's own limit does not apply.
+    pub(super) is_follow_up: bool,
 }
 
 impl<K> Flow<K> {
@@ -137,7 +139,7 @@ impl<P: Parts> Dispatcher<P> {
         if self.flows.get(known).is_some() {
             return known;
         }
-        let share = self.lanes[lane].keys.join(concurrency);
+        let share = Share::new(concurrency);
         let flow = self.flows.insert(Flow::new(Some(key()), lane, share, self.world.now));
         self.remember(flow);
         self.edit(flow, |_, _| ());
@@ -203,9 +205,9 @@ impl<P: Parts> Dispatcher<P> {
             }
         }
         let head = entries.first(flow.queue).filter(|(_, head)| turns > 0 && head.job.is_some());
-        let in_line = entries
-            .first(flow.line)
-            .map(|(_, first)| (profile.exempt_if(first.is_follow_up), first.serial));
+        let in_line = entries.first(flow.line).map(|(_, first)| {
+            (Profile { is_follow_up: first.is_follow_up, ..profile }, first.serial)
+        });
         let counts = Counts {
             runnable,
             heavy: if profile.is_heavy { runnable } else { 0 },
@@ -214,6 +216,13 @@ impl<P: Parts> Dispatcher<P> {
             active: flow.active,
             waiting: flow.line.len(),
         };
+        if has_key && head.is_some() && flow.filed.ready.is_none() {
+            // A light key passes a queue that is mostly heavy keys' tasks. It never passes a crowd of light
+            // ones, or the newest would always come first.
+            let passes = !profile.is_heavy && 2 * lane.counts.heavy > lane.counts.runnable;
+            let front = passes.then(|| lane.ready.first_key_value()).flatten();
+            lane.keys.rejoin(&mut flow.share, front.map(|(&(time, _), _)| time));
+        }
         let ready = head.filter(|_| has_key).map(|(_, head)| (flow.share.time, head.serial));
         let old = std::mem::replace(&mut flow.filed, Filed { counts, profile, ready, in_line });
 
@@ -322,13 +331,5 @@ impl<P: Parts> Dispatcher<P> {
             self.remembered.shrink_to_fit();
         }
         Tick::NEVER
-    }
-}
-
-impl Profile {
-    /// A key's own limit does not apply to what its running task submits.
-    #[inline]
-    pub(super) fn exempt_if(self, is_follow_up: bool) -> Self {
-        if is_follow_up { Self { excess: 0, ..self } } else { self }
     }
 }

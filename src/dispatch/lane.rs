@@ -19,6 +19,8 @@ const USAGE_MEMORY: Duration = Duration::from_secs(2);
 pub(super) struct Lane {
     pub(super) rules: LaneRules,
     pub(super) share: Share,
+    /// Whether it had a task that could start, when a worker last picked a lane.
+    pub(super) was_ready: bool,
     pub(super) counts: Counts,
     /// Places that are held for later.
     pub(super) permits: usize,
@@ -49,6 +51,7 @@ impl Lane {
         Self {
             rules,
             share,
+            was_ready: false,
             counts: Counts::default(),
             permits: 0,
             waiting_for_permits: 0,
@@ -117,6 +120,7 @@ pub(crate) struct Figures {
     pub(crate) permits: usize,
     /// How many runnable tasks may queue under the target delay, whatever the capacity.
     pub(crate) limit: usize,
+    /// For a call that finds it full.
     pub(crate) retry_after: Option<Duration>,
 }
 
@@ -151,11 +155,11 @@ impl<P: Parts> Dispatcher<P> {
         Load { counts, set_aside: permits + dead, permits, running, turns }
     }
 
-    /// How long the lane's backlog will take, if it has a target delay.
-    pub(super) fn retry_after(&self, lane: usize) -> Option<Duration> {
+    /// How long the lane's backlog will take, if it has a target delay and at `least` so many tasks.
+    pub(super) fn retry_after(&self, lane: usize, least: usize) -> Option<Duration> {
         let target = self.lanes[lane].rules.target?;
         let (counts, lane) = (self.load(lane).counts, &self.lanes[lane]);
-        Some(lane.drain.time_for(counts.runnable + counts.waiting, lane.threads, target))
+        Some(lane.drain.time_for(least.max(counts.runnable + counts.waiting), lane.threads, target))
     }
 
     /// Each lane's figures. A task that an idle worker is about to take counts as active.
@@ -171,7 +175,8 @@ impl<P: Parts> Dispatcher<P> {
                 waiting: lane.counts.waiting + lane.services.line.len() + self.waiting_guests(id),
                 permits: lane.permits,
                 limit: lane.limits.1,
-                retry_after: self.retry_after(id),
+                // A direct pool may fill up, and refuse, before its next step.
+                retry_after: self.retry_after(id, lane.limits.1.min(lane.rules.capacity)),
             }
         })
     }

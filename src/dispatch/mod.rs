@@ -24,6 +24,7 @@ mod flow;
 mod growth;
 mod lane;
 mod removal;
+#[cfg_attr(not(feature = "tower"), allow(dead_code))]
 mod services;
 mod share;
 mod slab;
@@ -32,12 +33,12 @@ mod turns;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-pub(crate) use admission::{Declined, Filled};
+pub(crate) use admission::Declined;
 pub(crate) use drain::Ends;
 pub(crate) use entry::{Caller, Kind, Patience, Request};
 pub(crate) use lane::Figures;
 pub(crate) use removal::{Removed, Unrun};
-#[cfg(any(feature = "tower", test))]
+#[cfg(feature = "tower")]
 pub(crate) use services::{FORGETS_AFTER, LEASE};
 pub(crate) use slab::Id;
 pub(crate) use turns::{Started, Target, Wait};
@@ -49,7 +50,7 @@ use drain::Drain;
 use entry::Entry;
 use flow::Flow;
 use lane::Lane;
-use share::Rivals;
+use share::{Rivals, Share};
 use slab::Slab;
 
 /// The most entries that a pool may have when one more is to wait for room.
@@ -129,6 +130,10 @@ pub(crate) enum Effect<P: Parts> {
     Wake(P::Waker, usize),
     /// A job that was waiting for room is refused.
     Refuse(P::Job, Cause),
+    /// This job, in this lane, was accepted and has come after its key was cancelled.
+    Cancel(P::Job, usize),
+    /// This job, in this lane, has come after `shutdown_now` returned its entry.
+    Late(P::Job, usize, Id),
     /// Wake a thread that waited for a [`Target::Turn`], and give it the turn unless its task is gone.
     Resume(P::Sleeper, Option<Started<P::Job>>),
     /// These only need dropping, which may run user code.
@@ -189,10 +194,10 @@ pub(crate) struct Dispatcher<P: Parts> {
 
 impl<P: Parts> Dispatcher<P> {
     pub(crate) fn new(rules: Rules) -> Self {
-        let (rivals, mut flows) = (Rivals::default(), Slab::new());
+        let mut flows = Slab::new();
         let lane = |(lane, &its_rules)| {
-            let unkeyed = flows.insert(Flow::new(None, lane, rivals.join(usize::MAX), Tick::START));
-            Lane::new(its_rules, rivals.join(usize::MAX), unkeyed)
+            let unkeyed = flows.insert(Flow::new(None, lane, Share::new(usize::MAX), Tick::START));
+            Lane::new(its_rules, Share::new(usize::MAX), unkeyed)
         };
         let lanes = rules.lanes.iter().enumerate().map(lane).collect();
         let mut dispatcher = Self {
@@ -209,7 +214,7 @@ impl<P: Parts> Dispatcher<P> {
             },
             is_managed: false,
             lanes,
-            rivals,
+            rivals: Rivals::default(),
             flows,
             entries: Slab::new(),
             serial: 0,
@@ -243,7 +248,6 @@ impl<P: Parts> Dispatcher<P> {
         (result, outlook, std::mem::take(&mut self.effects))
     }
 
-    #[inline]
     fn observe(&mut self, world: World) {
         let now = world.now.max(self.world.now);
         let before = std::mem::replace(&mut self.world, World { now, ..world });
@@ -278,7 +282,6 @@ impl<P: Parts> Dispatcher<P> {
         }
     }
 
-    #[inline]
     fn rebalance(&mut self) -> Outlook {
         self.serve();
         while let Some(id) = self.may_deadlock().then(|| self.deadlocked()).flatten() {

@@ -92,6 +92,18 @@ impl<P: Parts> Dispatcher<P> {
         self.place_anew(flow)
     }
 
+    /// Has `adopt` queue the ring's tasks, and puts them ahead of the newer ones that have no key.
+    pub(crate) fn adopt(&mut self, adopt: impl FnOnce(&mut Self)) {
+        let unkeyed = self.lanes[0].unkeyed;
+        let newer: Vec<_> =
+            self.entries.values_of(self.flows[unkeyed].queue).map(|(id, _)| id).collect();
+        adopt(self);
+        for id in newer {
+            self.vacate(id, State::Guest);
+            self.place(id);
+        }
+    }
+
     fn place_anew(&mut self, flow: Id) -> Id {
         let id = self.guest(flow);
         self.place(id);

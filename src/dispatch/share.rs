@@ -41,11 +41,20 @@ pub(super) struct Rivals {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Charge(u64);
 
-impl Rivals {
-    pub(super) fn join(&self, cap: usize) -> Share {
-        Share { weight: 1, cap, running: 0, time: self.clock, estimate: 0, is_active: false }
+impl Share {
+    pub(super) fn new(cap: usize) -> Self {
+        Self { weight: 1, cap, running: 0, time: 0, estimate: 0, is_active: false }
     }
 
+    #[inline]
+    pub(super) fn start(&mut self) -> Charge {
+        self.running += 1;
+        self.time += divide(self.estimate, self.weight);
+        Charge(self.estimate)
+    }
+}
+
+impl Rivals {
     #[inline]
     pub(super) fn set_active(&mut self, share: &mut Share, is_active: bool) {
         match (std::mem::replace(&mut share.is_active, is_active), is_active) {
@@ -69,12 +78,13 @@ impl Rivals {
         self.clock = self.clock.max(least);
     }
 
-    /// Time spent idle earns no credit.
+    /// A rival has come to have a task that could start. The time for which it had none earns it no
+    /// credit, though it may be let in at the `front`, which is the least virtual time of the others.
     #[inline]
-    pub(super) fn start(&self, share: &mut Share) -> Charge {
-        share.running += 1;
-        share.time = share.time.max(self.clock) + divide(share.estimate, share.weight);
-        Charge(share.estimate)
+    pub(super) fn rejoin(&self, share: &mut Share, front: Option<VirtualTime>) {
+        share.time = share
+            .time
+            .max(front.map_or(self.clock, |front| front.min(self.clock).saturating_sub(1)));
     }
 
     /// A task has ended. If it expired instead of running, its charge is only refunded.

@@ -83,18 +83,29 @@ impl<P: Parts> Dispatcher<P> {
         if self.lanes.len() == 1 {
             return (self.startable(0) > 0).then_some(0);
         }
-        for lane in &mut self.lanes {
+        for id in 0..self.lanes.len() {
+            let (is_ready, lane) = (self.startable(id) > 0, &mut self.lanes[id]);
             let is_active = lane.counts.runnable + lane.share.running > 0;
             self.rivals.set_active(&mut lane.share, is_active);
+            if !std::mem::replace(&mut lane.was_ready, is_ready) && is_ready {
+                self.rivals.rejoin(&mut lane.share, None);
+            }
         }
-        let ready = (0..self.lanes.len()).filter(|&lane| self.startable(lane) > 0);
-        let least = ready.clone().map(|lane| self.lanes[lane].share.time).min()?;
-        let picked = ready.min_by_key(|&lane| {
-            let (share, threads) = (&self.lanes[lane].share, self.world.started);
-            (!self.rivals.is_owed_a_thread(share.weight, share.running, threads), share.time)
-        });
+        let ready = self
+            .lanes
+            .iter()
+            .map(|lane| &lane.share)
+            .zip(0..)
+            .filter(|it| self.lanes[it.1].was_ready);
+        let least = ready.clone().map(|(share, _)| share.time).min()?;
+        let (_, picked) = ready.min_by_key(|(share, _)| {
+            (
+                !self.rivals.is_owed_a_thread(share.weight, share.running, self.world.started),
+                share.time,
+            )
+        })?;
         self.rivals.catch_up(least);
-        picked
+        Some(picked)
     }
 
     #[inline]
@@ -129,8 +140,8 @@ impl<P: Parts> Dispatcher<P> {
             began: self.world.now,
             is_active: caller.is_none(),
             outer: caller.and_then(|caller| caller.turn),
-            of_flow: in_flow.then(|| lane.keys.start(&mut flow.share)),
-            of_lane: in_lane.then(|| self.rivals.start(&mut lane.share)),
+            of_flow: in_flow.then(|| flow.share.start()),
+            of_lane: in_lane.then(|| lane.share.start()),
         };
         flow.active += usize::from(turn.is_active);
         self.active += usize::from(turn.is_active);
@@ -252,7 +263,7 @@ impl<P: Parts> Dispatcher<P> {
         self.waits.iter().filter(is_one).count()
     }
 
-    #[cfg(test)]
+    #[cfg(all(test, not(ringpool_loom)))]
     pub(crate) fn blocked(&mut self) -> usize {
         self.update_waits();
         self.waits.len()

@@ -1,19 +1,19 @@
 //! What a visit to the dispatcher leaves to be done once its lock has been let go.
 
 use std::cell::{Cell, RefCell};
-use std::task::Wake;
+use std::task::Waker;
 
 use super::Pool;
 use super::notify::notify;
-use super::parts::{Parts, Waiter};
+use super::parts::Parts;
 use super::watch::{ask_for_threads, wake_monitor};
-use crate::dispatch::Effect;
+use crate::dispatch::{Effect, Id};
 use crate::error::{Cause, JoinError};
 use crate::state::bell::Bell;
 use crate::state::events::Event;
-use crate::state::producers::Producers;
+use crate::stats::Fate;
 use crate::sync::{self, Arc};
-use crate::task::{Claimed, Job, NoValue};
+use crate::task::{Claimed, Job, NoValue, Task};
 
 /// How deep wakers and destructors may nest, each freeing the place that the next is woken for.
 const MAX_DEPTH: u8 = 8;
@@ -45,13 +45,18 @@ pub(super) struct Chores {
     pub(super) has_released: bool,
     /// Set for a new thread, which takes the first job that would have gone to the ring.
     pub(super) first_task: Option<Option<Job>>,
+    /// Threads to wake, and how many tasks are queued ahead of each that is a producer.
+    pub(super) bells: Vec<(Arc<Bell>, usize)>,
+    /// All that may run user code.
     pub(super) list: Vec<Chore>,
 }
 
 pub(super) enum Chore {
-    Ring(Arc<Bell>),
-    Wake(Waiter, usize),
+    Wake(Waker),
     Refuse(Claimed, Cause),
+    /// See [`Effect::Cancel`] and [`Effect::Late`].
+    Cancel(Claimed, usize),
+    Late(Job, usize, Id),
     /// A waiter's task has been accepted in this lane.
     Accepted(usize),
     /// A lane's gauges have moved: by so many waiters, and so many permits.
@@ -61,23 +66,28 @@ pub(super) enum Chore {
 
 impl Chores {
     #[inline]
-    pub(super) fn run(self, pool: &Pool, starter: Starter) {
-        (0..self.workers_to_wake).for_each(|_| pool.workers.wake_one());
+    pub(super) fn wake_threads(&mut self, pool: &Pool) {
+        (0..std::mem::take(&mut self.workers_to_wake)).for_each(|_| pool.workers.wake_one());
+        self.bells.drain(..).for_each(|(bell, ahead)| pool.producers.wake_behind(bell, ahead));
+    }
+
+    #[inline]
+    pub(super) fn run(mut self, pool: &Pool, starter: Starter) {
+        self.wake_threads(pool);
         if self.has_new_alarm {
             wake_monitor(pool);
         }
         if self.has_released {
             permit_is_back(pool);
         }
-        let list = if self.list.is_empty() { self.list } else { wake_threads(pool, self.list) };
         match starter {
             _ if !pool.lacks_threads(self.threads_wanted) => {}
             Starter::Caller => (pool.upcalls.grow)(&pool.shared(), self.threads_wanted),
             Starter::Monitor => ask_for_threads(pool),
             Starter::Nobody => {}
         }
-        if !list.is_empty() {
-            run_user_code(pool, list);
+        if !self.list.is_empty() {
+            run_user_code(pool, self.list);
         }
     }
 }
@@ -92,22 +102,6 @@ pub(super) fn permit_is_back(pool: &Pool) {
     if !pool.admission.ctl().is_running() {
         pool.workers.notify_one();
     }
-}
-
-/// Does the chores that run no user code, and so cannot be held up. Returns the others.
-fn wake_threads(pool: &Pool, mut list: Vec<Chore>) -> Vec<Chore> {
-    list.retain(|chore| {
-        match chore {
-            Chore::Ring(bell) => bell.wake_by_ref(),
-            &Chore::Wake(Waiter::Producer(ref thread), ahead) if ahead >= Producers::LONG_QUEUE => {
-                pool.producers.wake_later(thread.clone(), ahead)
-            }
-            Chore::Wake(Waiter::Producer(thread) | Waiter::Thread(thread), _) => thread.unpark(),
-            _ => return true,
-        }
-        false
-    });
-    list
 }
 
 fn run_user_code(pool: &Pool, list: Vec<Chore>) {
@@ -130,12 +124,21 @@ impl Chore {
     fn run(self, pool: &Pool) {
         let panics = &pool.hooks.panics;
         match self {
-            Self::Wake(Waiter::Future(waker), _) => pool.guard(|| waker.wake()),
+            Self::Wake(waker) => pool.guard(|| waker.wake()),
             Self::Refuse(task, Cause::Cancelled) => {
                 task.abandon(JoinError::Cancelled, panics).publish(panics)
             }
             Self::Refuse(task, cause) => {
                 task.abandon(NoValue::Refused(cause.into()), panics).publish(panics)
+            }
+            Self::Cancel(task, lane) => {
+                pool.lanes[lane].metrics.task_bypassed(Fate::Cancelled);
+                task.abandon(JoinError::Cancelled, panics).publish(panics);
+            }
+            Self::Late(job, lane, id) => {
+                pool.lanes[lane].metrics.task_bypassed(Fate::Returned);
+                let stand_in = pool.late.lock().remove(&id).expect("it has a stand-in");
+                stand_in.send(Task::new(job, pool.shared()));
             }
             Self::Accepted(lane) => pool.lanes[lane].metrics.task_queued(),
             Self::Gauges(lane, waiting, permits) => {
@@ -145,7 +148,6 @@ impl Chore {
                 lane.metrics.queue_limit_is(lane.queue_limit());
             }
             Self::Dispose(litter) => pool.guard(|| drop(litter)),
-            Self::Ring(_) | Self::Wake(..) => unreachable!("threads have been woken"),
         }
     }
 }

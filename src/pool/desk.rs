@@ -12,7 +12,7 @@
 
 use super::Pool;
 use super::chores::{Chore, Chores, Starter};
-use super::parts::{Awaited, Dispatcher, Parts, Picked, Sleeper, Taken};
+use super::parts::{Awaited, Dispatcher, Parts, Picked, Sleeper, Taken, Waiter};
 use super::role::{Role, caller_is};
 use crate::dispatch::{Direct, Effect, Ends, Figures, Id, Outlook, Rules, Wait, World};
 use crate::lockfree::stack::Stack;
@@ -35,6 +35,8 @@ struct Locked {
     spare: usize,
     /// What was last posted.
     notice: Notice,
+    /// The startable tasks for which a wake-up has been sent, and not used up.
+    announced: u16,
     /// False once a managed pool has been seen to have no direct place, after which it can get none.
     may_have_direct: bool,
 }
@@ -46,7 +48,10 @@ enum Needs {
     /// A permit, for an entry that may be about to take a place or join a line.
     Place,
     /// A permit for this entry, unless it has a place already.
+    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
     PlaceFor(Id),
+    /// To know that it uses up a wake-up, being a worker that has found a task on the board.
+    Task,
 }
 
 /// One taking of the dispatcher's lock.
@@ -65,7 +70,8 @@ impl Desk {
         let dispatcher = Dispatcher::new(rules);
         let may_have_direct = !dispatcher.is_managed();
         let notice = Notice::default();
-        let locked = Locked { dispatcher, claimed: 0, spare: 0, notice, may_have_direct };
+        let locked =
+            Locked { dispatcher, claimed: 0, spare: 0, notice, announced: 0, may_have_direct };
         Self { locked: Mutex::new(locked), sleepers: Stack::default() }
     }
 }
@@ -82,6 +88,17 @@ pub(super) fn place_is_free(pool: &Pool) {
     if pool.board.notice().watches_places {
         nudge(pool);
     }
+}
+
+/// Whether a task with no key is to take the direct path. If nothing needs managing any more, this is what
+/// makes the pool direct again.
+#[inline]
+pub(super) fn is_direct(pool: &Pool) -> bool {
+    let is_managed = || pool.admission.ctl().is_managed();
+    if is_managed() && !pool.has_caps() && pool.board.could_be_direct() {
+        Visit::to(pool).become_direct();
+    }
+    !is_managed()
 }
 
 /// Tells the dispatcher of direct tasks that have ended or expired under a target delay.
@@ -102,7 +119,7 @@ impl<'a> Visit<'a> {
         Self::at(pool, Tick::now())
     }
 
-    /// For a caller that has read the clock, or whose events do not need it and so give `Tick::START`.
+    /// For a caller that has just read the clock.
     #[inline]
     pub(super) fn at(pool: &'a Pool, now: Tick) -> Self {
         Self { pool, now, needs: Needs::Nothing, needs_managing: false, starter: Starter::Monitor }
@@ -129,6 +146,12 @@ impl<'a> Visit<'a> {
     #[cfg(feature = "tower")]
     pub(super) fn for_the_place_of(self, entry: Id) -> Self {
         Self { needs: Needs::PlaceFor(entry), starter: Starter::Caller, ..self }
+    }
+
+    /// For a worker that may have been woken for the task that it is about to take.
+    #[inline]
+    pub(super) fn for_a_task(self) -> Self {
+        Self { needs: Needs::Task, ..self }
     }
 
     /// Has `events` happen. They must run no user code.
@@ -163,24 +186,18 @@ impl<'a> Visit<'a> {
         self.leave(chores)
     }
 
-    /// Has a managed pool that needs no managing be direct again. False if it stays managed.
-    pub(super) fn become_direct(self) -> bool {
+    /// Has a managed pool that needs no managing be direct again.
+    fn become_direct(self) {
         let (pool, mut chores) = (self.pool, Chores::default());
         let mut locked = pool.desk.locked.lock();
-        if !locked.dispatcher.is_managed() {
-            return true;
-        }
         let claims = locked.dispatcher.claims();
-        let may = locked.dispatcher.could_be_direct() && locked.claim(pool, claims);
-        if may {
-            locked.may_have_direct = true;
-            self.settle(&mut locked, &mut chores, Dispatcher::become_direct);
+        if locked.dispatcher.could_be_direct() && locked.claim(pool, claims) {
+            locked.settle(pool, self.now, &mut chores, Dispatcher::become_direct);
             // Only now, or a newcomer could get into the ring ahead of the tasks that were queued.
             pool.admission.set_managed(false);
         }
         drop(locked);
         self.leave(chores);
-        may
     }
 
     /// Takes the steps that were asked for while the lock was held, and does the chores.
@@ -195,6 +212,7 @@ impl<'a> Visit<'a> {
                 starter = Starter::Monitor;
             }
             Self::to(pool).step(locked, &mut chores, |_| ());
+            chores.wake_threads(pool);
         }
         let wanted = chores.threads_wanted;
         chores.run(pool, starter);
@@ -208,39 +226,64 @@ impl<'a> Visit<'a> {
         chores: &mut Chores,
         events: impl FnOnce(&mut Dispatcher) -> R,
     ) -> R {
-        if self.needs_managing && !locked.dispatcher.is_managed() {
-            self.pool.admission.set_managed(true);
-            locked.dispatcher.become_managed();
-        }
-        locked.prepare(self.pool, self.needs);
-        self.settle(&mut locked, chores, events)
+        locked.prepare(self);
+        locked.settle(self.pool, self.now, chores, events)
     }
+}
 
-    #[inline]
-    fn settle<R>(
-        self,
-        locked: &mut Locked,
-        chores: &mut Chores,
-        events: impl FnOnce(&mut Dispatcher) -> R,
-    ) -> R {
-        let (mut events, mut result) = (Some(events), None);
-        let mut once =
-            |dispatcher: &mut _| result = events.take().map(|it| it(dispatcher)).or(result.take());
-        while locked.step(self.pool, self.now, chores, &mut once) {}
-        result.expect("the events have happened")
+/// Tells the dispatcher what others have left for it without taking its lock.
+fn take_in_news(pool: &Pool, dispatcher: &mut Dispatcher) {
+    if !pool.desk.sleepers.is_empty() {
+        pool.desk.sleepers.take_all().into_iter().for_each(|wait| dispatcher.block(wait));
     }
+    if !pool.has_lanes() && pool.lanes[0].settings.target_delay().is_some() {
+        dispatcher.count_ends(dispatcher.unkeyed(0), pool.board.take_ends());
+    }
+    // Tasks that were accepted before the pool was given a cap have to keep to it too.
+    if dispatcher.has_a_cap() && !pool.queue.is_empty() && !pool.workers.version().has_drain() {
+        dispatcher
+            .adopt(|it| pool.queue.take_all().into_iter().for_each(|job| adopt(pool, it, job)));
+    }
+}
+
+/// Moves a job from the ring to the dispatcher, with its permit if it has one.
+fn adopt(pool: &Pool, dispatcher: &mut Dispatcher, job: Job) {
+    let standing = job.set_standing(Standing::Held);
+    if let Err(tombstone) = standing {
+        pool.queue.remove_tombstone(tombstone);
+    }
+    if standing == Err(Tombstone::Freed) {
+        return;
+    }
+    let id = dispatcher.take_over_direct_place(dispatcher.unkeyed(0));
+    if standing.is_err() {
+        dispatcher.withdraw(id);
+        return;
+    }
+    if let Some(task) = job.task() {
+        task.entry.set(id.to_bits());
+    }
+    let is_protected = job.timing.is_protected();
+    dispatcher.fill(id, job, is_protected);
 }
 
 impl Locked {
     #[inline]
-    fn prepare(&mut self, pool: &Pool, needs: Needs) {
-        match needs {
-            Needs::Nothing => return,
-            Needs::PlaceFor(entry) if self.dispatcher.has_place(entry) => return,
-            _ => {}
+    fn prepare(&mut self, visit: Visit<'_>) {
+        if visit.needs_managing && !self.dispatcher.is_managed() {
+            visit.pool.admission.set_managed(true);
+            self.dispatcher.become_managed();
         }
-        // If this fails the pool is shut down, which the step will see.
-        self.claim(pool, if self.dispatcher.is_managed() { 1 } else { self.claimed + 1 });
+        match visit.needs {
+            Needs::Nothing => {}
+            Needs::Task => self.announced = self.announced.saturating_sub(1),
+            Needs::PlaceFor(entry) if self.dispatcher.has_place(entry) => {}
+            // If this fails the pool is shut down, which the step will see.
+            Needs::Place | Needs::PlaceFor(_) if self.dispatcher.is_managed() => {
+                _ = self.claim(visit.pool, 1)
+            }
+            Needs::Place | Needs::PlaceFor(_) => _ = self.claim(visit.pool, self.claimed + 1),
+        }
     }
 
     /// Takes permits until it holds so many. False if the pool has been shut down.
@@ -253,33 +296,46 @@ impl Locked {
         has_them
     }
 
-    /// One step. True if another must follow.
-    fn step(
+    /// A step in which `events` happen, and any further ones that it calls for.
+    #[inline]
+    fn settle<R>(
         &mut self,
         pool: &Pool,
         now: Tick,
         chores: &mut Chores,
-        events: &mut dyn FnMut(&mut Dispatcher),
-    ) -> bool {
-        let adopted = self.adopt(pool);
+        events: impl FnOnce(&mut Dispatcher) -> R,
+    ) -> R {
         let (world, has_direct) = (self.world(pool, now), self.may_have_direct);
-        let ((), outlook, effects) = self.dispatcher.step(world, |dispatcher| {
-            let unkeyed = dispatcher.unkeyed(0);
-            for job in adopted {
-                let id = dispatcher.take_over_direct_place(unkeyed);
-                job.task().inspect(|task| task.entry.set(id.to_bits()));
-                let is_protected = job.timing.is_protected();
-                let _accepted = dispatcher.fill(id, job, is_protected);
+        let (result, outlook, effects) = self.dispatcher.step(world, |dispatcher| {
+            if has_direct || !pool.desk.sleepers.is_empty() {
+                take_in_news(pool, dispatcher);
             }
-            if !pool.desk.sleepers.is_empty() {
-                pool.desk.sleepers.take_all().into_iter().for_each(|wait| dispatcher.block(wait));
-            }
-            if has_direct && pool.lanes[0].settings.target_delay().is_some() {
-                dispatcher.count_ends(unkeyed, pool.board.take_ends());
-            }
-            events(dispatcher);
+            events(dispatcher)
         });
-        let lacked_permits = self.keep_claims(pool, &outlook, chores);
+        if self.post(pool, &outlook, effects, chores) {
+            self.settle_again(pool, now, chores);
+        }
+        result
+    }
+
+    #[cold]
+    fn settle_again(&mut self, pool: &Pool, now: Tick, chores: &mut Chores) {
+        self.settle(pool, now, chores, |_| ());
+    }
+
+    /// Tells everybody what has come of a step. True if another must follow.
+    fn post(
+        &mut self,
+        pool: &Pool,
+        outlook: &Outlook,
+        effects: Vec<Effect<Parts>>,
+        chores: &mut Chores,
+    ) -> bool {
+        // A tombstone that holds no permit may still be in the ring.
+        self.may_have_direct |= !self.dispatcher.is_managed()
+            || (self.dispatcher.has_a_cap() && !pool.queue.is_empty());
+        pool.board.set_could_be_direct(self.dispatcher.could_be_direct());
+        let lacked_permits = self.keep_claims(pool, outlook, chores);
         for effect in effects {
             self.carry_out(pool, effect, chores);
         }
@@ -289,28 +345,7 @@ impl Locked {
             pool.board.set_alarm(outlook.alarm);
             chores.has_new_alarm = true;
         }
-        self.post_notice(pool, &outlook, chores) || lacked_permits
-    }
-
-    /// Takes the ring's tasks, if the pool has been given a cap since they were accepted.
-    #[inline]
-    fn adopt(&mut self, pool: &Pool) -> Vec<Job> {
-        if !self.may_have_direct
-            || !self.dispatcher.has_a_cap()
-            || pool.workers.version().has_drain()
-        {
-            return Vec::new();
-        }
-        let mut jobs = pool.queue.take_all();
-        jobs.retain(|job| {
-            let standing = job.set_standing(Standing::Held);
-            if let Err(tombstone) = standing {
-                pool.queue.remove_tombstone(tombstone);
-            }
-            self.claimed += usize::from(standing == Err(Tombstone::Lingering));
-            standing.is_ok()
-        });
-        jobs
+        self.post_notice(pool, outlook, chores) || lacked_permits
     }
 
     #[inline]
@@ -376,12 +411,16 @@ impl Locked {
         };
         chores.list.push(match effect {
             Effect::Accepted(id, lane) => {
-                self.dispatcher.job(id).inspect(|job| set_standing(job, Standing::Held));
+                if let Some(job) = self.dispatcher.job(id) {
+                    set_standing(job, Standing::Held);
+                }
                 pool.lanes[lane].metrics.count_accepted();
                 Chore::Accepted(lane)
             }
             Effect::Release(job) => {
-                job.task().inspect(|task| task.entry.set(0));
+                if let Some(task) = job.task() {
+                    task.entry.set(0);
+                }
                 set_standing(&job, Standing::Placed);
                 if let Some(first @ None) = &mut chores.first_task {
                     *first = Some(job);
@@ -391,13 +430,20 @@ impl Locked {
                 }
                 return;
             }
-            Effect::Wake(waiter, ahead) => Chore::Wake(waiter, ahead),
+            Effect::Wake(Waiter::Future(waker), _) => Chore::Wake(waker),
+            Effect::Wake(Waiter::Thread(bell), _) => return chores.bells.push((bell, 0)),
+            Effect::Wake(Waiter::Producer(bell), ahead) => return chores.bells.push((bell, ahead)),
+            Effect::Cancel(job, lane) => Chore::Cancel(Taken::from(job).task, lane),
+            Effect::Late(job, lane, id) => {
+                set_standing(&job, Standing::Returned);
+                Chore::Late(job, lane, id)
+            }
             Effect::Refuse(job, cause) => Chore::Refuse(Taken::from(job).task, cause),
             Effect::Resume(Sleeper { bell, awaited, .. }, started) => {
                 if let Awaited::Turn(_, slot) = awaited {
                     *slot.lock() = started.map(Picked::from);
                 }
-                Chore::Ring(bell)
+                return chores.bells.push((bell, 0));
             }
             litter @ (Effect::Forget(_) | Effect::DropWaker(_) | Effect::DropCause(_)) => {
                 Chore::Dispose(litter)
@@ -440,8 +486,9 @@ impl Locked {
         if new != old {
             pool.board.post(new);
         }
-        // Each task that was startable before has had its wake-up, and no worker sleeps while there is one.
-        chores.workers_to_wake += usize::from(new.startable.saturating_sub(old.startable));
+        // No worker goes to sleep while a task is startable, so each needs only one wake-up.
+        let announced = std::mem::replace(&mut self.announced, new.startable);
+        chores.workers_to_wake += usize::from(new.startable.saturating_sub(announced));
         (new.watches_places && !old.watches_places) || (new.watches_handles && !old.watches_handles)
     }
 }

@@ -14,15 +14,23 @@ use crate::stats::Fate;
 use crate::sync;
 use crate::task::{Ended, Tombstone};
 
-/// Finishes a direct task on the worker that has this stripe.
+/// Finishes a direct task on the worker that has this stripe. `then` runs as soon as its place is free.
 #[inline(always)]
-pub(super) fn finish_on_worker(pool: &Pool, stripe: &Stripe, fate: Fate, ended: Ended) {
+pub(super) fn finish_on_worker(
+    pool: &Pool,
+    stripe: &Stripe,
+    fate: Fate,
+    ended: Ended,
+    then: impl FnOnce(),
+) {
     if ended.has_handle() {
         let _resolving = Resolving::on(pool, stripe);
         free_place(pool, stripe, fate);
+        then();
         ended.publish(&pool.hooks.panics);
     } else {
         free_place(pool, stripe, fate);
+        then();
         notify_after_write(pool, Event::Idle);
     }
 }

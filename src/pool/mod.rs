@@ -32,6 +32,8 @@ mod monitor;
 pub(crate) mod resize;
 pub(crate) mod submit;
 
+use std::collections::BTreeMap;
+
 use crossbeam_utils::CachePadded;
 
 use crate::config::{LaneSettings, Limits, MAX_THREADS, Options, Settings};
@@ -103,7 +105,7 @@ pub(crate) struct Pool {
     board: Board,
     producers: Producers,
     /// Where to send each task that `shutdown_now` has returned before its job had come.
-    late: Mutex<Vec<(Id, handoff::Sender<Task>)>>,
+    late: Mutex<BTreeMap<Id, handoff::Sender<Task>>>,
     pub(crate) workers: Workers,
     /// Shared with each thread's last destructor, which outlives its hold on the pool.
     pub(crate) threads: Arc<Threads>,

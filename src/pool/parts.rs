@@ -4,7 +4,7 @@ use std::task::Waker;
 
 use crate::dispatch::{self, Id, Started, Target};
 use crate::state::bell::{Bell, Sleep};
-use crate::sync::{Arc, Mutex, Tally, Thread};
+use crate::sync::{Arc, Mutex, Tally};
 use crate::task::{Claimed, Header, Job, Standing, TaskRef, Timing};
 
 pub(crate) struct Parts;
@@ -25,9 +25,9 @@ impl dispatch::Parts for Parts {
 /// Whom to wake when a wait for room is over.
 pub(crate) enum Waiter {
     Future(Waker),
-    Thread(Thread),
+    Thread(Arc<Bell>),
     /// A thread that will soon wake by itself, so that its wake-up may be put off.
-    Producer(Thread),
+    Producer(Arc<Bell>),
 }
 
 /// One sleep of a thread that waits for a task.

@@ -143,6 +143,5 @@ pub(super) fn must_not_wait(pool: &Pool) -> bool {
 
 /// Whether queued tasks may have no thread but the caller's, which must then not wait for them.
 pub(crate) fn depends_on_caller(pool: &Pool) -> bool {
-    let caller = caller(pool);
-    caller.is_worker || caller.turn.is_some() || must_not_wait(pool)
+    is_in_a_task(pool) || must_not_wait(pool)
 }

@@ -8,7 +8,7 @@ use super::notify::{notify, wait_for};
 use super::parts::Dispatcher;
 use super::role::{Role, act_as, caller_has_a_task, termination_waits_for_caller};
 use super::watch::wake_monitor;
-use crate::dispatch::{Id, Unrun};
+use crate::dispatch::Unrun;
 use crate::error::WaitError;
 use crate::state::events::Event;
 use crate::stats::{Fate, RunState};
@@ -73,7 +73,7 @@ fn take_held(pool: &Pool, dispatcher: &mut Dispatcher) -> Vec<(Option<usize>, Jo
         }
         Unrun::Late(id) => {
             let (sender, receiver) = handoff::channel();
-            pool.late.lock().push((id, sender));
+            pool.late.lock().insert(id, sender);
             (
                 None,
                 Job::plain::<Task>(
@@ -84,15 +84,6 @@ fn take_held(pool: &Pool, dispatcher: &mut Dispatcher) -> Vec<(Option<usize>, Jo
         }
     };
     dispatcher.take_all().into_iter().map(job_of).collect()
-}
-
-/// Sends a job to its stand-in among the tasks that `shutdown_now` has returned.
-pub(super) fn return_late(pool: &Arc<Pool>, id: Id, job: Job) {
-    let mut late = pool.late.lock();
-    let index = late.iter().position(|&(its_id, _)| its_id == id).expect("it has a stand-in");
-    let (_, sender) = late.swap_remove(index);
-    drop(late);
-    sender.send(Task::new(job, Arc::clone(pool) as Arc<dyn Owner>));
 }
 
 fn announce(pool: &Arc<Pool>) {

@@ -14,6 +14,8 @@ pub(crate) struct Board {
     /// 1 if the dispatcher is owed a step, which whoever has its lock must see to.
     nudged: CachePadded<AtomicUsize>,
     claims: CachePadded<Claims>,
+    /// 1 if a managed pool may have nothing left that needs managing. It is only a hint.
+    could_be_direct: CachePadded<Tally>,
     /// When the dispatcher needs its next step.
     alarm: Tally,
     /// When a submitter is next to give it one, so that it sees the queue drain.
@@ -100,6 +102,17 @@ impl Board {
     pub(crate) fn take_nudge(&self) {
         // ORDERING: pairs with `nudge`, so that the step sees what each nudger did.
         self.nudged.swap(0, SeqCst);
+    }
+
+    pub(crate) fn could_be_direct(&self) -> bool {
+        self.could_be_direct.get() == 1
+    }
+
+    #[inline]
+    pub(crate) fn set_could_be_direct(&self, could: bool) {
+        if self.could_be_direct() != could {
+            self.could_be_direct.set(could.into());
+        }
     }
 
     pub(crate) fn claims(&self) -> usize {

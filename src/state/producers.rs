@@ -4,12 +4,15 @@
 //! for the delay, having the whole queue ahead of it. No wake-up depends on this list: a producer sleeps
 //! with a short time limit.
 
+use std::task::Wake;
+
+use super::bell::Bell;
 use crate::lockfree::stack::Stack;
-use crate::sync::{Tally, Thread};
+use crate::sync::{Arc, Tally};
 
 #[derive(Default)]
 pub(crate) struct Producers {
-    unwoken: Stack<Thread>,
+    unwoken: Stack<Arc<Bell>>,
     /// How many more tasks are to end first.
     countdown: Tally,
 }
@@ -18,12 +21,15 @@ impl Producers {
     /// The least backlog behind which a wake-up is put off.
     pub(crate) const LONG_QUEUE: usize = 48;
 
-    /// Wakes `thread` once a quarter of the tasks `ahead` of it have ended.
-    pub(crate) fn wake_later(&self, thread: Thread, ahead: usize) {
+    /// Rings `bell` once a quarter of the tasks `ahead` of its thread's have ended, or now if they are few.
+    pub(crate) fn wake_behind(&self, bell: Arc<Bell>, ahead: usize) {
+        if ahead < Self::LONG_QUEUE {
+            return bell.wake();
+        }
         if self.unwoken.is_empty() {
             self.countdown.set(ahead as u64 / 4);
         }
-        self.unwoken.push(thread);
+        self.unwoken.push(bell);
     }
 
     /// A worker has run so many tasks.
@@ -39,7 +45,7 @@ impl Producers {
 
     pub(crate) fn wake_all(&self) {
         if !self.unwoken.is_empty() {
-            self.unwoken.take_each(|thread| thread.unpark());
+            self.unwoken.take_each(Bell::wake);
         }
     }
 }

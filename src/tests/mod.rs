@@ -5,6 +5,7 @@ pub(crate) mod support;
 mod admission;
 mod batches;
 mod cancelling;
+mod enqueue;
 mod expiry;
 mod failed_starts;
 mod futures;
@@ -18,8 +19,11 @@ mod metrics;
 mod nested;
 mod permits;
 mod policies;
+mod refusals;
 mod room;
 mod running;
+#[cfg(feature = "tower")]
+mod service;
 mod settings;
 mod shedding;
 mod short_items;
@@ -30,6 +34,7 @@ mod threads;
 mod timers;
 #[cfg(feature = "tracing")]
 mod tracing;
+mod turns;
 mod types;
 
 use std::thread;

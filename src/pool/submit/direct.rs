@@ -22,22 +22,22 @@ use crate::util::time::Tick;
 const SAMPLES: u32 = 128;
 const LONGEST_GAP: Duration = Duration::from_millis(1);
 
-/// Why there is no direct permit.
-pub(super) enum NoPermit {
+/// Why a path has given no place.
+pub(super) enum NoPlace {
     Refused(Cause),
-    /// The dispatcher decides.
-    Managed,
+    /// The pool has become managed, or direct.
+    OtherPath,
     /// There will be room once a thread has started or stopped. `ctl` was as given.
     Later(Snapshot),
 }
 
-impl From<Cause> for NoPermit {
+impl From<Cause> for NoPlace {
     fn from(cause: Cause) -> Self {
         Self::Refused(cause)
     }
 }
 
-pub(super) type Decision<'a> = Result<Permit<'a>, NoPermit>;
+pub(super) type Decision<'a> = Result<Permit<'a>, NoPlace>;
 
 /// The fast path: a place in the ring, if the cached counts show `spare` more besides.
 #[inline(always)]
@@ -125,48 +125,41 @@ pub(super) fn full(pool: &Pool, limits: Limits) -> Cause {
 
 /// A permit now, or a refusal. It may wait for a thread to start, and so never says `Later`.
 pub(super) fn acquire(executor: &Executor, is_forced: bool) -> Decision<'_> {
-    let (pool, limits) = (&executor.pool, limits(&executor.pool));
-    let in_queue = |or_else: Decision<'static>| match attempt(executor, queue_only(limits.capacity))
-    {
-        Err(NoPermit::Refused(Cause::Full(_))) => or_else,
-        decided => decided,
-    };
+    let (pool, ask) = (&executor.pool, |limits| attempt(executor, limits));
     // While starts fail, another try would probably keep this caller waiting in vain.
-    let early = pool.retry.starts_fail().then(|| in_queue(Err(NoPermit::Managed)).ok());
-    let decided = match early.flatten().map_or_else(|| attempt(executor, limits), Ok) {
-        // A thread that did not start is no loss if there is another, and room in the queue.
-        Err(NoPermit::Refused(failed @ Cause::SpawnFailed(_))) => in_queue(Err(failed.into())),
-        decided => decided,
-    };
-    match decided {
-        Err(NoPermit::Refused(cause @ (Cause::Full(_) | Cause::SpawnFailed(_)))) if is_forced => {
-            or_refusal(pool, attempt(executor, forced(pool)), cause)
+    let early = pool.retry.starts_fail().then(|| ask(queue_only(limits(pool).capacity)));
+    early.filter(Result::is_ok).unwrap_or_else(|| acquire_by(pool, is_forced, ask))
+}
+
+/// Has `ask` try for a permit by the pool's limits, and then by any others that the task is entitled to.
+pub(super) fn acquire_by<'a>(
+    pool: &Pool,
+    is_forced: bool,
+    ask: impl Fn(Limits) -> Decision<'a>,
+) -> Decision<'a> {
+    let limits = limits(pool);
+    let (capacity, cause) = match ask(limits) {
+        Err(NoPlace::Refused(cause @ (Cause::Full(_) | Cause::SpawnFailed(_)))) if is_forced => {
+            // It passes the waiters, whose permits are taken but not in use.
+            let in_line = pool.board.claims().saturating_sub(pool.lanes[0].gauges.get().permits);
+            let (extra, is_full) = (pool.options.force_limit, matches!(cause, Cause::Full(_)));
+            let cause = if is_full { Cause::Limit("forced tasks", extra) } else { cause };
+            (pool.limits().capacity + extra + in_line, cause)
         }
+        // A thread that did not start is no loss if there is another, and room in the queue.
+        Err(NoPlace::Refused(failed @ Cause::SpawnFailed(_))) => (limits.capacity, failed),
+        decided => return decided,
+    };
+    match ask(queue_only(capacity)) {
+        Err(NoPlace::Refused(Cause::Full(_))) => Err(cause.into()),
         decided => decided,
     }
 }
 
 /// Limits that allow no new thread. `queued_under` sees that they differ from the settings, and grows the
 /// pool in the background.
-pub(super) fn queue_only(capacity: usize) -> Limits {
+fn queue_only(capacity: usize) -> Limits {
     Limits { core: 0, max: 0, capacity }
-}
-
-/// The limits for a forced task. It passes the waiters, whose permits are taken but not in use.
-pub(super) fn forced(pool: &Pool) -> Limits {
-    let in_line = pool.board.claims().saturating_sub(pool.lanes[0].gauges.get().permits);
-    queue_only(pool.limits().capacity + pool.options.force_limit + in_line)
-}
-
-/// What came of forcing a task that had been refused for `cause`.
-pub(super) fn or_refusal<'a>(pool: &Pool, forced: Decision<'a>, cause: Cause) -> Decision<'a> {
-    match (forced, cause) {
-        (Err(NoPermit::Refused(Cause::Full(_))), Cause::Full(_)) => {
-            Err(Cause::Limit("forced tasks", pool.options.force_limit).into())
-        }
-        (Err(NoPermit::Refused(Cause::Full(_))), cause) => Err(cause.into()),
-        (decided, _) => decided,
-    }
 }
 
 /// Asks `Admission` once.
@@ -181,11 +174,11 @@ pub(super) fn decide(executor: &Executor, limits: Limits, on_start: OnStart) -> 
         }
         (_, Admit::Start) => match start_for_task(pool)? {
             Some(thread) => Ok(Permit::new(executor, Place::OnThread(thread))),
-            None => Err(NoPermit::Managed),
+            None => Err(NoPlace::OtherPath),
         },
-        (seen, Admit::Pending) => Err(NoPermit::Later(seen)),
+        (seen, Admit::Pending) => Err(NoPlace::Later(seen)),
         (_, Admit::Full) => Err(full(pool, limits).into()),
-        (_, Admit::Managed) => Err(NoPermit::Managed),
+        (_, Admit::Managed) => Err(NoPlace::OtherPath),
         (_, Admit::ShutDown) => Err(Cause::ShutDown.into()),
     }
 }
@@ -195,14 +188,14 @@ fn attempt(executor: &Executor, mut limits: Limits) -> Decision<'_> {
     loop {
         let first_tasks = pool.admission.first_tasks();
         match decide(executor, limits, OnStart::Reserve) {
-            Err(NoPermit::Later(seen))
+            Err(NoPlace::Later(seen))
                 if seen.threads() < limits.max && (seen.starting() == 0 || has_waiters()) =>
             {
                 // Each new thread's place goes to a waiter. Keep starting threads until one is left
                 // for this caller.
                 prestart(pool, 1, limits.max).1.map_err(Cause::SpawnFailed)?;
             }
-            Err(NoPermit::Later(seen)) => await_change(pool, seen, first_tasks)?,
+            Err(NoPlace::Later(seen)) => await_change(pool, seen, first_tasks)?,
             decided => return decided,
         }
         if limits.max > 0 {

@@ -1,11 +1,12 @@
 //! Asking the dispatcher for a place, and choosing between it and the direct path.
 
-use super::direct::{self, NoPermit, await_change};
+use super::direct::{self, NoPlace, await_change};
 use super::options::SubmitOptions;
 use super::permit::{Accept, Permit, Place, Reservation, fill, to_watch};
 use crate::dispatch::{Declined, Id, Kind, Patience, Request, Target, Wait};
 use crate::error::Cause;
-use crate::pool::desk::Visit;
+use crate::pool::chores::Starter;
+use crate::pool::desk::{Visit, is_direct};
 use crate::pool::parts::{Dispatcher, flow_of};
 use crate::pool::role::caller;
 use crate::pool::spawn::{prestart, start_in_background};
@@ -13,7 +14,6 @@ use crate::pool::watch::watch;
 use crate::pool::{Executor, Pool};
 use crate::sync::Arc;
 use crate::task::Standing;
-use crate::util::time::Tick;
 
 /// How a caller asks.
 #[derive(Clone, Copy)]
@@ -42,14 +42,6 @@ impl Ask {
     }
 }
 
-/// Why the dispatcher has made no entry.
-pub(super) enum NoEntry {
-    Refused(Cause),
-    /// The pool is direct, or could be, and the caller should try that path first.
-    Direct,
-    NoThread,
-}
-
 /// An entry, and whether it has a place.
 pub(super) struct Entered {
     pub(super) id: Id,
@@ -69,41 +61,51 @@ pub(super) fn enter<R>(
     options: SubmitOptions<'_>,
     ask: Ask,
     then: impl FnOnce(&mut Dispatcher, Entered) -> R,
-) -> Result<R, NoEntry> {
+) -> Result<R, NoPlace> {
+    enter_by(Starter::Caller, executor, options, ask, then)
+}
+
+#[inline]
+fn enter_by<R>(
+    starter: Starter,
+    executor: &Executor,
+    options: SubmitOptions<'_>,
+    ask: Ask,
+    then: impl FnOnce(&mut Dispatcher, Entered) -> R,
+) -> Result<R, NoPlace> {
     let (pool, lane) = (&executor.pool, executor.target());
     let (has_target, is_thread) =
         (lane.settings.target_delay().is_some(), ask.waits_as == WaitsAs::Thread);
     let caller = if has_target || is_thread { caller(pool) } else { Default::default() };
-    // Only a target and a service go by the clock. A key's memory may begin early, but not once it is used.
-    let now = if has_target || ask.kind == Kind::Service { Tick::now() } else { Tick::START };
     let mut is_waiting = false;
     let entered =
-        Visit::at(pool, now).for_a_place().managing(options.key.is_some()).run(|dispatcher| {
-            let prefers_direct = ask.patience == Patience::None && options.key.is_none();
-            if prefers_direct && (!dispatcher.is_managed() || dispatcher.could_be_direct()) {
-                return Err(NoEntry::Direct);
-            }
-            let Ask { kind, patience, waits_as } = ask;
-            let (flow, is_polled) =
-                (flow_of(dispatcher, lane.id, options.key), waits_as != WaitsAs::Job);
-            let request =
-                Request { flow, kind, patience, is_forced: options.forced, is_polled, caller };
-            let id = dispatcher.offer(request).map_err(|declined| match declined {
-                Declined::Refused(cause) => NoEntry::Refused(cause),
-                Declined::NoThread => NoEntry::NoThread,
-            })?;
-            is_waiting = !dispatcher.has_place(id);
-            if is_waiting && is_thread && caller.is_inside() {
-                dispatcher.block(Wait {
-                    sleeper: None,
-                    caller,
-                    target: Target::Room(id),
-                    is_timed: false,
-                });
-            }
-            let standing = if is_waiting { Standing::Waiting } else { Standing::Held };
-            Ok(then(dispatcher, Entered { id, standing }))
-        });
+        Visit::to(pool).for_a_place().started_by(starter).managing(options.key.is_some()).run(
+            |dispatcher| {
+                if ask.patience == Patience::None && !dispatcher.is_managed() {
+                    return Err(NoPlace::OtherPath);
+                }
+                let Ask { kind, patience, waits_as } = ask;
+                let (flow, is_polled) =
+                    (flow_of(dispatcher, lane.id, options.key), waits_as != WaitsAs::Job);
+                let request =
+                    Request { flow, kind, patience, is_forced: options.forced, is_polled, caller };
+                let id = dispatcher.offer(request).map_err(|declined| match declined {
+                    Declined::Refused(cause) => NoPlace::Refused(cause),
+                    Declined::NoThread => NoPlace::Later(pool.admission.ctl()),
+                })?;
+                is_waiting = !dispatcher.has_place(id);
+                if is_waiting && is_thread && caller.is_inside() {
+                    dispatcher.block(Wait {
+                        sleeper: None,
+                        caller,
+                        target: Target::Room(id),
+                        is_timed: false,
+                    });
+                }
+                let standing = if is_waiting { Standing::Waiting } else { Standing::Held };
+                Ok(then(dispatcher, Entered { id, standing }))
+            },
+        );
     if is_waiting && pool.retry.starts_fail() && ask.kind != Kind::Service {
         try_a_start(pool, ask.patience);
     }
@@ -127,18 +129,24 @@ pub(super) fn enter_task(
     options: SubmitOptions<'_>,
     ask: Ask,
     accept: Accept<'_>,
-) -> Result<Entered, NoEntry> {
+) -> Result<Entered, NoPlace> {
     if executor.pool.hooks.propagation.runs_user_code() {
-        let Entered { id, standing } = enter(executor, options, ask, |_, entered| entered)?;
+        // In a direct pool a waiter's new thread runs its task, and so must not start before the job is there.
+        let is_direct = options.key.is_none() && executor.pool.admission.ctl().is_direct();
+        let starter = if is_direct { Starter::Nobody } else { Starter::Caller };
+        let Entered { id, standing } =
+            enter_by(starter, executor, options, ask, |_, entered| entered)?;
         Entered { id, standing }.into_permit(executor).accept(options, accept);
         return Ok(Entered { id, standing });
     }
     let timing = options.timing(executor, true);
-    let (watched, sent, entered) = enter(executor, options, ask, |dispatcher, entered| {
+    let (watched, is_queued, entered) = enter(executor, options, ask, |dispatcher, entered| {
         let job = accept(timing, entered.standing);
         (to_watch(&job), fill(executor, dispatcher, entered.id, job), entered)
     })?;
-    sent.finish(executor);
+    if is_queued {
+        executor.target().metrics.task_queued();
+    }
     if let Some(watched) = watched {
         watch(&executor.pool, watched);
     }
@@ -150,16 +158,15 @@ pub(super) fn enter_task(
 fn by_either_path<R>(
     executor: &Executor,
     has_key: bool,
-    mut attempt: impl FnMut(Path) -> Result<R, NoEntry>,
+    mut attempt: impl FnMut(Path) -> Result<R, NoPlace>,
 ) -> Result<R, Cause> {
     let pool = &executor.pool;
     loop {
-        let seen = pool.admission.ctl();
-        match attempt(if has_key || seen.is_managed() { Path::Dispatcher } else { Path::Direct }) {
+        match attempt(if !has_key && is_direct(pool) { Path::Direct } else { Path::Dispatcher }) {
             Ok(result) => return Ok(result),
-            Err(NoEntry::Refused(cause)) => return Err(cause),
-            Err(NoEntry::Direct) => _ = Visit::to(pool).become_direct(),
-            Err(NoEntry::NoThread) => await_first_thread(pool)?,
+            Err(NoPlace::Refused(cause)) => return Err(cause),
+            Err(NoPlace::OtherPath) => {}
+            Err(NoPlace::Later(_)) => await_first_thread(pool)?,
         }
     }
 }
@@ -167,15 +174,6 @@ fn by_either_path<R>(
 enum Path {
     Direct,
     Dispatcher,
-}
-
-impl From<NoPermit> for NoEntry {
-    fn from(why: NoPermit) -> Self {
-        match why {
-            NoPermit::Refused(cause) => Self::Refused(cause),
-            NoPermit::Managed | NoPermit::Later(_) => Self::Direct,
-        }
-    }
 }
 
 #[cold]
@@ -230,19 +228,33 @@ pub(super) fn try_place<'a>(
     })
 }
 
-/// A place for a timer that is due, or a spot in line.
-pub(crate) fn line_up_timer(executor: &Executor) -> Result<Permit<'_>, Cause> {
-    let ask = Ask { kind: Kind::Task, patience: Patience::Endless, waits_as: WaitsAs::Job };
-    let entered = enter(executor, SubmitOptions::NO_SHED, ask, |_, entered| entered);
-    Ok(entered.map_err(NoEntry::into_cause)?.into_permit(executor))
+/// A direct permit that may be dropped unused, if there is one without a new thread.
+pub(super) fn provisional_now(executor: &Executor) -> Option<Permit<'_>> {
+    let acquire = || {
+        direct::acquire_quickly(executor, 0).or_else(|| {
+            executor.pool.admission.refresh();
+            direct::acquire_quickly(executor, 0)
+        })
+    };
+    is_direct(&executor.pool).then(|| Permit::provisional(executor, || acquire().ok_or(())).ok())?
 }
 
-impl NoEntry {
+/// A place for a timer that is due, or a spot in line.
+pub(crate) fn line_up_timer(executor: &Executor) -> Result<Permit<'_>, Cause> {
+    if let Some(permit) = provisional_now(executor) {
+        return Ok(permit);
+    }
+    let ask = Ask { kind: Kind::Task, patience: Patience::Endless, waits_as: WaitsAs::Job };
+    let entered = enter(executor, SubmitOptions::NO_SHED, ask, |_, entered| entered);
+    Ok(entered.map_err(NoPlace::into_cause)?.into_permit(executor))
+}
+
+impl NoPlace {
     /// For a caller that was willing to wait, and so can only have been refused.
     pub(super) fn into_cause(self) -> Cause {
         match self {
             Self::Refused(cause) => cause,
-            Self::Direct | Self::NoThread => unreachable!("a patient caller joins the line"),
+            Self::OtherPath | Self::Later(_) => unreachable!("a patient caller joins the line"),
         }
     }
 }

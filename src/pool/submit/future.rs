@@ -1,7 +1,7 @@
 //! Submitting for a future, which must not block: it waits for no room, hook or factory's thread.
 
-use super::direct::{self, NoPermit, acquire_quickly, decide, or_refusal, queue_only};
-use super::entry::{Ask, NoEntry, WaitsAs, enter_task};
+use super::direct::{NoPlace, acquire_by, acquire_quickly, decide};
+use super::entry::{Ask, WaitsAs, enter_task};
 use super::job::joinable_job_with;
 use super::options::SubmitOptions;
 use super::permit::{Accept, Permit, accepting};
@@ -10,7 +10,7 @@ use crate::config::Growth;
 use crate::dispatch::{Kind, Patience};
 use crate::error::Cause;
 use crate::pool::Executor;
-use crate::pool::desk::Visit;
+use crate::pool::desk::is_direct;
 use crate::pool::spawn::{prestart, start_in_background};
 use crate::state::admission::OnStart;
 use crate::task::{Job, JoinHandle, Standing, Timing};
@@ -65,10 +65,7 @@ fn submit_slowly(
 ) -> Result<Option<Spot>, Cause> {
     let pool = &executor.pool;
     let starts_at_once = !pool.hooks.delays_starts() && !pool.retry.starts_fail();
-    let is_direct = || {
-        !pool.admission.ctl().is_managed() || (!pool.has_caps() && Visit::to(pool).become_direct())
-    };
-    if options.key.is_none() && is_direct() {
+    if options.key.is_none() && is_direct(pool) {
         if let Some(permit) = acquire_now(executor, options, ask.patience, starts_at_once)? {
             permit.accept(options, accept);
             return Ok(None);
@@ -76,7 +73,7 @@ fn submit_slowly(
     } else if starts_at_once && pool.admission.ctl().threads() == 0 {
         prestart(pool, 1, 1).1.map_err(Cause::SpawnFailed)?;
     }
-    let entered = enter_task(executor, options, ask, accept).map_err(NoEntry::into_cause)?;
+    let entered = enter_task(executor, options, ask, accept).map_err(NoPlace::into_cause)?;
     let is_polled = ask.waits_as == WaitsAs::Future && entered.standing == Standing::Waiting;
     Ok(is_polled.then(|| Spot::new(executor, entered.id)))
 }
@@ -88,36 +85,22 @@ fn acquire_now<'a>(
     patience: Patience,
     starts_at_once: bool,
 ) -> Result<Option<Permit<'a>>, Cause> {
-    let (pool, limits) = (&executor.pool, direct::limits(&executor.pool));
+    let pool = &executor.pool;
     let on_start = if starts_at_once { OnStart::Reserve } else { OnStart::Decline };
-    let decided = match decide(executor, limits, on_start) {
-        Err(NoPermit::Refused(cause)) if options.forced && lacks_room(pool, &cause) => {
-            or_refusal(pool, decide(executor, direct::forced(pool), OnStart::Decline), cause)
-        }
-        // A thread that did not start is no loss if there is another, and room in the queue.
-        Err(NoPermit::Refused(failed @ Cause::SpawnFailed(_))) if lacks_room(pool, &failed) => {
-            or_refusal(
-                pool,
-                decide(executor, queue_only(limits.capacity), OnStart::Decline),
-                failed,
-            )
-        }
-        decided => decided,
-    };
-    match decided {
+    match acquire_by(pool, options.forced, |limits| decide(executor, limits, on_start)) {
         Ok(permit) => Ok(Some(permit)),
-        Err(NoPermit::Refused(cause)) => {
+        Err(NoPlace::Refused(cause)) => {
             let may_wait = lacks_room(pool, &cause) || matches!(cause, Cause::Limit(..));
             if may_wait && patience != Patience::ForAStart { Ok(None) } else { Err(cause) }
         }
-        Err(NoPermit::Later(seen)) => {
+        Err(NoPlace::Later(seen)) => {
             // As for any other task, a pool below core starts a thread even if one is idle.
             let is_java_order = pool.options.growth == Growth::QueueFirst;
             if is_java_order && seen.started() > 0 && !pool.retry.starts_fail() {
-                start_in_background(pool, limits.core);
+                start_in_background(pool, pool.limits().core);
             }
             Ok(None)
         }
-        Err(NoPermit::Managed) => Ok(None),
+        Err(NoPlace::OtherPath) => Ok(None),
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::entry::try_submit;
+use super::entry::{try_acquire, try_submit};
 use super::job::plain_job;
 use super::options::SubmitOptions;
 use super::permit::{Accept, Permit, Place};
@@ -289,13 +289,17 @@ impl Offer<'_> {
     /// # Errors
     /// This offer, if `other` refuses.
     pub fn spill_to(self, other: &Executor) -> Result<(), Self> {
-        let spill = |other: &Executor, offer: Self, timing, _| {
-            let task = offer.take();
-            let label = task.label();
-            let (job, ()) = plain_job(other, || task.run_unless_late(), timing, Standing::Placed);
-            (if let Some(label) = label { job.labelled(label) } else { job }, ())
+        // The place comes first, since taking the task runs user code.
+        let Ok(permit) = try_acquire(other).map_err(|cause| refuse(other, None, cause)) else {
+            return Err(self);
         };
-        super::offer(other, self, &SubmitOptions::TRY, spill).map_err(Rejected::into_inner)
+        let task = self.take();
+        let label = task.label();
+        permit.send(SubmitOptions::DEFAULT, |timing, standing| {
+            let (job, ()) = plain_job(other, || task.run_unless_late(), timing, standing);
+            (if let Some(label) = label { job.labelled(label) } else { job }, ())
+        });
+        Ok(())
     }
 }
 

@@ -1,19 +1,16 @@
 //! The right to put one task in the pool.
 
 use super::options::SubmitOptions;
-use crate::dispatch::{Filled, Id};
-use crate::error::JoinError;
+use crate::dispatch::Id;
 use crate::pool::chores::{Starter, permit_is_back};
 use crate::pool::desk::{Visit, place_is_free};
 use crate::pool::finish::release;
-use crate::pool::parts::{Dispatcher, Taken};
-use crate::pool::shutdown::return_late;
+use crate::pool::parts::Dispatcher;
 use crate::pool::spawn::NewThread;
 use crate::pool::watch::{watch, watch_queue};
 use crate::pool::{Executor, Pool};
 use crate::state::monitor::Watched;
-use crate::stats::Fate;
-use crate::task::{Claimed, Job, Standing, TaskRef, Timing};
+use crate::task::{Job, Standing, TaskRef, Timing};
 use crate::util::time::Tick;
 
 /// Erases the closure that is being offered. Calling it accepts the task, or has it wait for room.
@@ -170,63 +167,29 @@ pub(super) fn to_watch(job: &Job) -> Option<Watched> {
 #[inline(never)]
 fn send_to_entry(executor: &Executor, id: Id, job: Job) {
     let visit = Visit::to(&executor.pool).started_by(Starter::Caller);
-    visit.run(|dispatcher| fill(executor, dispatcher, id, job)).finish(executor);
+    if visit.run(|dispatcher| fill(executor, dispatcher, id, job)) {
+        executor.target().metrics.task_queued();
+    }
 }
 
-/// What is left to do for a job that has been given to its entry, once the lock has been let go.
-#[must_use]
-pub(super) enum Sent {
-    Accepted,
-    Nothing,
-    Cancelled(Claimed),
-    Late(Id, Job),
-}
-
-/// Gives an entry its job, under the dispatcher's lock.
+/// Gives an entry its job, under the dispatcher's lock. True if that has queued it.
 #[inline]
-pub(super) fn fill(executor: &Executor, dispatcher: &mut Dispatcher, id: Id, job: Job) -> Sent {
+pub(super) fn fill(executor: &Executor, dispatcher: &mut Dispatcher, id: Id, job: Job) -> bool {
     if let Some(task) = job.task() {
         task.entry.set(id.to_bits());
         let standing = if dispatcher.has_place(id) { Standing::Held } else { Standing::Waiting };
         if task.standing() != Some(standing) && task.set_standing(standing).is_err() {
             // It is a timer, or a scope's task, that has just been cancelled.
             dispatcher.withdraw(id);
-            return Sent::Nothing;
+            return false;
         }
     }
     let is_protected = job.timing.is_protected();
-    let sent = match dispatcher.fill(id, job, is_protected) {
-        Filled::Waiting => return Sent::Nothing,
-        Filled::Accepted => Sent::Accepted,
-        Filled::Cancelled(job) => Sent::Cancelled(Taken::from(job).task),
-        Filled::Late(job) => {
-            job.set_standing(Standing::Returned).expect("nobody has its handle yet");
-            Sent::Late(id, job)
-        }
-    };
-    if matches!(sent, Sent::Accepted) {
+    let is_queued = dispatcher.fill(id, job, is_protected);
+    if is_queued {
         executor.target().metrics.count_accepted();
     }
-    sent
-}
-
-impl Sent {
-    #[inline]
-    pub(super) fn finish(self, executor: &Executor) {
-        let (metrics, panics) = (&executor.target().metrics, &executor.pool.hooks.panics);
-        match self {
-            Self::Accepted => metrics.task_queued(),
-            Self::Nothing => {}
-            Self::Cancelled(task) => {
-                metrics.task_bypassed(Fate::Cancelled);
-                task.abandon(JoinError::Cancelled, panics).publish(panics);
-            }
-            Self::Late(id, job) => {
-                metrics.task_bypassed(Fate::Returned);
-                return_late(&executor.pool, id, job);
-            }
-        }
-    }
+    is_queued
 }
 
 /// A place that is kept for later. Dropping it frees the place, and shutdown voids it.

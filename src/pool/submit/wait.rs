@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::task::{Poll, Waker, ready};
 use std::time::Duration;
 
-use super::direct::acquire_quickly;
-use super::entry::{Ask, NoEntry, WaitsAs, enter, try_place};
+use super::direct::{NoPlace, acquire_quickly};
+use super::entry::{Ask, WaitsAs, enter, provisional_now, try_place};
 use super::options::SubmitOptions;
 use super::permit::{Permit, Place, Reservation};
 use crate::config::{Idle, Policy};
@@ -15,8 +15,9 @@ use crate::pool::desk::Visit;
 use crate::pool::parts::{Dispatcher, Taken, Waiter};
 use crate::pool::role::{caller, must_not_wait};
 use crate::pool::{Executor, Pool};
+use crate::state::bell::Bell;
 use crate::state::producers::Producers;
-use crate::sync::{self, Deadline};
+use crate::sync::{self, Arc, Deadline};
 use crate::task::Standing;
 
 /// The longest that a producer's wake-up is put off.
@@ -155,7 +156,7 @@ fn poll_for<'a>(
             enter(executor, SubmitOptions::DEFAULT, ask, |dispatcher, entered| {
                 (entered.id, poll_place(dispatcher, entered.id, &mut waiter))
             })
-            .map_err(NoEntry::into_cause)?
+            .map_err(NoPlace::into_cause)?
         }
     };
     if polled.is_pending() {
@@ -164,20 +165,6 @@ fn poll_for<'a>(
         Spot::forget(spot);
     }
     polled.map_ok(|place| Permit::new(executor, place))
-}
-
-fn provisional_now(executor: &Executor) -> Option<Permit<'_>> {
-    let pool = &executor.pool;
-    if pool.admission.ctl().is_managed() && (pool.has_caps() || !Visit::to(pool).become_direct()) {
-        return None;
-    }
-    let acquire = || {
-        acquire_quickly(executor, 0).or_else(|| {
-            pool.admission.refresh();
-            acquire_quickly(executor, 0)
-        })
-    };
-    Permit::provisional(executor, || acquire().ok_or(())).ok()
 }
 
 /// Whether `cause` only means that the threads there are have enough to do. A pool that cannot grow
@@ -268,23 +255,23 @@ fn wait_in_line(
     options: SubmitOptions<'_>,
     until: Deadline,
 ) -> Result<Place, Cause> {
-    let (pool, thread) = (&executor.pool, sync::current_thread);
-    // At first a producer wakes by itself, so that whoever gives it a place may put off the unpark.
+    let (pool, bell) = (&executor.pool, Arc::new(Bell::for_this_thread()));
+    // At first a producer wakes by itself, so that whoever gives it a place may put off the wake-up.
     let soon =
         is_producer(executor).then(|| sync::earlier(until, sync::deadline_after(LONGEST_DELAY)));
-    let mut waiter =
-        Some(if soon.is_some() { Waiter::Producer(thread()) } else { Waiter::Thread(thread()) });
-    let ask = Ask::in_line(Kind::Task, WaitsAs::Thread);
-    let (id, mut polled) = enter(executor, options, ask, |it, entered| {
-        (entered.id, poll_place(it, entered.id, &mut waiter))
+    let as_waiter = if soon.is_some() { Waiter::Producer } else { Waiter::Thread };
+    let (mut waiter, ask) =
+        (Some(as_waiter(Arc::clone(&bell))), Ask::in_line(Kind::Task, WaitsAs::Thread));
+    let (id, mut polled) = enter(executor, options, ask, |dispatcher, entered| {
+        (entered.id, poll_place(dispatcher, entered.id, &mut waiter))
     })
-    .map_err(NoEntry::into_cause)?;
+    .map_err(NoPlace::into_cause)?;
     if let (Some(soon), Poll::Ready(Ok(Place::Provisional))) = (soon, &polled) {
         // Its place came too quickly for it to sleep. If it went on, it would spin through every task.
         let (ahead, limit) = (pool.queue.len(), executor.target().queue_limit());
         if ahead > limit - limit / 4 {
-            pool.producers.wake_later(thread(), ahead);
-            sync::park(soon);
+            pool.producers.wake_behind(Arc::clone(&bell), ahead);
+            bell.wait(soon, drop);
         }
     }
     let mut wake = soon.unwrap_or(until);
@@ -292,9 +279,9 @@ fn wait_in_line(
         if let Poll::Ready(answer) = polled {
             return answer;
         }
-        sync::park(std::mem::replace(&mut wake, until));
+        bell.wait(std::mem::replace(&mut wake, until), drop);
         let (is_over, mut waiter) =
-            (sync::time_left(until).is_zero(), Some(Waiter::Thread(thread())));
+            (sync::time_left(until).is_zero(), Some(Waiter::Thread(Arc::clone(&bell))));
         polled = Visit::to(pool).run(|dispatcher| {
             if is_over {
                 dispatcher.give_up(id);

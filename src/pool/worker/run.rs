@@ -51,7 +51,7 @@ impl Worker<'_> {
         let (mut ended, outcome) = task.run();
         ended.clean_up(&pool.hooks.panics);
         self.display.clear();
-        finish_on_worker(pool, self.stripe, outcome.into(), ended);
+        finish_on_worker(pool, self.stripe, outcome.into(), ended, || ());
     }
 
     #[inline(never)]
@@ -69,8 +69,7 @@ impl Worker<'_> {
             Some(target) => self.stopwatch.stop(began, target),
             None => {}
         }
-        finish_on_worker(pool, self.stripe, fate, ended);
-        self.stopwatch.report_if_due(pool);
+        finish_on_worker(pool, self.stripe, fate, ended, || self.stopwatch.report_if_due(pool));
     }
 }
 
@@ -85,7 +84,7 @@ impl Worker<'_> {
             Some((Holding::new(pool, Hold::Turn(picked.id)), picked))
         };
         let mut now = Tick::now();
-        let mut picked = Visit::at(pool, now).run(next);
+        let mut picked = Visit::at(pool, now).for_a_task().run(next);
         let has_run = picked.is_some();
         while let Some((holding, Picked { id, lane, task })) = picked {
             let (lane, taken) = (pool.lane(lane), task.expect("a queued entry has its job"));

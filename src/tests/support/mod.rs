@@ -117,6 +117,15 @@ impl Gate {
         move || gate.pass()
     }
 
+    /// A start hook that blocks until the gate is open.
+    pub(crate) fn start_hook(&self) -> impl Fn(&crate::ThreadInfo) -> std::io::Result<()> + use<> {
+        let gate = self.clone();
+        move |_| {
+            gate.pass();
+            Ok(())
+        }
+    }
+
     /// Blocks `threads` of the pool's threads at a new gate.
     pub(crate) fn occupying(pool: &Executor, threads: usize) -> Self {
         let gate = Self::default();

@@ -1,0 +1,126 @@
+//! The tower service's readiness. The example service has it under tower's own layers.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use tower_service::Service;
+
+use super::*;
+use crate::{Error, Lane, PoolService};
+
+type Doubler = PoolService<fn(u32) -> u32>;
+
+fn doubler(pool: &Executor) -> Doubler {
+    pool.service(|n| 2 * n)
+}
+
+/// Polls once, with a waker that counts.
+fn poll_ready(service: &mut Doubler, wakes: &Counter) -> Poll<Result<(), Error>> {
+    let wakes = wakes.clone();
+    poll_with(&mut poll_fn(|cx| service.poll_ready(cx)), move || _ = wakes.bump())
+}
+
+fn serve(service: &mut Doubler) -> Result<u32, Error> {
+    block_on(poll_fn(|cx| service.poll_ready(cx)))?;
+    block_on(service.call(21))
+}
+
+fn plain_and_with_lanes(builder: impl Fn() -> Builder) -> [Builder; 2] {
+    [builder(), builder().lane("other", Lane::new())]
+}
+
+#[test]
+fn a_failed_start_fails_the_response_and_not_the_service() {
+    let works = Counter::default();
+    let seen = works.clone();
+    let hook =
+        move |_: &_| if seen.get() == 0 { Err(std::io::Error::other("not yet")) } else { Ok(()) };
+    let pool = Builder::single().on_thread_start(hook).build().unwrap();
+    let mut service = doubler(&pool);
+    assert_is!(poll_ready(&mut service, &Counter::default()), Poll::Ready(Ok(())));
+    assert_eq!(block_on(service.call(1)).unwrap_err().reason(), Some(Reason::SpawnFailed));
+    works.bump();
+    // A start that began before may still fail one more call.
+    assert_is!(serve(&mut service).or_else(|_| serve(&mut service)), Ok(42));
+    pool.shutdown();
+    assert_is!(poll_ready(&mut service, &Counter::default()), Poll::Ready(Err(_)));
+}
+
+#[test]
+fn services_that_were_shed_and_left_hold_one_place_at_most_and_hold_up_nobody() {
+    for builder in plain_and_with_lanes(|| sized(2, 2, 6)) {
+        let pool = builder.build().unwrap();
+        let (gate, wakes) = (Gate::occupying(&pool, 2), Counter::default());
+        while pool.execute(|| ()).is_ok() {}
+        let mut shed: Vec<_> = (0..1000).map(|_| doubler(&pool)).collect();
+        assert!(shed.iter_mut().all(|service| poll_ready(service, &wakes).is_pending()));
+        let mut awaited = doubler(&pool);
+        assert!(poll_ready(&mut awaited, &wakes).is_pending());
+        gate.open();
+        assert!(drained(&pool).reserved <= 1);
+        let permits: Vec<_> = std::iter::from_fn(|| pool.try_reserve().ok()).collect();
+        assert!(permits.len() >= 7, "{} places", permits.len());
+        drop(permits);
+        settles_on("wake-ups", 1001, || wakes.get());
+        assert_is!(serve(&mut awaited), Ok(42));
+        settles_on("reserved and waiting", (0, 0), || {
+            (pool.stats().reserved, pool.stats().waiting)
+        });
+        assert!(shed.iter_mut().all(|service| matches!(serve(service), Ok(42))));
+    }
+}
+
+#[test]
+fn the_place_of_a_ready_service_that_is_dropped_goes_to_a_pending_one_before_any_thread_has_started()
+ {
+    let start = Gate::default();
+    let pool = sized(1, 1, 0).on_thread_start(start.start_hook()).build().unwrap();
+    let (mut first, mut second, wakes) = (doubler(&pool), doubler(&pool), Counter::default());
+    assert!(poll_ready(&mut first, &wakes).is_ready());
+    let was_pending = poll_ready(&mut second, &wakes).is_pending();
+    drop(first);
+    let after = (wakes.get(), poll_ready(&mut second, &wakes).is_ready());
+    start.open();
+    assert_eq!(after, (usize::from(was_pending), true));
+    assert_is!(block_on(second.call(21)), Ok(42));
+}
+
+#[test]
+fn a_ready_service_lets_its_place_go_and_its_call_then_waits() {
+    for builder in plain_and_with_lanes(|| sized(1, 1, 0).prestart(true)) {
+        let pool = builder.build().unwrap();
+        let mut service = doubler(&pool);
+        assert!(poll_ready(&mut service, &Counter::default()).is_ready());
+        settles_on("reserved", 0, || pool.stats().reserved);
+        let gate = Gate::occupying(&pool, 1);
+        let response = Polled::pending(service.call(21));
+        gate.open();
+        assert_is!(response.finish(), Ok(42));
+    }
+}
+
+#[test]
+fn a_service_that_answers_gets_its_turn_among_futures_that_keep_the_pool_full() {
+    for builder in plain_and_with_lanes(|| sized(1, 1, 0)) {
+        let ((pool, gate), wakes) = (blocked(builder), Counter::default());
+        let (mut service, later) = (doubler(&pool), Gate::default());
+        assert!(poll_ready(&mut service, &wakes).is_pending());
+        let behind = Polled::pending(pool.run(later.task()));
+        gate.open();
+        settles_on("wake-ups", 1, || wakes.get());
+        later.open();
+        assert_is!(serve(&mut service), Ok(42));
+        behind.finish().unwrap();
+    }
+}
+
+#[test]
+fn a_service_that_has_been_pending_for_the_longest_wait_expires_its_call() {
+    for builder in plain_and_with_lanes(|| sized(1, 1, 0).max_queue_wait(10 * A_MOMENT)) {
+        let (pool, gate) = blocked(builder);
+        let result = serve(&mut doubler(&pool));
+        gate.open();
+        assert_is!(result, Err(Error::Join(JoinError::Expired)));
+        assert_eq!((drained(&pool).expired, pool.stats().rejected), (1, 0));
+    }
+}

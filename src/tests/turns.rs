@@ -1,0 +1,323 @@
+//! Caps, keys and joins together: who may run, who lends a turn, and who is refused for a deadlock.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use super::*;
+use crate::{Keyed, Lane};
+
+/// Counts the tasks that are doing work, and remembers the most at once.
+#[derive(Clone, Default)]
+struct Crowd(Arc<[AtomicUsize; 2]>);
+
+impl Crowd {
+    fn work(&self, work: impl FnOnce()) {
+        self.0[1].fetch_max(self.0[0].fetch_add(1, SeqCst) + 1, SeqCst);
+        work();
+        self.0[0].fetch_sub(1, SeqCst);
+    }
+
+    /// A task that is at work for long enough to meet any that runs beside it.
+    fn task(&self) -> impl FnOnce() + Send + 'static + use<> {
+        let crowd = self.clone();
+        move || crowd.work(|| thread::sleep(A_MOMENT))
+    }
+
+    fn most(&self) -> usize {
+        self.0[1].load(SeqCst)
+    }
+}
+
+/// Each way to cap a lane at `cap`: as the only lane, beside another, and at the pool's own size.
+fn capped(cap: usize, lane: Lane) -> [(ThreadPool, Executor); 3] {
+    let lane = lane.max_running(cap);
+    [(8, "default"), (8, "capped"), (cap, "capped")].map(|(threads, name)| {
+        let pool = Builder::fixed(threads).lane(name, lane.clone()).build().unwrap();
+        let executor = pool.lane(name).unwrap();
+        (pool, executor)
+    })
+}
+
+#[test]
+fn tasks_that_feed_a_key_are_not_refused_while_threads_are_spare() {
+    for (core, max, feeders) in [(8, 8, 4), (1, 4, 1)] {
+        let pool = sized(core, max, 64).policy(Policy::Wait(FOR_EVER)).build().unwrap();
+        let keys = Keyed::new(&pool);
+        let feed = |_| {
+            let keys = keys.clone();
+            let refusals =
+                move || (0..rounds(3000)).filter(|_| keys.task(1).execute(|| ()).is_err()).count();
+            pool.submit(refusals).unwrap()
+        };
+        let feeders: Vec<_> = (0..feeders).map(feed).collect();
+        assert!(feeders.into_iter().all(|feeder| feeder.join().unwrap() == 0));
+    }
+}
+
+#[test]
+fn every_holder_of_a_key_may_wait_for_a_child_of_that_key() {
+    for join in [crate::JoinHandle::join, crate::JoinHandle::join_or_run] {
+        let pool = Builder::fixed(8).build().unwrap();
+        let (keys, both, crowd) =
+            (Keyed::with_concurrency(&pool, 2), Gate::default(), Crowd::default());
+        let parents = [(); 2].map(|()| {
+            let (own, both, child) = (keys.clone(), both.clone(), crowd.task());
+            let parent = move || {
+                both.pass();
+                join(own.task(1).submit(child).unwrap())
+            };
+            keys.task(1).submit(parent).unwrap()
+        });
+        both.await_arrivals(2);
+        both.open();
+        parents
+            .into_iter()
+            .for_each(|parent| assert_is!(parent.join_timeout(PATIENCE), Ok(Ok(Ok(())))));
+        assert!(crowd.most() <= 2);
+    }
+}
+
+#[test]
+fn the_only_worker_runs_an_ordered_keys_tasks_up_to_the_one_that_it_joins() {
+    let pool = Builder::single().build().unwrap();
+    let (keys, order) = (Keyed::new(&pool), Journal::new());
+    let seen = order.clone();
+    let parent = pool.submit(move || {
+        (0..3).for_each(|n| keys.task(1).execute(seen.task(n)).unwrap());
+        let joined = keys.task(1).submit(seen.task(3)).unwrap();
+        keys.task(1).execute(seen.task(5)).unwrap();
+        joined.join_or_run().unwrap();
+        seen.note(4);
+    });
+    assert_is!(parent.unwrap().join_timeout(PATIENCE), Ok(Ok(())));
+    drained(&pool);
+    assert_eq!(order.take(), [0, 1, 2, 3, 4, 5]);
+}
+
+#[test]
+fn joining_a_later_task_of_ones_own_ordered_key_is_an_error_and_the_task_still_runs() {
+    let pool = Builder::fixed(2).build().unwrap();
+    let (keys, ran, own) = (Keyed::new(&pool), Counter::default(), pool.executor().clone());
+    let (inner, count) = (keys.clone(), ran.clone());
+    let parent = keys.task(1).submit(move || {
+        let child = || inner.task(1).submit(count.task()).unwrap();
+        assert_is!(child().join(), Err(JoinError::WouldDeadlock));
+        assert_is!(child().join_or_run(), Err(JoinError::WouldDeadlock));
+        assert_is!(child().cancel_on_drop().join(), Err(JoinError::WouldDeadlock));
+        assert!(child().join_timeout(A_MOMENT).is_err());
+        // The turn is this thread's within a task that it runs on the spot, too.
+        let (later, _others) = (child(), Gate::occupying(&own, 1));
+        assert_is!(
+            own.submit(|| later.join()).unwrap().join_or_run(),
+            Ok(Err(JoinError::WouldDeadlock))
+        );
+        _others.open();
+        inner.task(2).submit(|| ()).unwrap().join().unwrap();
+    });
+    parent.unwrap().join().unwrap();
+    assert_eq!((drained(&pool).cancelled, ran.get()), (1, 4));
+}
+
+#[test]
+fn outside_threads_that_run_their_tasks_on_the_spot_keep_to_the_cap() {
+    for (_pool, lane) in capped(2, Lane::new()) {
+        let crowd = Crowd::default();
+        together(6, |_| {
+            (0..4).for_each(|_| lane.submit(crowd.task()).unwrap().join_or_run().unwrap())
+        });
+        assert!(crowd.most() <= 2, "{} ran at once", crowd.most());
+    }
+}
+
+#[test]
+fn a_task_that_runs_outside_the_pool_needs_a_turn() {
+    for (_pool, lane) in capped(1, Lane::new().queue_capacity(0).policy(Policy::CallerRuns)) {
+        let crowd = Crowd::default();
+        together(4, |_| (0..4).for_each(|_| lane.execute(crowd.task()).unwrap()));
+        let gate = Gate::occupying(&lane, 1);
+        let on_a_thread = lane.task().policy(Policy::NewThread { limit: 4 }).execute(|| ());
+        gate.open();
+        assert_eq!((crowd.most(), refusal(on_a_thread)), (1, Some(Reason::Full)));
+    }
+}
+
+#[test]
+fn a_cap_that_is_set_later_holds_for_the_tasks_that_were_queued() {
+    let (pool, crowd, order) = (sized(4, 4, 8).build().unwrap(), Crowd::default(), Journal::new());
+    let gate = Gate::occupying(&pool, 4);
+    assert!(pool.submit(|| ()).unwrap().cancel());
+    for n in 0..8 {
+        let (work, note) = (crowd.task(), order.task(n));
+        pool.execute(|| (work(), note()).1).unwrap();
+    }
+    let waiter = Polled::pending(pool.run(order.task(8)));
+    pool.reconfigure().max_running(1).queue_capacity(64).apply().unwrap();
+    gate.open();
+    waiter.finish().unwrap();
+    assert_eq!((crowd.most(), order.take()), (1, Vec::from_iter(0..9)));
+}
+
+#[test]
+fn shutdown_now_returns_a_task_that_is_on_its_way_in_behind_those_of_its_key() {
+    let (captures, stalled) = (Counter::default(), Gate::default());
+    let (count, stall) = (captures.clone(), stalled.clone());
+    let capture = move || _ = (count.bump() == 3).then(|| stall.pass());
+    let (pool, gate) = blocked(sized(1, 1, 8).propagate(capture, |(), task| task()));
+    let (keys, order) = (Keyed::new(&pool), Journal::new());
+    (1..=2).for_each(|n| keys.task(1).execute(order.task(n)).unwrap());
+    thread::scope(|s| {
+        s.spawn(|| keys.task(1).execute(order.task(3)).unwrap());
+        stalled.await_arrivals(1);
+        let unrun = pool.shutdown_now();
+        gate.open();
+        pool.await_termination(PATIENCE).unwrap();
+        stalled.open();
+        unrun.into_iter().for_each(crate::Task::run);
+    });
+    assert_eq!((order.take(), drained(&pool).returned), (vec![1, 2, 3], 3));
+}
+
+#[test]
+fn a_lane_with_nothing_running_gets_a_new_thread() {
+    let pool = sized(2, 8, 64).lane("batch", Lane::new().max_running(2)).build().unwrap();
+    let (batch, gate) = (pool.lane("batch").unwrap(), Gate::default());
+    (0..10).for_each(|_| batch.execute(gate.task()).unwrap());
+    gate.await_arrivals(2);
+    let request = pool.submit(|| 7).unwrap().join_timeout(PATIENCE);
+    let threads = pool.stats().threads;
+    gate.open();
+    assert_is!((request, threads), (Ok(Ok(7)), 3));
+}
+
+#[test]
+fn a_tenant_is_refused_only_once_the_pool_has_grown() {
+    let pool = sized(2, 16, 32).build().unwrap();
+    let (tenants, gate) = (Keyed::with_concurrency(&pool, 16), Gate::default());
+    while tenants.task(1).try_execute(gate.task()).is_ok() {}
+    gate.await_arrivals(16);
+    gate.open();
+    assert_eq!(drained(&pool).largest_threads, 16);
+}
+
+#[test]
+fn cancelled_and_expired_tasks_cost_their_key_no_turn() {
+    let (pool, gate) = blocked(sized(1, 1, 256));
+    let (keys, order) = (Keyed::new(&pool), Journal::new());
+    let cancelled: Vec<_> = (0..15).map(|_| keys.task(1).submit(|| ()).unwrap()).collect();
+    (0..15).for_each(|_| keys.task(1).start_by(Instant::now()).execute(|| ()).unwrap());
+    keys.task(1).execute(order.task("live")).unwrap();
+    (0..100).for_each(|_| pool.execute(order.task("plain")).unwrap());
+    assert!(cancelled.iter().all(crate::JoinHandle::cancel));
+    gate.open();
+    assert_eq!((drained(&pool).expired, order.take()[0]), (15, "live"));
+}
+
+#[test]
+fn stuck_keys_never_take_the_places_of_idle_threads() {
+    let pool = Builder::fixed(32).build().unwrap();
+    let (keys, gate) = (Keyed::new(&pool), Gate::default());
+    for stuck in 0..31 {
+        keys.task(stuck).execute(gate.task()).unwrap();
+        gate.await_arrivals(stuck + 1);
+        while keys.task(stuck).execute(|| ()).is_ok() {}
+        assert_is!(keys.task(100).submit(|| 7).map(crate::JoinHandle::join), Ok(Ok(7)));
+    }
+    gate.open();
+}
+
+#[test]
+fn a_task_that_could_start_at_once_is_never_key_full() {
+    let pool = sized(8, 8, 0).prestart(true).build().unwrap();
+    let keys = Keyed::with_concurrency(&pool, 8);
+    for _ in 0..rounds(20) {
+        let gate = Gate::default();
+        let refusals = [(); 9].map(|()| refusal(keys.task(1).execute(gate.task())));
+        gate.open();
+        assert_eq!((refusals[..8].iter().flatten().count(), refusals[8]), (0, Some(Reason::Full)));
+        drained(&pool);
+    }
+}
+
+#[test]
+fn a_worker_that_cancels_a_long_queue_moves_each_task_only_a_few_times() {
+    const TASKS: usize = 4000;
+    let pool = sized(1, 1, TASKS).build().unwrap();
+    let (own, steps) = (pool.executor().clone(), Counter::default());
+    let count = steps.clone();
+    let cancels = pool.submit(move || {
+        let mut set = own.task_set();
+        (0..TASKS).for_each(|_| set.spawn(|| ()).unwrap());
+        own.reconfigure().queue_capacity(16).apply().unwrap();
+        crate::sync::stepped::before_each_step(move |_| _ = count.bump());
+        drop(set);
+        crate::sync::stepped::remove_hook();
+    });
+    cancels.unwrap().join().unwrap();
+    assert!(steps.get() < 200 * TASKS, "{} steps", steps.get());
+}
+
+#[test]
+fn a_pool_is_bounded_and_in_order_as_it_goes_from_keyed_tasks_to_plain_ones_and_back() {
+    let pool = sized(1, 1, 3).build().unwrap();
+    let (keys, order) = (Keyed::new(&pool), Journal::new());
+    for round in 0..4 {
+        keys.task(1).submit(|| ()).unwrap().join().unwrap();
+        let gate = Gate::occupying(&pool, 1);
+        assert!(
+            !pool.pool.admission.ctl().is_managed(),
+            "the plain path is free of the lock again"
+        );
+        pool.execute(order.task(0)).unwrap();
+        let keyed = keys.task(1).submit(|| ()).unwrap();
+        pool.execute(order.task(1)).unwrap();
+        assert!(round % 2 == 0 || (keyed.cancel() && pool.execute(|| ()).is_ok()));
+        let waiter = Polled::pending(pool.run(order.task(2)));
+        assert_eq!((pool.stats().queued, pool.stats().waiting), (3, 1));
+        gate.open();
+        waiter.finish().unwrap();
+        assert_eq!(order.take(), [0, 1, 2]);
+        drained(&pool);
+    }
+}
+
+#[test]
+fn a_task_that_feeds_its_own_key_is_refused_at_once_however_busy_the_rest_of_the_pool() {
+    let pool = sized(2, 2, 4).policy(Policy::Wait(FOR_EVER)).build().unwrap();
+    let (keys, other) = (Keyed::new(&pool), Gate::occupying(&pool, 1));
+    let own = keys.clone();
+    // The other task's place would be room for a third, and nothing but its own end for a fourth.
+    let feeder = keys.task(1).submit(move || [(); 4].map(|()| refusal(own.task(1).execute(|| ()))));
+    pool.await_waiters(1);
+    other.open();
+    assert_is!(
+        feeder.unwrap().join_timeout(PATIENCE),
+        Ok(Ok([None, None, None, Some(Reason::KeyFull)]))
+    );
+}
+
+#[test]
+fn a_holder_that_waits_for_a_timer_of_its_own_lane_lends_it_its_turn() {
+    for (pool, lane) in capped(1, Lane::new()).into_iter().take(2) {
+        let scheduler = crate::Scheduler::new(&lane).unwrap();
+        let parent = lane.submit(move || scheduler.schedule(A_MOMENT, || 7).unwrap().join());
+        assert_is!(parent.unwrap().join_timeout(PATIENCE), Ok(Ok(Ok(7))));
+        drained(&pool);
+    }
+}
+
+#[test]
+fn after_shutdown_a_thread_stays_for_a_task_that_may_yet_be_lent_a_turn() {
+    let pool = Builder::fixed(3)
+        .prestart(true)
+        .lane("default", Lane::new().max_running(1))
+        .build()
+        .unwrap();
+    let (own, gate) = (pool.executor().clone(), Gate::default());
+    let hold = gate.task();
+    let parent = pool.submit(move || (own.submit(|| 7).unwrap(), hold()).0.join()).unwrap();
+    gate.await_arrivals(1);
+    pool.shutdown();
+    settles_on("threads", 2, || pool.stats().threads);
+    gate.open();
+    assert_is!(parent.join_timeout(PATIENCE), Ok(Ok(Ok(7))));
+}
