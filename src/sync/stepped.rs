@@ -16,6 +16,8 @@ pub(crate) enum Step {
     /// A compare-and-swap of a 64-bit word, such as a ring's entry.
     Exchange,
     Park,
+    /// A wait for a lock that another thread holds.
+    Block,
     /// Any other atomic access, a fence, or the first thing under a lock.
     Other,
 }
@@ -156,7 +158,10 @@ impl<T> Mutex<T> {
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        let guard = self.0.lock();
+        let guard = self.0.try_lock().unwrap_or_else(|| {
+            announce(Step::Block);
+            self.0.lock()
+        });
         announce(Step::Other);
         report(self, true);
         guard

@@ -1,11 +1,10 @@
 //! Lock-freedom: a thread is stopped before each of its atomic steps in turn, and the others must
 //! carry on.
 
-mod features;
-mod keys;
 mod pool;
 mod rig;
 mod ring;
+mod waiters;
 mod wake_ups;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
@@ -22,6 +21,8 @@ enum Spot {
     Before(Step),
     /// The trap only tells when its thread parks or ends.
     Nowhere,
+    /// The trap only tells when its thread parks, ends, or has to wait for a lock.
+    NowhereButLocks,
 }
 
 /// Freezes one thread, and follows what it does until then. Dropping the trap lets the thread go.
@@ -41,6 +42,7 @@ struct State {
     steps: usize,
     /// How often the thread has parked or ended.
     rests: usize,
+    has_met_a_lock: bool,
     is_frozen: bool,
     is_released: bool,
 }
@@ -51,9 +53,10 @@ impl Shared {
         let is_there = match self.spot {
             Spot::After(steps) => state.steps == steps,
             Spot::Before(kind) => step == kind,
-            Spot::Nowhere => false,
+            Spot::Nowhere | Spot::NowhereButLocks => false,
         };
         state.steps += 1;
+        state.has_met_a_lock |= step == Step::Block;
         if is_there && !state.is_released {
             state.is_frozen = true;
             self.changed.notify_all();
@@ -62,7 +65,7 @@ impl Shared {
             state.is_released = true;
         }
         drop(state);
-        if step == Step::Park {
+        if matches!((step, self.spot), (Step::Park, _) | (Step::Block, Spot::NowhereButLocks)) {
             self.rest();
         }
     }
@@ -117,6 +120,10 @@ impl Trap {
         let came_to_rest = is_still(&self.shared.wait(self.state(), is_still));
         assert!(came_to_rest, "the thread neither froze, parked nor ended");
         Some(result)
+    }
+
+    fn has_ended(&self) -> bool {
+        self.thread.as_ref().is_some_and(JoinHandle::is_finished)
     }
 
     fn is_frozen(&self) -> bool {

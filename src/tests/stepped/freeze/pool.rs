@@ -1,26 +1,18 @@
-//! A thread frozen in the pool withholds at most one task, one place and one worker.
+//! A thread frozen in a plain pool withholds at most one task, one place and one worker.
 
 use std::panic::resume_unwind;
-use std::pin::Pin;
-use std::task::{Context, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::rig::{PLANNED, Rig, THREADS, WAIT};
-use super::{Spot, Trap, at_each_step};
-use crate::tests::support::{Gate, PATIENCE, Polled, eventually};
+use super::Trap;
+use super::rig::{PLANNED, Rig, Setup, THREADS};
+use super::rig::{plain, sweep, sweep_through_the_lock, with_a_target};
+use crate::tests::support::{Gate, OnDrop, PATIENCE, eventually};
 use crate::{Executor, Idle, Policy};
 
-/// Runs `case` at each step, for each of these queue capacities.
-pub(super) fn sweep(capacities: &[usize], case: impl Fn(usize, Spot) -> bool) {
-    for &capacity in capacities {
-        println!("capacity {capacity}: {} steps", at_each_step(|spot| case(capacity, spot)));
-    }
-}
-
 /// Freezes `call` on a pool that `rig` sets up.
-pub(super) fn sweep_call(capacities: &[usize], rig: fn(usize) -> Rig, call: fn(&Executor)) {
-    sweep(capacities, |capacity, spot| {
-        let rig = rig(capacity);
+fn sweep_call(setups: &[Setup], rig: fn(Setup) -> Rig, call: fn(&Executor)) {
+    sweep(setups, |setup, spot| {
+        let rig = rig(setup);
         let trap = rig.spring(spot, call);
         rig.check(trap)
     });
@@ -28,13 +20,13 @@ pub(super) fn sweep_call(capacities: &[usize], rig: fn(usize) -> Rig, call: fn(&
 
 #[test]
 fn frozen_in_execute() {
-    sweep_call(&[0, 1, 4], Rig::idle, |pool| pool.execute(|| ()).unwrap());
+    sweep_call(&[0, 1, 4].map(plain), Rig::idle, |pool| pool.execute(|| ()).unwrap());
 }
 
 #[test]
 fn frozen_in_submit_or_join() {
-    sweep(&[0, 1], |capacity, spot| {
-        let (rig, gate) = (Rig::idle(capacity), Gate::default());
+    sweep(&[0, 1].map(plain), |setup, spot| {
+        let (rig, gate) = (Rig::idle(setup), Gate::default());
         let task = gate.task();
         let trap = rig.spring(spot, |pool| pool.submit(task).unwrap().join().unwrap());
         trap.provoke(|| gate.open());
@@ -44,123 +36,104 @@ fn frozen_in_submit_or_join() {
 }
 
 #[test]
+fn frozen_as_a_submitter_that_gives_the_dispatcher_a_step() {
+    /// Under a target delay, the first submitter after so long does that.
+    const GAP: Duration = Duration::from_millis(1);
+    sweep_through_the_lock(&[with_a_target(1)], |setup, spot| {
+        let (rig, last_call) = (Rig::idle(setup), Instant::now());
+        eventually("a step is due", || last_call.elapsed() > GAP);
+        let trap = rig.spring(spot, |pool| drop(pool.submit(|| ()).unwrap()));
+        rig.check(trap)
+    });
+}
+
+#[test]
 fn frozen_while_being_refused() {
-    sweep_call(&[1], Rig::full, |pool| drop(pool.execute(|| ())));
+    sweep_call(&[plain(1), with_a_target(1)], Rig::full, |pool| drop(pool.execute(|| ())));
+}
+
+#[test]
+fn frozen_while_taking_and_using_a_permit() {
+    let call = |pool: &Executor| pool.try_reserve().unwrap().execute(|| ()).unwrap();
+    sweep_call(&[plain(0), plain(1), with_a_target(1)], Rig::idle, call);
 }
 
 #[test]
 fn frozen_while_evicting() {
     let evict = |pool: &Executor| pool.task().policy(Policy::DiscardOldest).execute(|| ()).unwrap();
     // Besides the task that it evicts it holds its own, which `stats` counts before the call ends.
-    sweep_call(&[1], |capacity| Rig::full(capacity).not_counting_the_callers_task(), evict);
+    sweep_call(&[plain(1)], |setup| Rig::full(setup).not_counting_the_callers_task(), evict);
 }
 
 #[test]
 fn frozen_while_forcing_a_task_and_growing_the_queue() {
     // The first ring has one entry for each place, and the last of these tasks finds it full.
-    let brimming = |capacity| {
-        let rig = Rig::full(capacity);
+    let brimming = |setup| {
+        let rig = Rig::full(setup);
         (0..THREADS).for_each(|_| rig.pool.task().force().execute(|| ()).unwrap());
         rig
     };
-    sweep_call(&[1], brimming, |pool| pool.task().force().execute(|| ()).unwrap());
-}
-
-#[test]
-fn frozen_while_waiting_for_room() {
-    sweep(&[0, 1], |capacity, spot| {
-        let mut rig = Rig::full(capacity);
-        let trap = rig.spring(spot, |pool| pool.task().policy(WAIT).execute(|| ()).unwrap());
-        trap.provoke(|| rig.vacate());
-        rig.check(trap)
-    });
-}
-
-#[test]
-fn frozen_while_a_future_waits_for_room() {
-    let await_room = |pool: &Executor| {
-        let mut future = pool.run(|| ());
-        let mut context = Context::from_waker(Waker::noop());
-        // It joins the wait queue, and leaves it again.
-        let _ = Pin::new(&mut future).poll(&mut context);
-    };
-    sweep_call(&[1], Rig::full, await_room);
+    sweep_call(&[plain(1)], brimming, |pool| pool.task().force().execute(|| ()).unwrap());
 }
 
 #[test]
 fn frozen_in_cancel() {
-    sweep(&[1, 2], |capacity, spot| {
-        let rig = Rig::occupied(capacity, Idle::Park, THREADS);
+    sweep(&[plain(1), plain(2), with_a_target(1)], |setup, spot| {
+        let rig = Rig::occupied(setup, Idle::Park, THREADS);
         let handle = rig.pool.submit(|| ()).unwrap();
         let cancel = handle.cancel_handle();
         let trap = rig.spring(spot, move |_| _ = cancel.cancel());
-        let was_frozen = rig.check(trap);
+        let frozen = rig.check(trap);
         assert!(handle.is_finished());
-        was_frozen
+        frozen
     });
 }
 
 #[test]
 fn frozen_in_reconfigure() {
-    let change = |pool: &Executor| pool.reconfigure().policy(Policy::Discard).apply().unwrap();
-    sweep_call(&[1], Rig::idle, change);
-}
-
-/// Freezes the one worker that is not at the gate, somewhere in the work that `feed` gives it.
-fn sweep_worker(capacities: &[usize], idle: Idle, feed: fn(&Rig, &Trap)) {
-    sweep(capacities, |capacity, spot| {
-        let (rig, trap) = (Rig::occupied(capacity, idle, THREADS - 1), Trap::new(spot));
-        trap.provoke(|| rig.pool.execute(trap.bait()).unwrap());
-        feed(&rig, &trap);
+    sweep_through_the_lock(&[plain(1), with_a_target(1)], |setup, spot| {
+        let rig = Rig::idle(setup);
+        let trap = rig.spring(spot, |it| it.reconfigure().policy(Policy::Discard).apply().unwrap());
         rig.check(trap)
     });
 }
 
-pub(super) fn each_kind_of_task(Rig { pool, .. }: &Rig, trap: &Trap) {
-    trap.provoke(|| pool.execute(|| ()).unwrap());
-    trap.provoke(|| pool.submit(|| ()).unwrap());
-    trap.provoke(|| pool.execute(|| resume_unwind(Box::new(PLANNED))).unwrap());
-    trap.provoke(|| pool.task().start_by(Instant::now()).submit(|| ()).unwrap());
-    trap.provoke(|| pool.reconfigure().policy(Policy::Discard).apply().unwrap());
+/// A pool with one worker that is not at the gate, and a trap that is set for that worker.
+fn with_a_baited_worker(setup: Setup, idle: Idle, trap: Trap) -> (Rig, Trap) {
+    let rig = Rig::occupied(setup, idle, THREADS - 1);
+    trap.provoke(|| rig.pool.execute(trap.bait()).unwrap());
+    (rig, trap)
 }
 
 #[test]
 fn frozen_in_the_worker_loop() {
-    sweep_worker(&[0, 1], Idle::Park, each_kind_of_task);
-}
-
-#[test]
-fn frozen_as_the_spinning_worker() {
-    sweep_worker(&[1], Idle::Adaptive, |rig, trap| _ = trap.provoke(|| rig.pool.execute(|| ())));
-}
-
-#[test]
-fn frozen_as_a_worker_that_removes_tombstones_and_serves_waiters() {
-    sweep(&[1], |capacity, spot| {
-        let (rig, trap) = (Rig::occupied(capacity, Idle::Park, THREADS - 1), Trap::new(spot));
-        let gate = rig.occupy_then(trap.bait());
-        // The first tombstone gives up its place, and the second keeps it.
-        (0..2).for_each(|_| assert!(rig.pool.submit(|| ()).unwrap().cancel()));
-        let crowd = rig.crowd();
-        // The worker ends up in one of the crowd's tasks, unless it freezes first.
-        gate.open();
-        eventually("the worker stops", || trap.is_frozen() || crowd.has_started());
-        rig.check_with(crowd, trap)
+    sweep(&[0, 1].map(plain), |setup, spot| {
+        let (rig, trap) = with_a_baited_worker(setup, Idle::Park, Trap::new(spot));
+        let pool = &rig.pool;
+        trap.provoke(|| pool.execute(|| ()).unwrap());
+        trap.provoke(|| pool.submit(|| ()).unwrap());
+        trap.provoke(|| pool.execute(|| resume_unwind(Box::new(PLANNED))).unwrap());
+        trap.provoke(|| pool.task().start_by(Instant::now()).submit(|| ()).unwrap());
+        trap.provoke(|| pool.reconfigure().policy(Policy::Discard).apply().unwrap());
+        rig.check(trap)
     });
 }
 
 #[test]
-fn frozen_while_handing_a_place_to_a_future() {
-    sweep(&[1, 2], |capacity, spot| {
-        let rig = Rig::occupied(capacity, Idle::Park, THREADS);
-        let queued: Vec<_> = (0..capacity).map(|_| rig.pool.submit(|| ()).unwrap()).collect();
-        let futures = [(); 3].map(|()| Polled::pending(rig.pool.run(|| ())));
-        let cancel = queued[0].cancel_handle();
-        let trap = rig.spring(spot, move |_| _ = cancel.cancel());
-        // Besides the task that it cancels, it may have the waiter's in hand.
-        let was_frozen = rig.not_counting_the_callers_task().check(trap);
-        futures.into_iter().for_each(|future| future.finish().unwrap());
-        was_frozen
+fn frozen_as_a_worker_that_reports_its_times() {
+    sweep_through_the_lock(&[with_a_target(1)], |setup, spot| {
+        let (rig, trap) = with_a_baited_worker(setup, Idle::Park, Trap::new(spot));
+        trap.provoke(|| rig.pool.submit(|| ()).unwrap());
+        rig.check(trap)
+    });
+}
+
+#[test]
+fn frozen_as_the_spinning_worker() {
+    sweep(&[plain(1)], |setup, spot| {
+        let (rig, trap) = with_a_baited_worker(setup, Idle::Adaptive, Trap::new(spot));
+        trap.provoke(|| rig.pool.execute(|| ()).unwrap());
+        rig.check(trap)
     });
 }
 
@@ -170,12 +143,24 @@ fn frozen_while_submitting_a_task_with_a_deadline() {
         pool.task().start_by(Instant::now() + PATIENCE).submit(|| ()).unwrap();
     }
 
-    let watched = |capacity| {
-        let rig = Rig::idle(capacity);
+    let watched = |setup| {
+        let rig = Rig::idle(setup);
         // Starting the monitor thread is outside the promise.
         submit(&rig.pool);
         rig.pool.wait_idle(PATIENCE).unwrap();
         rig
     };
-    sweep_call(&[1], watched, submit);
+    sweep_call(&[plain(1)], watched, submit);
+}
+
+#[test]
+fn frozen_as_the_monitor() {
+    sweep_through_the_lock(&[plain(1), with_a_target(1)], |setup, spot| {
+        let (rig, trap) = (Rig::occupied(setup, Idle::Park, THREADS), Trap::new(spot));
+        // The monitor drops the closure of a task that expires while every worker is busy.
+        let mut bait = Some(trap.bait());
+        let bait = OnDrop(move || bait.take().unwrap()());
+        trap.provoke(|| rig.pool.task().start_by(Instant::now()).submit(|| drop(bait)).unwrap());
+        rig.check(trap)
+    });
 }

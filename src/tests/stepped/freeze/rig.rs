@@ -1,17 +1,67 @@
-//! A pool to freeze a thread in, and the check of what that withholds.
+//! A plain pool to freeze a thread in, and the check of what that withholds.
 
 use std::time::Duration;
 
-use super::{Spot, Trap};
-use crate::task::Tombstone;
-use crate::tests::support::{Counter, Gate, PATIENCE, eventually, sized};
-use crate::{Builder, Executor, Idle, Policy, ThreadPool};
+use super::{Spot, Trap, at_each_step};
+use crate::pool::desk::Visit;
+use crate::tests::support::{Counter, Gate, PATIENCE, eventually, refusal, sized};
+use crate::{Executor, Idle, Policy, Reason, ThreadPool};
 
 pub(super) const THREADS: usize = 3;
 pub(super) const WAIT: Policy = Policy::Wait(Duration::MAX);
 
 /// What a task panics with on purpose.
 pub(super) const PLANNED: &str = "planned";
+
+/// So long that the queue's limit stays at its capacity, whatever is measured.
+const TARGET_DELAY: Duration = Duration::from_secs(1 << 20);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Setup {
+    pub(super) capacity: usize,
+    pub(super) has_target: bool,
+}
+
+pub(super) const fn plain(capacity: usize) -> Setup {
+    Setup { capacity, has_target: false }
+}
+
+pub(super) const fn with_a_target(capacity: usize) -> Setup {
+    Setup { capacity, has_target: true }
+}
+
+/// Where a thread was when its pool was checked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Frozen {
+    /// It never came to the spot.
+    Nowhere,
+    OutsideTheLock,
+    UnderTheLock,
+}
+
+/// Runs `case` at each step, for each setup.
+pub(super) fn sweep(setups: &[Setup], case: impl Fn(Setup, Spot) -> Frozen) {
+    setups.iter().for_each(|&setup| _ = steps_under_the_lock(setup, &case));
+}
+
+/// Runs `case` at each step, for each setup. Some of the steps must be under the dispatcher's lock.
+pub(super) fn sweep_through_the_lock(setups: &[Setup], case: impl Fn(Setup, Spot) -> Frozen) {
+    for &setup in setups {
+        // Miri tries so few steps that it may miss those.
+        assert!(steps_under_the_lock(setup, &case) > 0 || cfg!(miri), "{setup:?} took no lock");
+    }
+}
+
+fn steps_under_the_lock(setup: Setup, case: impl Fn(Setup, Spot) -> Frozen) -> usize {
+    let mut locked = 0;
+    let steps = at_each_step(|spot| {
+        let frozen = case(setup, spot);
+        locked += usize::from(frozen == Frozen::UnderTheLock);
+        frozen != Frozen::Nowhere
+    });
+    println!("{setup:?}: {steps} steps, {locked} under the lock");
+    locked
+}
 
 /// A pool with all of its threads. Starting and ending them is outside the promise.
 pub(super) struct Rig {
@@ -21,40 +71,37 @@ pub(super) struct Rig {
     busy: Vec<(Gate, Trap)>,
     /// Such as a gate's time-out, which frees a worker and so could hide a fault.
     stray_panics: Counter,
-    uncounted: u64,
+    uncounted: usize,
+    waiters: usize,
 }
 
 impl Rig {
-    pub(super) fn occupied(capacity: usize, idle: Idle, busy: usize) -> Self {
-        Self::with(|builder| builder, capacity, idle, busy)
-    }
-
-    /// The same, with whatever `feature` adds to the pool.
-    pub(super) fn with(
-        feature: impl FnOnce(Builder) -> Builder,
-        capacity: usize,
-        idle: Idle,
-        busy: usize,
-    ) -> Self {
+    pub(super) fn occupied(setup: Setup, idle: Idle, busy: usize) -> Self {
         let stray_panics = Counter::default();
         let strays = stray_panics.clone();
-        let builder = feature(sized(THREADS, THREADS, capacity)).idle(idle).prestart(true);
+        let builder = sized(THREADS, THREADS, setup.capacity).idle(idle).prestart(true);
+        let builder = if setup.has_target { builder.target_delay(TARGET_DELAY) } else { builder };
         let builder = builder.on_panic(move |panic| {
             if panic.to_string() != PLANNED {
                 strays.bump();
             }
         });
-        let (pool, places) = (builder.build().unwrap(), THREADS + capacity);
-        Self { pool, places, busy: Vec::new(), stray_panics, uncounted: 0 }.occupy(busy)
+        let (pool, places) = (builder.build().unwrap(), THREADS + setup.capacity);
+        if setup.has_target {
+            // A task with a handle has a deadline, so this starts the monitor thread.
+            pool.submit(|| ()).unwrap();
+            pool.wait_idle(PATIENCE).unwrap();
+        }
+        Self { pool, places, busy: Vec::new(), stray_panics, uncounted: 0, waiters: 0 }.occupy(busy)
     }
 
     /// Its workers are all asleep.
-    pub(super) fn idle(capacity: usize) -> Self {
-        Self::occupied(capacity, Idle::Park, THREADS).vacated()
+    pub(super) fn idle(setup: Setup) -> Self {
+        Self::occupied(setup, Idle::Park, THREADS).vacated()
     }
 
-    pub(super) fn full(capacity: usize) -> Self {
-        Self::occupied(capacity, Idle::Park, THREADS).filled()
+    pub(super) fn full(setup: Setup) -> Self {
+        Self::occupied(setup, Idle::Park, THREADS).filled()
     }
 
     pub(super) fn occupy(mut self, workers: usize) -> Self {
@@ -78,6 +125,11 @@ impl Rig {
 
     pub(super) fn not_counting_the_callers_task(self) -> Self {
         Self { uncounted: 1, ..self }
+    }
+
+    /// Lets the frozen thread withhold so many waiters besides itself, and a place for each.
+    pub(super) fn with_waiters(self, waiters: usize) -> Self {
+        Self { waiters, ..self }
     }
 
     /// Holds a worker at a new gate, after which it does `next`.
@@ -105,67 +157,74 @@ impl Rig {
         Trap::spring(spot, move || call(&pool))
     }
 
-    /// For each place, a submitter that takes one or waits for one.
-    pub(super) fn crowd(&self) -> Crowd {
-        let mut crowd = Crowd::default();
-        for _ in 0..self.places {
-            let (task, admitted) = (crowd.task(), crowd.admitted.clone());
-            crowd.submitters.push(self.spring(Spot::Nowhere, move |pool| {
-                pool.task().policy(WAIT).execute(task).unwrap();
-                admitted.bump();
-            }));
-        }
-        crowd
-    }
-
-    /// Checks the pool with the thread frozen, and again once it has been released. Says whether it
-    /// was frozen at all.
-    pub(super) fn check(mut self, trap: Trap) -> bool {
+    /// Checks the pool with the thread frozen, and again once it has been released.
+    pub(super) fn check(mut self, trap: Trap) -> Frozen {
         self.vacate();
         if !trap.is_frozen() {
-            return trap.release();
+            return if trap.release() { Frozen::OutsideTheLock } else { Frozen::Nowhere };
         }
-        let hasty = Crowd::default();
-        self.check_all_but(1, &hasty, || {
-            while self.pool.try_execute(hasty.task()).is_ok() {
-                hasty.admitted.bump();
-            }
-        });
-        let patient = self.crowd();
-        self.check_with(patient, trap)
-    }
+        self.check_calls_that_never_wait(1);
 
-    /// The same, against a crowd that is already there.
-    pub(super) fn check_with(mut self, crowd: Crowd, trap: Trap) -> bool {
-        self.busy.drain(..).for_each(|(gate, _)| gate.open());
-        self.check_all_but(1, &crowd, || ());
-        let was_frozen = trap.release();
-        crowd.disperse();
+        let probe = self.spring(Spot::NowhereButLocks, |it| Visit::to(&it.pool).run(|_| ()));
+        let is_locked = probe.state().has_met_a_lock;
+        if !is_locked {
+            self.check_later_waiters();
+        }
+        trap.release();
+        probe.release();
         self.pool.wait_idle(PATIENCE).unwrap();
 
-        self.uncounted = 0;
-        let crowd = self.crowd();
-        self.check_all_but(0, &crowd, || ());
-        crowd.disperse();
+        (self.uncounted, self.waiters) = (0, 0);
+        self.check_calls_that_never_wait(0);
         assert_eq!(self.stray_panics.get(), 0);
-        was_frozen
+        if is_locked { Frozen::UnderTheLock } else { Frozen::OutsideTheLock }
     }
 
-    /// Requires that the crowd gets all but `withheld` of the places and of the workers, and then
-    /// that all but so many tasks finish.
-    fn check_all_but(&self, withheld: usize, crowd: &Crowd, offer_more: impl Fn()) {
-        let reaches = |count: usize, all: usize| {
-            offer_more();
-            count + withheld >= all
+    /// Requires that more submitters than there are places all get in, one after another.
+    fn check_later_waiters(&self) {
+        let crowd = Crowd::default();
+        let submit = |_| {
+            let task = crowd.task();
+            self.spring(Spot::Nowhere, |pool| pool.task().policy(WAIT).execute(task).unwrap())
         };
-        // A waiter that the frozen thread was about to serve may be queued among the crowd.
-        let queue = &self.pool.pool.queue;
-        let queued = || queue.len().saturating_sub(queue.tombstones(Tombstone::Lingering));
-        let filled = || crowd.admitted.get().max(crowd.started.get() + queued());
-        eventually("the places are filled", || reaches(filled(), self.places));
-        eventually("the workers are busy", || reaches(crowd.started.get(), THREADS));
+        let submitters: Vec<_> = (0..=self.places).map(submit).collect();
         crowd.gate.open();
-        eventually("the tasks finish", || self.unfinished() <= withheld as u64 + self.uncounted);
+        eventually("later waiters get in", || submitters.iter().all(Trap::has_ended));
+        submitters.into_iter().for_each(|submitter| _ = submitter.release());
+        self.await_all_but(1);
+    }
+
+    /// Requires that each `frozen` thread keeps at most a place, a worker and a task from a crowd
+    /// that never waits for room, and each waiter at most a place and its own task.
+    fn check_calls_that_never_wait(&self, frozen: usize) {
+        let (crowd, places) = (Crowd::default(), self.places - frozen - self.waiters);
+        let reaches = |count: &Counter, least: usize| {
+            while crowd.offer(&self.pool, crowd.admitted.get()).is_none() {
+                crowd.admitted.bump();
+            }
+            count.get() >= least
+        };
+        eventually("the places are filled", || reaches(&crowd.admitted, places));
+        eventually("the workers are busy", || {
+            reaches(&crowd.started, places.min(THREADS - frozen))
+        });
+        for way in 0..Crowd::WAYS {
+            // A place may have come free since.
+            while crowd.offer(&self.pool, way).inspect(|&it| assert_eq!(it, Reason::Full)).is_none()
+            {
+                crowd.admitted.bump();
+            }
+        }
+        assert!(crowd.admitted.get() <= self.places, "the pool is over its capacity");
+        self.pool.task().force().execute(crowd.task()).unwrap();
+        crowd.gate.open();
+        self.await_all_but(frozen);
+    }
+
+    /// Waits until the tasks have finished, but for those that may be withheld.
+    fn await_all_but(&self, frozen: usize) {
+        let withheld = frozen + self.waiters + self.uncounted;
+        eventually("the tasks finish", || self.unfinished() <= withheld as u64);
     }
 
     fn unfinished(&self) -> u64 {
@@ -177,17 +236,14 @@ impl Rig {
 
 /// Tasks that hold their workers until they have been counted.
 #[derive(Default)]
-pub(super) struct Crowd {
+struct Crowd {
     gate: Gate,
     admitted: Counter,
     started: Counter,
-    submitters: Vec<Trap>,
 }
 
 impl Crowd {
-    pub(super) fn has_started(&self) -> bool {
-        self.started.get() > 0
-    }
+    const WAYS: usize = 4;
 
     fn task(&self) -> impl FnOnce() + Send + use<> {
         let (gate, started) = (self.gate.clone(), self.started.clone());
@@ -197,8 +253,16 @@ impl Crowd {
         }
     }
 
-    fn disperse(self) {
-        eventually("every waiter gets in", || self.admitted.get() == self.submitters.len());
-        self.submitters.into_iter().for_each(|submitter| _ = submitter.release());
+    /// Offers a task in one of the ways that never wait for room, and says why if it is refused.
+    fn offer(&self, pool: &Executor, way: usize) -> Option<Reason> {
+        match way % Self::WAYS {
+            0 => refusal(pool.try_execute(self.task())),
+            1 => match pool.try_reserve() {
+                Ok(permit) => refusal(permit.execute(self.task())),
+                Err(error) => error.reason(),
+            },
+            2 => refusal(pool.try_submit(self.task())),
+            _ => refusal(pool.task().policy(Policy::Abort).execute(self.task())),
+        }
     }
 }
