@@ -96,7 +96,7 @@ fn invoke_any_returns_the_first_success_and_cancels_the_rest() {
 fn a_parked_owner_sees_what_it_was_woken_for() {
     model(4, 2).reaches([1], || {
         let (pool, work) = (build(sized(1, 1, 0)), Plain::new());
-        let ((parker, waker), task) = (Parker::new(&pool.pool), work.task());
+        let ((parker, waker), task) = (Parker::new(&pool), work.task());
         race();
         spawn(&waker, |waker| {
             task();

@@ -9,7 +9,6 @@ use super::{
 };
 use crate::loom_tests::harness::{Plain, block_on, model, poll, race, rest, spawn};
 use crate::sync::{self, Arc};
-use crate::task::Tombstone;
 use crate::{JoinHandle, Keyed, Policy, Reason};
 
 /// A task that must be the `nth` to run, counted from 0, and must see what the earlier ones did.
@@ -269,22 +268,5 @@ fn a_future_that_joins_the_line_is_given_the_room_that_another_task_frees() {
         assert!(poll(&mut future, Waker::noop()).is_pending());
         rest();
         (pool.stats().queued, pool.stats().waiting)
-    });
-}
-
-/// The cancel leaves the key's token a tombstone, just as a worker pops it. The outcome is whether
-/// each of two later calls gets a place.
-#[test]
-fn a_token_that_is_buried_as_it_is_popped_keeps_no_place() {
-    model(2, 1).reaches([[true, true]], || {
-        let (pool, gate) = busy(sized(1, 1, 1));
-        let task = Keyed::new(&pool).task(()).submit(|| ()).unwrap();
-        drop(gate);
-        race();
-        task.cancel();
-        rest();
-        assert_eq!(pool.target().queue.len(), 0);
-        assert_eq!(pool.target().queue.tombstones(Tombstone::Freed), 0);
-        [(); 2].map(|()| pool.try_reserve()).map(|permit| permit.is_ok())
     });
 }

@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub(crate) use atomic::{AtomicPtr, AtomicU64, AtomicUsize, fence};
-pub(crate) use lock::{Condvar, Mutex};
+pub(crate) use lock::{Condvar, Mutex, MutexGuard};
 pub(crate) use loom::cell::UnsafeCell;
 pub(crate) use thread::{JoinHandle, Thread, advance_clock, await_rest, run_to_the_end};
 pub(crate) use thread::{at_thread_exit, current_thread, now, park, spawn, thread_number};
@@ -21,6 +21,9 @@ pub(crate) use thread::{set_thread_home, thread_home};
 
 /// The fewest, so that two threads are enough to run a ring out of spare cells.
 pub(crate) const STRIPES: usize = 1;
+
+/// No time, so that a key needs no monitor thread to forget it.
+pub(crate) const KEY_MEMORY: Duration = Duration::ZERO;
 
 /// The least, so that two workers are enough for a wake-up to be deferred.
 pub(crate) fn wake_up_bound() -> usize {
