@@ -1,4 +1,4 @@
-//! A bounded, lock-free thread pool modelled on Java's `ThreadPoolExecutor`.
+//! A bounded thread pool on a lock-free ring, modelled on Java's `ThreadPoolExecutor`.
 //!
 //! ```
 //! use ringpool::ThreadPool;
@@ -10,15 +10,39 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! # Ways to submit
+//!
+//! Most programs need only the first three.
+//!
+//! | Call | For | Waits for room | Obeys the [`Policy`] | Can expire | Cancelled on drop | Key or label |
+//! |---|---|---|---|---|---|---|
+//! | **[`execute`](Executor::execute)** | No result | By policy | Yes | Not by the target | | Yes |
+//! | **[`submit`](Executor::submit)** | A [`JoinHandle`] | By policy | Yes | Yes | No | Yes |
+//! | **[`try_run`](Executor::try_run)** | Async: a result, or a quick refusal | No | No | Yes | Yes | Yes |
+//! | [`run`](Executor::run) | Async: a result | Yes | No | Yes | Yes | Yes |
+//! | [`enqueue`](Executor::enqueue) | Async: work that must be done | Yes | No | Only by `start_by` | Until accepted | Yes |
+//! | [`try_execute`](Executor::try_execute) | No result | No | No | Not by the target | | Yes |
+//! | [`try_submit`](Executor::try_submit) | A handle | No | No | Yes | No | Yes |
+//! | [`Permit::execute`] | A place taken earlier | In [`reserve`](Executor::reserve) | No | Not by the target | | No |
+//! | [`Permit::submit`] | A place taken earlier | In `reserve` | No | Yes | No | No |
+//! | [`map`](Executor::map) | Each item of an iterator | Yes | No | No | Yes | No |
+//! | [`Scope::spawn`] | Tasks that borrow | Yes | No | No | No | No |
+//! | [`invoke_any`](Executor::invoke_any) | The first success | Yes | No | No | The losers are | No |
+//! | [`TaskSet::spawn`], async [`enqueue`](TaskSet::enqueue) | Results as they finish | Yes | No | No | With the set | No |
+//! | [`TaskSet::try_spawn`] | Results as they finish | No | No | No | With the set | No |
+//! | [`Scheduler::schedule`], [`at_fixed_rate`](Scheduler::at_fixed_rate), [`with_fixed_delay`](Scheduler::with_fixed_delay) | Later, or repeatedly | Once due | No | No | With the scheduler, until due | No |
+//! | `service` | tower | In `poll_ready` | No | Yes | Yes | No |
+//!
+//! For a key, a label, a deadline or forcing, make the call on a [`TaskBuilder`], from [`Keyed::task`] or
+//! [`Executor::task`]. Tasks expire by [`Builder::target_delay`], [`Builder::max_queue_wait`] or
+//! [`TaskBuilder::start_by`]; forced ones, and those of a key with concurrency 1, only by the last.
+//!
+//! # Where to look
+//!
 //! | To | See |
 //! |---|---|
 //! | Make a pool, or start from a preset | [`Builder`], [`ThreadPool`] |
-//! | Run a task from a thread | [`Executor::execute`], [`Executor::submit`], [`JoinHandle`] |
-//! | Run one from async code, on any runtime | [`Executor::run`], [`Executor::try_run`] |
-//! | Run a batch | [`Executor::map`], [`Executor::scope`], [`Executor::task_set`], [`Executor::invoke_any`] |
-//! | Run one later, or again and again | [`Scheduler`] |
 //! | Keep queueing delay short under overload | [`Builder::target_delay`] |
-//! | Decide what a full pool does | [`Policy`], [`Executor::task`], [`Executor::reserve`] |
 //! | Share the threads among kinds of work | [`Lane`] |
 //! | Keep order for each account, or be fair to each tenant | [`Keyed`] |
 //! | Give each worker a connection or a buffer | [`WorkerLocal`] |
@@ -29,19 +53,24 @@
 //!
 //! # The five promises
 //!
-//! 1. **Lock-free.** Submitting a task and taking one never lock or wait. A thread that is frozen
-//!    at any instruction withholds at most one task, one place and one worker. This does not cover
-//!    starting and ending threads, the allocator, your own code, waits that you ask for (batches
-//!    among them), finding a key, setting and cancelling timers, or the tasks that `shutdown_now`
-//!    is taking out. A worker that is frozen while it wakes another withholds that one too. A large
-//!    pool keeps one wake-up in flight for each CPU, and at least 4: only if frozen threads hold
-//!    all of those do its other sleepers wait.
+//! 1. **Lock-free, without lanes or keys.** In a pool with no lanes, `max_running` or keys, with or
+//!    without a target delay, accepting a task, refusing one, using a permit and taking a task never
+//!    wait for a lock. Lanes, keys, and joining or leaving the line for room share one short lock,
+//!    under which no user code runs and nobody sleeps.
+//!
+//!    In such a plain pool, a frozen thread withholds at most one task, one place and one worker, and
+//!    another worker if it was waking one. Frozen under the lock, it also withholds the waiters and a
+//!    place for each, while accepted tasks still run. A large pool has a wake-up in flight for each
+//!    CPU, and at least 4: its other sleepers wait only if frozen threads hold them all. Starting and
+//!    ending threads, the allocator, your own code, batches, timers and `shutdown_now` are not covered.
 //! 2. **One fate.** A call either hands the closure back or accepts it. An accepted task runs at
 //!    most once, exactly one outcome in [`Stats`] counts it, and its handle always resolves. A
 //!    timer's task is accepted once it is due and has a place.
 //! 3. **No early refusal.** While the settings stay the same and threads can start,
-//!    [`Reason::Full`] means that `max_threads + queue_capacity` places were taken at some instant
-//!    of the call: in that lane, and with [`Stats::queue_limit`] for the capacity. When `join`
+//!    [`Reason::Full`] means that at some instant of the call all of the lane's places were taken:
+//!    `queue_capacity`, plus `max_threads` or a lower `max_running`. Under a target delay it may
+//!    instead mean that no thread could take the task, and [`Stats::queue_limit`] runnable tasks were
+//!    queued. A refusal that a lighter key would not have met is [`Reason::KeyFull`]. When `join`
 //!    returns a result, that task's place is free.
 //! 4. **No stranded task.** Once every submitting call has returned and every woken worker has run,
 //!    no task that its lane and key allow to start is queued while a worker sleeps or while the
@@ -50,6 +79,8 @@
 //! 5. **No fault takes the pool down.** No unwinding panic in a task, hook, handler, waker or
 //!    destructor, no failed thread start, and no call from the pool's own thread kills a worker or
 //!    corrupts the pool.
+//!
+//! Promises 2 to 5 hold with every mix of features.
 //!
 //! # Features
 //!

@@ -55,7 +55,8 @@ pub struct Stats {
     /// Tasks that a worker has taken, or is about to take, and has not finished.
     #[doc(alias = "getActiveCount")]
     pub active: usize,
-    /// Tasks in the queue. Only forcing, or lowering a size, takes it above the capacity.
+    /// Tasks that have been accepted, and wait for a worker. It can exceed the capacity by forcing, after
+    /// a size is lowered and, with lanes or keys, while threads are starting or serve another lane.
     pub queued: usize,
     /// Callers, futures and due timers that wait for room. They have not been accepted yet.
     pub waiting: usize,
@@ -72,11 +73,12 @@ pub struct Stats {
     pub max_threads: usize,
     /// The current setting.
     pub queue_capacity: usize,
-    /// How many tasks may queue at present. It moves only under a
-    /// [`target_delay`](crate::Builder::target_delay), between 1 and `queue_capacity`.
+    /// How many tasks that could run may queue at present. It moves only under a
+    /// [`target_delay`](crate::Builder::target_delay), between 1 and `queue_capacity`. In a lasting
+    /// overload, keys that have used little thread time may queue as many again.
     pub queue_limit: usize,
 
-    /// Tasks that the pool has accepted. A waiter counts once it has a place, or expires.
+    /// Tasks that the pool has accepted. A waiter counts once it has a place, or ends as `Expired`.
     #[doc(alias = "getTaskCount")]
     pub accepted: u64,
     /// Refusals, except a [`Scheduler`](crate::Scheduler)'s for its own bound or a zero period.

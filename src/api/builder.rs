@@ -128,8 +128,9 @@ impl Builder {
         self.config(Config::threads(threads))
     }
 
-    /// Exactly how many tasks may wait for a thread, up to 16,777,216. With 0, a task is accepted
-    /// only if a thread can take it. The default is 1024.
+    /// How many tasks the pool holds beyond one for each of its `max_threads`, up to 16,777,216. The
+    /// default is 1024. With 0, a task is accepted only if a thread can take it, or could if no other
+    /// [`Lane`] were using it.
     ///
     /// A queue of more than a few thousand takes memory only when a backlog needs it.
     #[doc(alias("workQueue", "SynchronousQueue"))]
@@ -199,7 +200,8 @@ impl Builder {
     /// Lets a task expire, unrun, once it has waited for longer than this, as under
     /// [`start_by`](crate::TaskBuilder::start_by). The time that a [`run`](Executor::run) future
     /// waits for room counts, and so does the moment that an idle worker takes to reach a task.
-    /// Forced tasks are exempt, and so are those of batches, timers and keys with concurrency 1.
+    /// Forced tasks are exempt, and so are those of [`enqueue`](Executor::enqueue), batches, timers and
+    /// keys with concurrency 1. It never starts a thread.
     ///
     /// It must be above zero. `Duration::MAX`, the default, is off.
     pub fn max_queue_wait(mut self, wait: Duration) -> Self {
@@ -209,11 +211,14 @@ impl Builder {
 
     /// The longest that a task should queue. This is the one setting that most services need.
     ///
-    /// The pool measures its tasks, and lets only as many queue as its threads can start within
-    /// `delay`: see [`Stats::queue_limit`](crate::Stats::queue_limit). At that limit it is full, so
-    /// an overload is refused at once and what is accepted is served in time. A task with a handle
-    /// that still waits longer expires, as under [`max_queue_wait`](Self::max_queue_wait). One from
-    /// `execute` runs all the same, since nobody would be told. `Duration::MAX`, the default, is off.
+    /// The pool watches how fast its queue drains, and lets only as many tasks queue as can start within
+    /// `delay`: see [`Stats::queue_limit`](crate::Stats::queue_limit). It grows to `max_threads` first.
+    /// After that an overload is refused at once, and what is accepted is served in time. A task with a
+    /// handle that still waits longer expires, as under [`max_queue_wait`](Self::max_queue_wait), unless
+    /// a thread is starting for it. One from `execute` runs all the same, since nobody would be told.
+    ///
+    /// Choose several times the length of your longest common task, or give tasks of different lengths
+    /// a [`Lane`] each. It must be above zero. `Duration::MAX`, the default, is off.
     ///
     /// ```
     /// use std::time::Duration;
@@ -231,6 +236,8 @@ impl Builder {
 
     /// Adds a [`Lane`], or configures the one called `"default"`, to which the pool's own handle
     /// submits. There may be 64, and each needs a name of its own.
+    ///
+    /// With a second lane, or a `max_running`, every task takes the pool's one lock.
     pub fn lane(mut self, name: impl Into<String>, lane: Lane) -> Self {
         let name = name.into();
         let lane = self.config.move_into_lane(&name, lane);
@@ -282,8 +289,11 @@ impl Builder {
     /// that thread's handle. An error, a panic or dropping the worker unrun is a failed start.
     ///
     /// A thread that needs the new one waits until `run` begins, so the new thread must not use the
-    /// pool before that. `run` waits for the factory to return. Prefer [`on_thread_start`](Self::on_thread_start) for setting a thread up:
-    /// no time-out covers the destructor of a thread-local that was first used before `run`.
+    /// pool before that. `run` waits for the factory to return. Prefer
+    /// [`on_thread_start`](Self::on_thread_start) for setting a thread up: no time-out covers the
+    /// destructor of a thread-local that was first used before `run`.
+    ///
+    /// It is called on whichever thread finds one lacking, which may be one of the pool's own.
     ///
     /// ```
     /// let pool = ringpool::Builder::new()
@@ -304,8 +314,8 @@ impl Builder {
         self
     }
 
-    /// Runs on each new thread, while the call that needs the thread waits. An error or a panic is
-    /// a failed start: the thread runs no task, nor the stop hook.
+    /// Runs on each new thread, before its first task. A call that cannot be accepted without the thread
+    /// waits for it. An error or a panic is a failed start: the thread runs no task, nor the stop hook.
     pub fn on_thread_start<F>(mut self, hook: F) -> Self
     where
         F: Fn(&ThreadInfo) -> io::Result<()> + Send + Sync + 'static,
@@ -380,7 +390,8 @@ impl Builder {
     }
 
     /// Carries context from each submitter to its task. `capture` runs on the submitter, once the
-    /// task is accepted. `enter` runs on the task's thread, and calls the task.
+    /// task is accepted or its future is in line for room. `enter` runs on the task's thread, and calls
+    /// the task.
     ///
     /// Each call adds a layer, inside the earlier ones. A panic in either closure counts as the
     /// task's own. If `enter` returns without calling the task, the task runs afterwards.

@@ -50,6 +50,9 @@ impl Lane {
 
     /// At most this many of the lane's tasks run at once, so that the other threads stay free for
     /// other lanes. It must be at least 1.
+    ///
+    /// It counts tasks on whatever thread, so those of `CallerRuns`, `NewThread` and `join_or_run` too.
+    /// A task that waits for another lends that one its turn.
     pub fn max_running(mut self, tasks: usize) -> Self {
         self.0.max_running = Some(tasks);
         self

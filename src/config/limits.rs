@@ -11,6 +11,9 @@ pub(crate) const MAX_PLACES: usize = 1 << 24;
 #[non_exhaustive]
 pub enum Growth {
     /// Java's order: a new core thread, the queue, a new thread up to the maximum, the policy.
+    ///
+    /// A pool with a target delay, lanes or keys grows sooner: if work that could run would otherwise be
+    /// refused or miss its target, or if a lane has such work, nothing running and no idle thread.
     #[default]
     QueueFirst,
     /// Tomcat's order: an idle thread, a new thread up to the maximum, the queue, the policy.

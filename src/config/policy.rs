@@ -11,27 +11,34 @@ use crate::{Executor, Offer};
 /// A pool that has threads but fails to start another counts as full. If the policy then refuses,
 /// the reason is `SpawnFailed`. After shutdown no policy applies: every call hands the closure
 /// back.
+///
+/// For a [key](crate::Keyed) with concurrency 1, every policy but `Wait` and `AbortWithReport` acts as
+/// `Abort`.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 #[doc(alias = "RejectedExecutionHandler")]
 pub enum Policy {
-    /// Hands the closure back with [`Reason::Full`](crate::Reason::Full).
+    /// Hands the closure back with [`Reason::Full`](crate::Reason::Full), or `KeyFull`.
     #[default]
     #[doc(alias = "AbortPolicy")]
     Abort,
     /// Runs the task on the caller, without the task hooks. A panic is caught, as on a worker.
+    ///
+    /// The task counts against its lane's `max_running` and its key's concurrency. If they do not allow
+    /// it, this acts as `Wait(Duration::MAX)`.
     #[doc(alias = "CallerRunsPolicy")]
     CallerRuns,
     /// Drops the new task. The call succeeds, and the handle resolves as `Discarded`.
     #[doc(alias = "DiscardPolicy")]
     Discard,
     /// Drops the oldest queued task to make room. It drops the new one instead if there is nothing
-    /// to evict, or if the oldest is a forced task, or one of a batch, a timer or a key with
-    /// concurrency 1.
+    /// to evict, or if the oldest is a forced task, or one of `enqueue`, a batch, a timer or a key with
+    /// concurrency 1. A key that has a backlog evicts only its own tasks.
     #[doc(alias = "DiscardOldestPolicy")]
     DiscardOldest,
     /// Runs the task on a temporary thread, with the thread hooks but not the task hooks.
-    /// Termination waits for these threads.
+    /// Termination waits for these threads. It refuses a task whose lane is at its `max_running`, or
+    /// whose key is at its concurrency.
     NewThread {
         /// How many may run at once, up to 65,535. Beyond that, the pool is full.
         limit: usize,
@@ -39,10 +46,12 @@ pub enum Policy {
     /// `Abort`, with the pool's figures in the error, and a warning through `log` at most once a
     /// second.
     AbortWithReport,
-    /// Waits this long, in turn, for room, and then refuses. A worker that waits for room in its
-    /// own pool is refused at once if all the others wait too, for room or for the pool's tasks. A
-    /// place that comes free is given to the first waiter, so callers that do not wait find it
-    /// taken.
+    /// Waits this long, in turn, for room, and then refuses. The task's
+    /// [`start_by`](crate::TaskBuilder::start_by) ends the wait too. A place that comes free is given to
+    /// the first waiter that could use it, so callers that do not wait find it taken.
+    ///
+    /// A caller is refused at once if every task that could free its room is blocked on the pool, itself
+    /// included, and another thread would not help.
     Wait(Duration),
     /// Asks a handler. See [`Policy::custom`].
     Custom(Arc<dyn RejectionHandler>),

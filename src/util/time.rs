@@ -40,7 +40,7 @@ impl Tick {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 
-    /// The same moment, as a deadline for a wait.
+    /// This moment, as a deadline for a wait.
     pub(crate) fn deadline(self) -> sync::Deadline {
         (self != Self::NEVER).then(|| sync::epoch().checked_add(self.since(Self::START)))?
     }

@@ -43,13 +43,13 @@ impl Level {
         self.total.report(|sum| self.gauge.update(|gauge| gauge.set(sum.max(0) as f64)));
     }
 
-    /// For a figure that does not, such as a setting.
+    /// For a figure that does not return to zero by itself, such as a setting.
     pub(super) fn add_until_dropped(&self, delta: isize) {
         self.lasting.fetch_add(delta, Relaxed);
         self.add(delta);
     }
 
-    /// The same, given this pool's whole part.
+    /// Sets this pool's whole part of a figure that does not return to zero by itself.
     pub(super) fn set_until_dropped(&self, part: isize) {
         self.add(part - self.lasting.swap(part, Relaxed));
     }
