@@ -725,7 +725,6 @@ fn rules() -> impl Strategy<Value = Rules> {
         |(core, max, growth, lanes)| {
             let key_memory = Duration::from_millis(50);
             Rules {
-                version: 0,
                 core: core.min(max),
                 max,
                 growth,

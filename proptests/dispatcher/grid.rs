@@ -22,7 +22,7 @@ fn lane(target: Option<f64>) -> LaneRules {
 
 fn pool(core: usize, max: usize, lanes: Vec<LaneRules>) -> Rules {
     let (growth, key_memory) = (Growth::QueueFirst, Duration::from_secs(2));
-    Rules { version: 0, core, max, growth, force_limit: 0, key_memory, lanes }
+    Rules { core, max, growth, force_limit: 0, key_memory, lanes }
 }
 
 const PLAIN: Arrival = Arrival { at: 0.0, length: MEAN, lane: 0, key: None, call: Call::TryRun };

@@ -72,7 +72,7 @@ impl<P: Parts> Suspects<'_, P> {
         let (pool, entry) = (self.pool, &self.pool.entries[id]);
         let flow = &pool.flows[entry.flow];
         let lane = flow.lane;
-        if !pool.is_managed && self.can_grow() {
+        if (!pool.is_managed || pool.world.started == 0) && self.can_grow() {
             return true;
         }
         if flow.key.is_none() {

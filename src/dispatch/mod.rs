@@ -73,8 +73,6 @@ pub(crate) trait Parts: Sized {
 /// The settings.
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
-    /// Rises with each change. Two changes that race may come here in either order.
-    pub(crate) version: u64,
     pub(crate) core: usize,
     pub(crate) max: usize,
     pub(crate) growth: Growth,
@@ -331,7 +329,6 @@ impl<P: Parts> Dispatcher<P> {
 
     /// Changes the settings, and returns how many threads its tasks could use. Those keep their places.
     pub(crate) fn reconfigure(&mut self, rules: Rules) -> usize {
-        let rules = if rules.version < self.rules.version { self.rules.clone() } else { rules };
         debug_assert!(self.is_managed || !rules.needs_managing());
         let mut retargeted = Vec::new();
         for (id, (lane, &new)) in self.lanes.iter_mut().zip(&rules.lanes).enumerate() {

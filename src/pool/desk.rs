@@ -18,7 +18,7 @@ use crate::dispatch::{Direct, Effect, Ends, Figures, Id, Outlook, Rules, Wait, W
 use crate::lockfree::stack::Stack;
 use crate::observe::metrics::Metrics;
 use crate::state::board::Notice;
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{self, Mutex, MutexGuard};
 use crate::task::{Job, Standing, Tombstone};
 use crate::util::time::Tick;
 
@@ -73,6 +73,11 @@ impl Desk {
         let locked =
             Locked { dispatcher, claimed: 0, spare: 0, notice, announced: 0, may_have_direct };
         Self { locked: Mutex::new(locked), sleepers: Stack::default() }
+    }
+
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, Locked> {
+        sync::lock_with_backoff(&self.locked)
     }
 }
 
@@ -158,7 +163,7 @@ impl<'a> Visit<'a> {
     #[inline]
     pub(crate) fn run<R>(self, events: impl FnOnce(&mut Dispatcher) -> R) -> R {
         let mut chores = Chores::default();
-        let result = self.step(self.pool.desk.locked.lock(), &mut chores, events);
+        let result = self.step(self.pool.desk.lock(), &mut chores, events);
         self.leave(chores);
         result
     }
@@ -166,7 +171,7 @@ impl<'a> Visit<'a> {
     /// Has `confirm` count a new thread, and returns the task of the waiter whom that makes room for. As
     /// in Java, a thread that was started for a task then runs that task, and not the oldest in the ring.
     pub(super) fn add_thread<R>(self, confirm: impl FnOnce() -> R) -> (R, Option<Job>) {
-        let (locked, mut chores) = (self.pool.desk.locked.lock(), Chores::default());
+        let (locked, mut chores) = (self.pool.desk.lock(), Chores::default());
         let result = confirm();
         chores.first_task = Some(None);
         self.step(locked, &mut chores, |_| ());
@@ -179,7 +184,7 @@ impl<'a> Visit<'a> {
     pub(super) fn nudge(self) -> usize {
         let mut chores = Chores::default();
         if self.pool.admission.ctl().is_managed() {
-            self.step(self.pool.desk.locked.lock(), &mut chores, |_| ());
+            self.step(self.pool.desk.lock(), &mut chores, |_| ());
         } else {
             self.pool.board.nudge();
         }
@@ -189,7 +194,7 @@ impl<'a> Visit<'a> {
     /// Has a managed pool that needs no managing be direct again.
     fn become_direct(self) {
         let (pool, mut chores) = (self.pool, Chores::default());
-        let mut locked = pool.desk.locked.lock();
+        let mut locked = pool.desk.lock();
         let claims = locked.dispatcher.claims();
         if locked.dispatcher.could_be_direct() && locked.claim(pool, claims) {
             locked.settle(pool, self.now, &mut chores, Dispatcher::become_direct);
@@ -352,9 +357,11 @@ impl Locked {
     fn world(&mut self, pool: &Pool, now: Tick) -> World {
         let mut direct = Direct::default();
         let ctl = if self.may_have_direct {
-            let (permits, dead) =
-                (pool.reserved.count(), pool.queue.tombstones(Tombstone::Lingering));
-            let load = pool.admission.load();
+            // A place that is given up meanwhile must not be taken off twice, or a running task
+            // would go uncounted, and a waiter for its place seem deadlocked.
+            let set_aside = || (pool.reserved.count(), pool.queue.tombstones(Tombstone::Lingering));
+            let (before, load, after) = (set_aside(), pool.admission.load(), set_aside());
+            let (permits, dead) = (before.0.min(after.0), before.1.min(after.1));
             let tasks = load.in_flight.saturating_sub(self.claimed + permits + dead);
             direct = Direct { tasks, dead, permits };
             self.may_have_direct = !self.dispatcher.is_managed() || direct != Direct::default();

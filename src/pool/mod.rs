@@ -94,8 +94,8 @@ impl Executor {
 pub(crate) struct Pool {
     pub(crate) options: Options,
     pub(crate) hooks: Hooks,
-    /// How often the settings have changed. It is locked while they do.
-    changes: Mutex<u64>,
+    /// Locked while the settings change. It comes before the dispatcher's lock.
+    changes: Mutex<()>,
     /// The default lane first.
     pub(crate) lanes: Box<[Lane]>,
     pub(crate) admission: Admission,
@@ -129,7 +129,6 @@ struct Upcalls {
 fn rules_of<'a>(
     options: &Options,
     lanes: impl Iterator<Item = &'a Settings> + Clone,
-    version: u64,
 ) -> Rules {
     let Limits { core, max, .. } = lanes.clone().next().expect("there is a lane").limits;
     let of_lane = |lane: &Settings| LaneRules {
@@ -140,7 +139,7 @@ fn rules_of<'a>(
     };
     let (growth, force_limit, lanes) =
         (options.growth, options.force_limit, lanes.map(of_lane).collect());
-    Rules { version, core, max, growth, force_limit, key_memory: sync::KEY_MEMORY, lanes }
+    Rules { core, max, growth, force_limit, key_memory: sync::KEY_MEMORY, lanes }
 }
 
 impl Pool {
@@ -149,7 +148,7 @@ impl Pool {
         sync::epoch();
         drop(sync::pin());
         let has_lanes = lanes.len() > 1;
-        let rules = rules_of(&options, lanes.iter().map(|(_, settings)| settings), 0);
+        let rules = rules_of(&options, lanes.iter().map(|(_, settings)| settings));
         let places = rules.max + rules.lanes[0].capacity;
         let lanes = (0..)
             .zip(lanes)

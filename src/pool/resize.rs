@@ -6,7 +6,6 @@ use super::lane::{Lane, reported};
 use super::spawn::prestart;
 use super::{Executor, Pool, rules_of};
 use crate::config::{Config, Growth, LaneSettings, Settings, reloaded};
-use crate::dispatch::Rules;
 use crate::error::BuildError;
 
 /// Each lane's settings, with no change half made.
@@ -22,10 +21,23 @@ fn current(pool: &Pool) -> Vec<LaneSettings> {
 /// Makes all of the change, or none of it.
 pub(crate) fn reconfigure(executor: &Executor, change: Config) -> Result<(), BuildError> {
     let (pool, before) = (&executor.pool, executor.pool.limits());
-    let (rules, replaced) = replace_settings(pool, executor.lane, &change)?;
-    pool.workers.notify_all();
+    let changing = pool.changes.lock();
+    let new = reloaded(&current(pool), &pool.options, executor.lane, &change)?;
+    let (rules, limits) = (rules_of(&pool.options, new.iter()), new.iter().map(|it| it.limits));
+    let limits: Vec<_> = limits.collect();
     let visit = Visit::to(pool).managing(rules.needs_managing()).started_by(Starter::Nobody);
-    let demand = visit.run(|dispatcher| dispatcher.reconfigure(rules));
+    // All under the dispatcher's lock, so that a worker that has seen a cap finds it there too.
+    let (replaced, demand) = visit.run(|dispatcher| {
+        let replace = |(lane, new): (&Lane, Settings)| lane.settings.replace(new);
+        let replaced: Vec<_> = pool.lanes.iter().zip(new).map(replace).collect();
+        drop(changing);
+        pool.workers.notify_all();
+        (replaced, dispatcher.reconfigure(rules))
+    });
+    for ((lane, old), new) in pool.lanes.iter().zip(&replaced).zip(limits) {
+        lane.metrics.limits_changed(reported(lane.id, old.limits), reported(lane.id, new));
+        lane.metrics.queue_limit_is(lane.queue_limit());
+    }
     if pool.limits() != before {
         // As in Java, the call itself starts the core threads that a backlog can use.
         let wanted = match pool.options.growth {
@@ -36,26 +48,7 @@ pub(crate) fn reconfigure(executor: &Executor, change: Config) -> Result<(), Bui
         let _ = prestart(pool, wanted.min(demand), wanted.min(demand));
     }
     Visit::to(pool).started_by(Starter::Caller).run(|_| ());
+    // An old handler is user code.
     pool.guard(|| drop(replaced));
     Ok(())
-}
-
-/// Also returns the old settings, whose handler is user code and must be dropped outside the lock.
-fn replace_settings(
-    pool: &Pool,
-    handle: Option<u8>,
-    change: &Config,
-) -> Result<(Rules, Vec<Settings>), BuildError> {
-    let mut changes = pool.changes.lock();
-    let new = reloaded(&current(pool), &pool.options, handle, change)?;
-    *changes += 1;
-    let rules = rules_of(&pool.options, new.iter(), *changes);
-    let replace = |(lane, new): (&Lane, Settings)| (new.limits, lane.settings.replace(new));
-    let replaced: Vec<_> = pool.lanes.iter().zip(new).map(replace).collect();
-    drop(changes);
-    for (lane, (new, old)) in pool.lanes.iter().zip(&replaced) {
-        lane.metrics.limits_changed(reported(lane.id, old.limits), reported(lane.id, *new));
-        lane.metrics.queue_limit_is(lane.queue_limit());
-    }
-    Ok((rules, replaced.into_iter().map(|(_, old)| old).collect()))
 }

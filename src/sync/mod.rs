@@ -45,6 +45,20 @@ pub(crate) fn time_left(until: Deadline) -> Duration {
     until.map_or(Duration::MAX, |until| until.saturating_duration_since(now()))
 }
 
+/// Takes a lock that is held briefly and often. A thread that finds it taken stays away for a while, so
+/// that the holder takes several turns in a row with the data in its cache, and nobody makes a system call.
+#[inline]
+pub(crate) fn lock_with_backoff<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    static P: std::sync::LazyLock<(u64,u32)> = std::sync::LazyLock::new(|| (std::env::var("AWAY").map_or(2000, |s| s.parse().unwrap()), std::env::var("TRIES").map_or(8, |s| s.parse().unwrap())));
+    for _ in 0..P.1 {
+        if let Some(guard) = mutex.try_lock() {
+            return guard;
+        }
+        spin(Duration::from_nanos(P.0), || false);
+    }
+    mutex.lock()
+}
+
 /// A count that orders nothing, so no model needs to see it.
 #[derive(Default)]
 pub(crate) struct Tally(std::sync::atomic::AtomicU64);

@@ -202,6 +202,10 @@ pub(super) fn overflow(
             return unstarted.map(drop).map_err(Some);
         }
     };
+    if let Some((header, turn)) = task.header().zip(turn) {
+        // So that the dispatcher knows what a thread that joins the task is waiting for.
+        header.entry.set(turn.to_bits());
+    }
     let work = Box::new(move |pool: &Arc<Pool>, _, display: &Display| {
         let _resolving = Resolving::take_over(pool, pool.admission.stripe(0));
         let turn = Turn::enter(pool, turn);
