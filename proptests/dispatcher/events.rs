@@ -466,7 +466,7 @@ impl Pool {
         let (id, caller) = (self.tasks[task].id, self.caller(thread));
         let mut has_started = false;
         self.step(
-            |dispatcher| dispatcher.start_now(id, caller),
+            |dispatcher| dispatcher.start_now(id, caller, caller.is_inside()),
             |pool, started| {
                 has_started = started.is_some();
                 started.into_iter().for_each(|started| pool.start(thread, task, started));

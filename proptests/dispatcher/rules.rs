@@ -68,8 +68,13 @@ impl Pool {
 
     fn free(&self, lane: usize, threads: usize) -> usize {
         let rules = self.rules.lanes[lane];
-        let taken = self.active(Some(lane)) + self.queued(lane) + self.permits(lane);
+        let taken = self.active(Some(lane)) + self.counted_as_queued(lane) + self.permits(lane);
         (threads.min(rules.cap) + rules.capacity).saturating_sub(taken)
+    }
+
+    /// Tasks that wait behind others of their keys count only up to the capacity, which may have fallen.
+    fn counted_as_queued(&self, lane: usize) -> usize {
+        self.queued(lane).min(self.runnable_in(lane) + self.rules.lanes[lane].capacity)
     }
 
     /// The threads that could take one of the lane's tasks at once, started or not.
@@ -165,7 +170,7 @@ impl Pool {
         let own = usize::from(kind != Kind::Task);
         let rules = self.rules.lanes[flow.lane];
         let taken =
-            self.active(Some(flow.lane)) + self.queued(flow.lane) + self.permits(flow.lane) - own;
+            self.active(Some(flow.lane)) + self.counted_as_queued(flow.lane) + self.permits(flow.lane) - own;
         let has_services =
             self.count(|it| it.kind == Kind::Service && it.stage == Stage::Waiting) > 0;
         assert!(
@@ -244,6 +249,8 @@ impl Pool {
                 || holders.iter().any(|it| is_awaited(it.blocked));
             let all_wait = holders.iter().all(|holder| holder.blocked.is_some());
             assert!(has_lender || (has_waiter && all_wait), "the cap holds");
+            let at_work = holders.iter().filter(|holder| holder.blocked.is_none()).count();
+            assert!(!as_worker || at_work < self.cap(flow, exactly), "a turn is lent once");
         }
         let is_earlier = |it: &Task| {
             it.flow == flow

@@ -166,7 +166,7 @@ impl Executor {
     }
 
     /// Like [`shutdown`](Self::shutdown), but takes the queued tasks out and returns them in
-    /// order (lane by lane, and key by key), and asks running tasks to [stop](crate::current::stop_requested).
+    /// order (lane by lane, oldest first), and asks running tasks to [stop](crate::current::stop_requested).
     ///
     /// Tasks of a [`scope`](Self::scope) borrow from a caller who is waiting, so they are
     /// cancelled here; their entries in the list do nothing.

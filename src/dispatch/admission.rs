@@ -39,7 +39,7 @@ impl<P: Parts> Dispatcher<P> {
         ahead: usize,
     ) -> Result<(), Bar> {
         let (load, (limit, heavy_limit)) = (self.load(lane), self.lanes[lane].limits);
-        let free = self.places(lane, threads).saturating_sub(load.places() + ahead);
+        let free = self.free_places(lane, threads, load.places() + ahead, load.counts.dormant);
         if free == 0 {
             return Err(Bar::Places);
         }
@@ -75,7 +75,7 @@ impl<P: Parts> Dispatcher<P> {
         let about_to_start = flow.runnable.min(idle);
         // A key's measurements lag while the others' tasks pile up, but each of its own waits for them all.
         let (rivals, (limit, _)) = (self.lanes[lane].ready.len(), self.lanes[lane].limits);
-        let is_outnumbered = idle == 0 && flow.backlog * rivals >= limit.saturating_mul(2);
+        let is_outnumbered = idle == 0 && flow.backlog.saturating_mul(rivals) >= limit.saturating_mul(2);
         if (flow.excess > about_to_start || is_outnumbered) && !flow.is_follow_up {
             Err(KeyBound::Target)
         } else if flow.backlog - about_to_start >= free.max(1) {
@@ -92,6 +92,14 @@ impl<P: Parts> Dispatcher<P> {
     pub(super) fn places(&self, lane: usize, threads: usize) -> usize {
         let rules = self.lanes[lane].rules;
         threads.min(rules.cap) + rules.capacity
+    }
+
+    /// The places left when so many are `taken`. Dormant tasks count only up to the capacity, even if that
+    /// has been lowered, so that they never keep a task from an idle thread.
+    #[inline]
+    pub(super) fn free_places(&self, lane: usize, threads: usize, taken: usize, dormant: usize) -> usize {
+        let surplus = dormant.saturating_sub(self.lanes[lane].rules.capacity);
+        (self.places(lane, threads) + surplus).saturating_sub(taken)
     }
 
     /// The threads that count as room, or `None` if no task may be accepted yet. A managed pool starts
@@ -149,8 +157,10 @@ impl<P: Parts> Dispatcher<P> {
         if bar.is_some() {
             self.grow_all();
         }
-        let forced = self.places(lane, max) + self.rules.force_limit;
-        let may_force = request.is_forced && self.load(lane).places() < forced;
+        let (load, extra) = (self.load(lane), self.rules.force_limit);
+        let may_force = request.is_forced
+            && load.places() < self.places(lane, max) + extra
+            && !(profile.is_at_cap && load.counts.dormant >= self.lanes[lane].rules.capacity + extra);
         let refusal = match (request.patience, bar) {
             _ if may_force && threads.is_some() => return Ok(true),
             (Patience::None, _) if may_force => return Err(Declined::NoThread),

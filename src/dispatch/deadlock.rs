@@ -4,6 +4,8 @@
 //! It begins by supposing that every blocked thread is *stuck*, and then lets off each one that waits for
 //! something that can still move, until no more are let off.
 
+use std::collections::BTreeSet;
+
 use super::entry::State;
 use super::flow::Profile;
 use super::slab::Id;
@@ -25,7 +27,11 @@ impl<P: Parts> Dispatcher<P> {
     /// The newest waiter for room that is waiting, in the end, for itself.
     pub(super) fn deadlocked(&self) -> Option<Id> {
         let blocked = self.waits.iter().filter(|wait| wait.caller.is_inside() && !wait.is_timed);
-        let stuck = Suspects { pool: self, stuck: blocked.collect() }.settle().stuck;
+        let suspects = Suspects { pool: self, stuck: blocked.collect() };
+        if suspects.all_have_room_coming() {
+            return None;
+        }
+        let stuck = suspects.settle().stuck;
         stuck.iter().enumerate().rev().find_map(|(index, wait)| {
             let Target::Room(id) = wait.target else { return None };
             let mut others = stuck.clone();
@@ -36,6 +42,16 @@ impl<P: Parts> Dispatcher<P> {
 }
 
 impl<P: Parts> Suspects<'_, P> {
+    /// The usual case, which takes one look at each flow however many wait for it.
+    fn all_have_room_coming(&self) -> bool {
+        let mut seen = BTreeSet::new();
+        self.stuck.iter().all(|wait| {
+            let Target::Room(id) = wait.target else { return true };
+            let entry = self.pool.entries.get(id).filter(|entry| entry.is_waiting());
+            entry.is_none_or(|it| !seen.insert((it.flow, it.is_follow_up)) || self.has_room_coming(id))
+        })
+    }
+
     fn settle(mut self) -> Self {
         while let Some(index) = self.stuck.iter().position(|wait| self.will_end(wait.target)) {
             self.stuck.remove(index);
@@ -89,8 +105,8 @@ impl<P: Parts> Suspects<'_, P> {
         frozen.retain(|&flow| pool.flows[flow].lane == lane && !self.flow_moves(flow));
         let counts = frozen.iter().map(|&flow| pool.flows[flow].filed.counts);
         let taken = pool.load(lane).permits + counts.clone().map(|it| it.places()).sum::<usize>();
-        let free = pool.places(lane, pool.rules.max).saturating_sub(taken);
         let dormant = counts.map(|counts| counts.dormant).sum();
+        let free = pool.free_places(lane, pool.rules.max, taken, dormant);
         let profile = Profile { is_follow_up: entry.is_follow_up, ..flow.filed.profile };
         free > 0 && pool.judge_key(lane, profile, 0, free, dormant).is_ok() && self.lane_moves(lane)
     }

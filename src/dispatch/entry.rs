@@ -78,6 +78,8 @@ pub(super) enum State {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Turn {
     pub(super) began: Tick,
+    /// False for a guest, which says nothing about how fast the queue drains.
+    pub(super) was_queued: bool,
     /// Whether a worker took it from the queue. Only then does it keep its place.
     pub(super) is_active: bool,
     /// The task within which its thread runs it.

@@ -56,7 +56,7 @@ impl<P: Parts> Dispatcher<P> {
 
     #[inline]
     pub(super) fn threads(&mut self) -> Threads {
-        let (mut demand, mut pressing, mut alarm) = (self.lent.len(), 0, Tick::NEVER);
+        let (mut demand, mut pressing, mut alarm) = (self.loans(), 0, Tick::NEVER);
         let (mut waiting, may_grow) = (0, self.world.started < self.rules.max);
         for lane in 0..self.lanes.len() {
             let load = self.load(lane);

@@ -286,7 +286,7 @@ impl<P: Parts> Dispatcher<P> {
             self.refuse(id, self.cause_for(id));
             self.serve();
         }
-        let (mut startable, mut tasks, mut has_waiters) = (self.lent.len(), 0, false);
+        let (mut startable, mut tasks, mut has_waiters) = (self.loans(), 0, false);
         let mut alarm = self.forget_idle_keys();
         for id in 0..self.lanes.len() {
             if self.lanes[id].impatient > 0 {

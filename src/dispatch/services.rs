@@ -108,12 +108,21 @@ impl<P: Parts> Dispatcher<P> {
                 id,
                 State::Called(Tick::from_bits(until.to_bits() - LEASE.as_nanos() as u64)),
             );
+            // Those behind it may have been shed too, and must not each take a lease to show it.
+            while let Some((_, &id)) = self.lanes[lane].services.line.first_key_value() {
+                self.call(id);
+            }
         }
         let services = &self.lanes[lane].services;
         let (&serial, &id) =
             services.line.first_key_value().filter(|_| services.holder.is_none())?;
         let is_covered = self.is_managed || self.claims() <= self.world.claimed;
         (is_covered && self.has_room_for_services(lane, 0)).then_some((serial, id))
+    }
+
+    fn call(&mut self, id: Id) {
+        self.vacate(id, State::Called(self.world.now));
+        self.effects.extend(self.entries[id].waker.take().map(|waker| Effect::Wake(waker, 0)));
     }
 
     pub(super) fn call_services(&mut self, lane: usize) {
@@ -127,8 +136,7 @@ impl<P: Parts> Dispatcher<P> {
             if services.holder.is_none() || !self.has_room_for_services(lane, calls) {
                 return;
             }
-            self.vacate(id, State::Called(now));
-            self.effects.extend(self.entries[id].waker.take().map(|waker| Effect::Wake(waker, 0)));
+            self.call(id);
             if !is_silent {
                 self.lanes[lane].services.calls = Some((calls + 1, now));
             }

@@ -61,8 +61,8 @@ impl<P: Parts> Dispatcher<P> {
     #[inline]
     pub(crate) fn next(&mut self) -> Option<Started<P::Job>> {
         self.serve();
-        let id = match self.lent.pop() {
-            Some(id) => id,
+        let id = match self.lent.first() {
+            Some(&id) => id,
             None => {
                 let lane = self.pick_lane()?;
                 let flow = self.pick_flow(lane);
@@ -98,11 +98,12 @@ impl<P: Parts> Dispatcher<P> {
             .zip(0..)
             .filter(|it| self.lanes[it.1].was_ready);
         let least = ready.clone().map(|(share, _)| share.time).min()?;
+        let (threads, may_grow) = (self.world.started, self.world.started < self.rules.max);
         let (_, picked) = ready.min_by_key(|(share, _)| {
-            (
-                !self.rivals.is_owed_a_thread(share.weight, share.running, self.world.started),
-                share.time,
-            )
+            // The pool grows for a lane that has no thread, so that lane must be the one to get it.
+            let is_bare = may_grow && share.running == 0;
+            let is_owed = self.rivals.is_owed_a_thread(share.weight, share.running, threads);
+            (!is_bare, !is_owed, share.time)
         })?;
         self.rivals.catch_up(least);
         Some(picked)
@@ -138,6 +139,7 @@ impl<P: Parts> Dispatcher<P> {
         let (flow, lane) = (&mut self.flows[flow_id], &mut self.lanes[lane_id]);
         let turn = Turn {
             began: self.world.now,
+            was_queued: matches!(self.entries[id].state, State::Placed),
             is_active: caller.is_none(),
             outer: caller.and_then(|caller| caller.turn),
             of_flow: in_flow.then(|| flow.share.start()),
@@ -147,7 +149,8 @@ impl<P: Parts> Dispatcher<P> {
         self.active += usize::from(turn.is_active);
         let entry = &mut self.entries[id];
         let job = entry.job.take();
-        if let State::Placed = std::mem::replace(&mut entry.state, State::Running(turn)) {
+        entry.state = State::Running(turn);
+        if turn.was_queued {
             self.entries.unlink(&mut flow.queue, id);
         }
         self.refile(flow_id);
@@ -163,7 +166,7 @@ impl<P: Parts> Dispatcher<P> {
         let ran = self.world.now.since(turn.began);
         self.measure(flow_id);
         let lane_id = self.flows[flow_id].lane;
-        if let Some(target) = self.lanes[lane_id].rules.target {
+        if let Some(target) = self.lanes[lane_id].rules.target.filter(|_| turn.was_queued) {
             let (time, count) = (ran.min(target), usize::from(has_run));
             self.count_ends(flow_id, Ends { ran: count, time, expired: 1 - count });
         }
@@ -219,11 +222,10 @@ impl<P: Parts> Dispatcher<P> {
 
     /// Starts an entry on the caller's thread, if the order and the caps allow.
     ///
-    /// If the pool may have no other thread for them, the caller is first given the earlier tasks of the
-    /// entry's ordered key, one for each call.
-    pub(crate) fn start_now(&mut self, id: Id, caller: Caller) -> Option<Started<P::Job>> {
+    /// A caller that `takes_earlier` tasks of the entry's ordered key is given those first, one for each call.
+    pub(crate) fn start_now(&mut self, id: Id, caller: Caller, takes_earlier: bool) -> Option<Started<P::Job>> {
         self.update_waits();
-        let first = self.startable_for(id, caller).filter(|&it| it == id || caller.is_inside())?;
+        let first = self.startable_for(id, caller).filter(|&it| it == id || takes_earlier)?;
         Some(self.start(first, Some(caller)))
     }
 
@@ -279,10 +281,7 @@ impl<P: Parts> Dispatcher<P> {
     pub(super) fn startable_for(&self, id: Id, caller: Caller) -> Option<Id> {
         let flow_id = self.entries.get(id).filter(|_| self.is_unstarted(id))?.flow;
         let flow = &self.flows[flow_id];
-        let is_lent = |level| {
-            let blocked = self.waits.iter().filter(|wait| self.holds(wait.caller, level));
-            self.holds(caller, level) || blocked.count() >= self.holders(level)
-        };
+        let is_lent = |level| self.holds(caller, level) || self.at_work(level) == 0;
         let has_turn = flow.share.running < flow.share.cap
             || (!flow.is_ordered() && is_lent(Level::Flow(flow_id)));
         if !has_turn || (self.load(flow.lane).turns == 0 && !is_lent(Level::Lane(flow.lane))) {
@@ -303,6 +302,12 @@ impl<P: Parts> Dispatcher<P> {
             }
             Level::Flow(flow) => self.flows[flow].share.running,
         }
+    }
+
+    /// How many of them are not blocked.
+    fn at_work(&self, level: Level) -> usize {
+        let blocked = self.waits.iter().filter(|wait| self.holds(wait.caller, level));
+        self.holders(level).saturating_sub(blocked.count())
     }
 
     /// The tasks that a thread is running within one another, innermost first.
@@ -357,10 +362,28 @@ impl<P: Parts> Dispatcher<P> {
         for wait in self.waits.iter().chain(&self.onlookers) {
             let Target::Task(id) = wait.target else { continue };
             let Some(first) = self.startable_for(id, wait.caller) else { continue };
+            let flow = self.entries[first].flow;
+            let needs_a_loan = !self.has_a_free_turn(flow);
+            if needs_a_loan && self.is_lent_out(flow) {
+                continue;
+            }
             self.awaited += usize::from(wait.caller.is_inside());
-            if !self.has_a_free_turn(self.entries[first].flow) && !self.lent.contains(&first) {
+            if needs_a_loan && !self.lent.contains(&first) {
                 self.lent.push(first);
             }
         }
+    }
+
+    /// Whether a cap is used up by tasks that are at work. A borrower may outlast its lender's wait.
+    fn is_lent_out(&self, id: Id) -> bool {
+        let flow = &self.flows[id];
+        self.at_work(Level::Flow(id)) >= flow.share.cap
+            || self.at_work(Level::Lane(flow.lane)) >= self.lanes[flow.lane].share.cap
+    }
+
+    /// How many workers could start a task on a lent turn. Each needs a blocked thread to lend it.
+    #[inline]
+    pub(super) fn loans(&self) -> usize {
+        self.lent.len().min(self.waits.len())
     }
 }

@@ -161,9 +161,11 @@ impl fmt::Display for KeyFull {
                 ", and the busiest keys fill their part of the queue for target_delay {target:?}"
             )?,
             (bound, target) => {
-                if bound == KeyBound::Capacity {
-                    write!(f, ", and the keys' backlogs fill queue_capacity {}", self.capacity)?;
-                }
+                let why = match bound {
+                    KeyBound::Capacity => "and the keys' backlogs fill",
+                    _ => "which is its share of",
+                };
+                write!(f, ", {why} queue_capacity {}", self.capacity)?;
                 target.map_or(Ok(()), |target| write!(f, "; target_delay {target:?}"))?;
             }
         }

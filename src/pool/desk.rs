@@ -310,9 +310,10 @@ impl Locked {
         chores: &mut Chores,
         events: impl FnOnce(&mut Dispatcher) -> R,
     ) -> R {
-        let (world, has_direct) = (self.world(pool, now), self.may_have_direct);
+        let had_direct = self.may_have_direct;
+        let world = self.world(pool, now);
         let (result, outlook, effects) = self.dispatcher.step(world, |dispatcher| {
-            if has_direct || !pool.desk.sleepers.is_empty() {
+            if had_direct || !pool.desk.sleepers.is_empty() {
                 take_in_news(pool, dispatcher);
             }
             events(dispatcher)

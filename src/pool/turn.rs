@@ -51,7 +51,7 @@ impl<'a> Turn<'a> {
         Visit::to(pool).managing(key.is_some()).run(|dispatcher| {
             let flow = flow_of(dispatcher, lane, key);
             let guest = dispatcher.guest(flow);
-            dispatcher.start_now(guest, caller).map(|_| Self::enter(pool, Some(guest))).ok_or(guest)
+            dispatcher.start_now(guest, caller, false).map(|_| Self::enter(pool, Some(guest))).ok_or(guest)
         })
     }
 
@@ -59,13 +59,13 @@ impl<'a> Turn<'a> {
     ///
     /// If the pool may have no other thread, it waits until there is a turn or the task has been taken.
     pub(super) fn for_held(pool: &'a Pool, lane: u8, id: impl Fn() -> Id) -> Option<(Self, Taken)> {
-        let caller = caller(pool);
+        let (caller, is_needed) = (caller(pool), depends_on_caller(pool));
         let enter = |picked: Picked| Some(Self::enter(pool, Some(picked.id))).zip(picked.task);
         let (entered, unstarted) = Visit::to(pool).run(|dispatcher| {
-            let entered = dispatcher.start_now(id(), caller).map(Picked::from).and_then(enter);
+            let entered = dispatcher.start_now(id(), caller, is_needed).map(Picked::from).and_then(enter);
             (entered, dispatcher.is_unstarted(id()) && !dispatcher.is_behind(id(), caller))
         });
-        if entered.is_some() || !unstarted || !depends_on_caller(pool) {
+        if entered.is_some() || !unstarted || !is_needed {
             return entered;
         }
         await_turn(pool, lane, id()).and_then(enter)

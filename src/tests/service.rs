@@ -124,3 +124,16 @@ fn a_service_that_has_been_pending_for_the_longest_wait_expires_its_call() {
         assert_eq!((drained(&pool).expired, pool.stats().rejected), (1, 0));
     }
 }
+
+#[test]
+fn shed_services_do_not_each_take_a_lease_on_the_only_place() {
+    for builder in plain_and_with_lanes(|| sized(1, 1, 0)) {
+        let pool = builder.build().unwrap();
+        let (gate, wakes) = (Gate::occupying(&pool, 1), Counter::default());
+        let mut shed: Vec<_> = (0..10_000).map(|_| doubler(&pool)).collect();
+        assert!(shed.iter_mut().all(|service| poll_ready(service, &wakes).is_pending()));
+        gate.open();
+        settles_on("wake-ups", 10_000, || wakes.get());
+        assert_is!(serve(&mut doubler(&pool)), Ok(42));
+    }
+}

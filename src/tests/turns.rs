@@ -321,3 +321,74 @@ fn after_shutdown_a_thread_stays_for_a_task_that_may_yet_be_lent_a_turn() {
     gate.open();
     assert_is!(parent.join_timeout(PATIENCE), Ok(Ok(Ok(7))));
 }
+
+#[test]
+fn a_holder_whose_joins_time_out_lends_its_turn_only_once() {
+    for (pool, lane) in capped(1, Lane::new()).into_iter().take(2) {
+        let (own, gate, crowd) = (lane.clone(), Gate::default(), Crowd::default());
+        let child = |_| {
+            let (crowd, hold) = (crowd.clone(), gate.task());
+            move || crowd.work(hold)
+        };
+        let children: Vec<_> = (0..5).map(child).collect();
+        let parent = lane.submit(move || {
+            let handles: Vec<_> = children.into_iter().map(|it| own.submit(it).unwrap()).collect();
+            assert!(handles.into_iter().all(|it| it.join_timeout(5 * A_MOMENT).is_err()));
+        });
+        parent.unwrap().join().unwrap();
+        gate.open();
+        drained(&pool);
+        assert_eq!(crowd.most(), 1);
+    }
+}
+
+#[test]
+fn a_thread_that_is_started_for_a_lane_with_none_serves_that_lane() {
+    let pool = sized(2, 8, 64).lane("batch", Lane::new().weight(10)).build().unwrap();
+    let (batch, gate) = (pool.lane("batch").unwrap(), Gate::default());
+    (0..20).for_each(|_| batch.execute(gate.task()).unwrap());
+    gate.await_arrivals(2);
+    for started in 3..8 {
+        assert_is!(pool.submit(|| 7).unwrap().join_timeout(PATIENCE), Ok(Ok(7)));
+        // The batch then takes that thread, so the next request needs another.
+        gate.await_arrivals(started);
+    }
+    gate.open();
+}
+
+#[test]
+fn a_stuck_keys_backlog_keeps_nobody_from_an_idle_thread_once_the_capacity_is_lowered() {
+    let pool = sized(4, 4, 100).build().unwrap();
+    let (keys, gate) = (Keyed::new(&pool), Gate::default());
+    (0..40).for_each(|_| keys.task(1).execute(gate.task()).unwrap());
+    gate.await_arrivals(1);
+    pool.reconfigure().queue_capacity(10).apply().unwrap();
+    assert_is!(keys.task(2).submit(|| 7).unwrap().join_timeout(PATIENCE), Ok(Ok(7)));
+    assert_eq!(refusal(keys.task(1).execute(|| ())), Some(Reason::KeyFull));
+    gate.open();
+}
+
+#[test]
+fn an_outside_thread_never_runs_the_earlier_tasks_of_a_key() {
+    let pool = Builder::single().build().unwrap();
+    let (keys, gate) = (Keyed::new(&pool), Gate::occupying(&pool, 1));
+    let [first, second] = [(); 2].map(|()| keys.task(1).submit(|| thread::current().id()).unwrap());
+    let joiner = thread::spawn(move || second.join_or_run().unwrap());
+    let outsider = joiner.thread().id();
+    thread::sleep(10 * A_MOMENT);
+    gate.open();
+    joiner.join().unwrap();
+    assert_ne!(first.join().unwrap(), outsider);
+}
+
+#[test]
+fn a_cap_that_finds_only_cancelled_tasks_in_the_ring_clears_them() {
+    for _ in 0..rounds(50) {
+        let pool = Builder::single().prestart(true).build().unwrap();
+        thread::sleep(A_MOMENT);
+        // Most times, all of this is done before the parked worker wakes.
+        pool.submit(|| ()).unwrap().cancel();
+        pool.reconfigure().max_running(1).apply().unwrap();
+        settles_on("the ring is empty", true, || pool.pool.queue.is_empty());
+    }
+}
