@@ -362,7 +362,7 @@ impl Pool {
             Request { flow: self.flow_id(flow), kind, patience, is_forced, is_polled, caller };
         let (task, is_follow_up) = (self.tasks.len(), self.holds(thread, flow, true));
         let offer = |dispatcher: &mut Dispatcher| {
-            let id = dispatcher.offer(request)?;
+            let id = dispatcher.offer(request, |_, _| None)?;
             let has_place = dispatcher.has_place(id);
             if !has_place && is_polled {
                 assert!(dispatcher.poll(id, &mut Some(task)).is_pending());
@@ -724,14 +724,7 @@ fn rules() -> impl Strategy<Value = Rules> {
     (0..=4_usize, 1..=4_usize, growth, prop::collection::vec(lane, 1..=2)).prop_map(
         |(core, max, growth, lanes)| {
             let key_memory = Duration::from_millis(50);
-            Rules {
-                core: core.min(max),
-                max,
-                growth,
-                force_limit: 2,
-                key_memory,
-                lanes,
-            }
+            Rules { core: core.min(max), max, growth, force_limit: 2, key_memory, lanes }
         },
     )
 }

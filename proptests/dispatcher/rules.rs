@@ -169,8 +169,10 @@ impl Pool {
     pub(super) fn check_admission(&self, flow: Flow, kind: Kind, is_follow_up: bool) {
         let own = usize::from(kind != Kind::Task);
         let rules = self.rules.lanes[flow.lane];
-        let taken =
-            self.active(Some(flow.lane)) + self.counted_as_queued(flow.lane) + self.permits(flow.lane) - own;
+        let taken = self.active(Some(flow.lane))
+            + self.counted_as_queued(flow.lane)
+            + self.permits(flow.lane)
+            - own;
         let has_services =
             self.count(|it| it.kind == Kind::Service && it.stage == Stage::Waiting) > 0;
         assert!(

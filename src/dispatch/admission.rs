@@ -75,7 +75,8 @@ impl<P: Parts> Dispatcher<P> {
         let about_to_start = flow.runnable.min(idle);
         // A key's measurements lag while the others' tasks pile up, but each of its own waits for them all.
         let (rivals, (limit, _)) = (self.lanes[lane].ready.len(), self.lanes[lane].limits);
-        let is_outnumbered = idle == 0 && flow.backlog.saturating_mul(rivals) >= limit.saturating_mul(2);
+        let is_outnumbered =
+            idle == 0 && flow.backlog.saturating_mul(rivals) >= limit.saturating_mul(2);
         if (flow.excess > about_to_start || is_outnumbered) && !flow.is_follow_up {
             Err(KeyBound::Target)
         } else if flow.backlog - about_to_start >= free.max(1) {
@@ -97,7 +98,13 @@ impl<P: Parts> Dispatcher<P> {
     /// The places left when so many are `taken`. Dormant tasks count only up to the capacity, even if that
     /// has been lowered, so that they never keep a task from an idle thread.
     #[inline]
-    pub(super) fn free_places(&self, lane: usize, threads: usize, taken: usize, dormant: usize) -> usize {
+    pub(super) fn free_places(
+        &self,
+        lane: usize,
+        threads: usize,
+        taken: usize,
+        dormant: usize,
+    ) -> usize {
         let surplus = dormant.saturating_sub(self.lanes[lane].rules.capacity);
         (self.places(lane, threads) + surplus).saturating_sub(taken)
     }
@@ -112,8 +119,15 @@ impl<P: Parts> Dispatcher<P> {
     }
 
     /// Gives the request a place, or a spot in its flow's line.
+    ///
+    /// `make` is told of the entry and whether it has a place. It returns the job and whether that is
+    /// protected, unless the job is to come later, by [`fill`](Self::fill).
     #[inline]
-    pub(crate) fn offer(&mut self, request: Request) -> Result<Id, Declined> {
+    pub(crate) fn offer(
+        &mut self,
+        request: Request,
+        make: impl FnOnce(Id, bool) -> Option<(P::Job, bool)>,
+    ) -> Result<Id, Declined> {
         let Request { flow, kind, patience, is_polled, caller, .. } = request;
         if !self.world.is_running {
             return Err(Declined::Refused(Cause::ShutDown));
@@ -126,14 +140,18 @@ impl<P: Parts> Dispatcher<P> {
         let is_follow_up = caller.turn.is_some() && self.holds(caller, Level::Flow(flow));
         let has_place = self.decide(request, is_follow_up)?;
         self.serial += 1;
-        let entry = Entry { kind, ..Entry::new(flow, self.serial, State::Guest) };
-        if has_place {
-            let id = self.add_entry(entry);
-            self.place(id);
-            return Ok(id);
+        let id = self.add_entry(Entry { kind, ..Entry::new(flow, self.serial, State::Guest) });
+        let entry = &mut self.entries[id];
+        if let Some((job, is_protected)) = make(id, has_place) {
+            (entry.job, entry.is_protected) = (Some(job), is_protected);
         }
-        let id = self.add_entry(Entry { patience, is_polled, is_follow_up, ..entry });
-        self.line_up(id);
+        if has_place {
+            self.place(id);
+        } else {
+            (entry.patience, entry.is_polled, entry.is_follow_up) =
+                (patience, is_polled, is_follow_up);
+            self.line_up(id);
+        }
         Ok(id)
     }
 
@@ -141,7 +159,7 @@ impl<P: Parts> Dispatcher<P> {
     #[inline]
     fn decide(&mut self, request: Request, is_follow_up: bool) -> Result<bool, Declined> {
         let (flow, max) = (&self.flows[request.flow], self.rules.max);
-        let (lane, profile) = (flow.lane, Profile { is_follow_up, ..flow.filed.profile });
+        let (lane, profile) = (flow.lane, flow.profile(is_follow_up));
         // A service does not wait for a thread, since tower would take that for an overload.
         let threads =
             if request.kind == Kind::Service { Some(max) } else { self.threads_for_room() };
@@ -154,15 +172,30 @@ impl<P: Parts> Dispatcher<P> {
             // The threads that have yet to start will serve those who are waiting first.
             _ => self.judge(lane, profile, max, self.lanes[lane].counts.waiting).err(),
         };
+        self.without_room(request, profile, bar, threads.is_some())
+    }
+
+    /// Decides for a request that has no place by right: for want of room if there is a `bar`, and
+    /// otherwise of a thread.
+    #[inline(never)]
+    fn without_room(
+        &mut self,
+        request: Request,
+        profile: Profile,
+        bar: Option<Bar>,
+        has_threads: bool,
+    ) -> Result<bool, Declined> {
+        let (lane, max) = (self.flows[request.flow].lane, self.rules.max);
         if bar.is_some() {
             self.grow_all();
         }
         let (load, extra) = (self.load(lane), self.rules.force_limit);
         let may_force = request.is_forced
             && load.places() < self.places(lane, max) + extra
-            && !(profile.is_at_cap && load.counts.dormant >= self.lanes[lane].rules.capacity + extra);
+            && !(profile.is_at_cap
+                && load.counts.dormant >= self.lanes[lane].rules.capacity + extra);
         let refusal = match (request.patience, bar) {
-            _ if may_force && threads.is_some() => return Ok(true),
+            _ if may_force && has_threads => return Ok(true),
             (Patience::None, _) if may_force => return Err(Declined::NoThread),
             (Patience::None, None) => return Err(Declined::NoThread),
             (Patience::None | Patience::ForAStart, Some(_)) if request.is_forced && !may_force => {
@@ -179,7 +212,7 @@ impl<P: Parts> Dispatcher<P> {
     pub(super) fn cause(&self, flow: Id, bar: Bar) -> Cause {
         let flow = &self.flows[flow];
         let lane = &self.lanes[flow.lane];
-        let (waiting, target) = (flow.filed.profile.backlog, lane.rules.target);
+        let (waiting, target) = (flow.backlog(), lane.rules.target);
         let limit = (bar == Bar::Limit).then_some(lane.limits.1);
         let bounds = Bounds::new((self.rules.max, lane.rules.cap), lane.rules.capacity, target)
             .at_limit(limit)
@@ -194,7 +227,7 @@ impl<P: Parts> Dispatcher<P> {
     pub(super) fn cause_for(&self, id: Id) -> Cause {
         let (entry, threads) = (&self.entries[id], self.threads_for_room().unwrap_or(0));
         let flow = &self.flows[entry.flow];
-        let verdict = self.judge(flow.lane, flow.filed.profile, threads, 0);
+        let verdict = self.judge(flow.lane, flow.profile(false), threads, 0);
         self.cause(entry.flow, verdict.err().unwrap_or(Bar::Places))
     }
 

@@ -7,7 +7,6 @@
 use std::collections::BTreeSet;
 
 use super::entry::State;
-use super::flow::Profile;
 use super::slab::Id;
 use super::turns::{Level, Target, Wait};
 use super::{Dispatcher, Parts};
@@ -48,7 +47,9 @@ impl<P: Parts> Suspects<'_, P> {
         self.stuck.iter().all(|wait| {
             let Target::Room(id) = wait.target else { return true };
             let entry = self.pool.entries.get(id).filter(|entry| entry.is_waiting());
-            entry.is_none_or(|it| !seen.insert((it.flow, it.is_follow_up)) || self.has_room_coming(id))
+            entry.is_none_or(|it| {
+                !seen.insert((it.flow, it.is_follow_up)) || self.has_room_coming(id)
+            })
         })
     }
 
@@ -107,7 +108,7 @@ impl<P: Parts> Suspects<'_, P> {
         let taken = pool.load(lane).permits + counts.clone().map(|it| it.places()).sum::<usize>();
         let dormant = counts.map(|counts| counts.dormant).sum();
         let free = pool.free_places(lane, pool.rules.max, taken, dormant);
-        let profile = Profile { is_follow_up: entry.is_follow_up, ..flow.filed.profile };
+        let profile = flow.profile(entry.is_follow_up);
         free > 0 && pool.judge_key(lane, profile, 0, free, dormant).is_ok() && self.lane_moves(lane)
     }
 

@@ -49,7 +49,8 @@ impl Drain {
         if now <= self.at {
             return;
         }
-        let passed = now.since(std::mem::replace(&mut self.at, now)).div_duration_f64(target);
+        let passed = now.nanos_since(std::mem::replace(&mut self.at, now)) as f64;
+        let passed = passed / (1e9 * target.as_secs_f64());
         let has_backlog = self.backlog_since != Tick::NEVER;
         let keep = fade(passed / if has_backlog { MEMORY } else { IDLE_MEMORY.into() });
         self.tasks *= keep;
@@ -103,14 +104,13 @@ pub(super) struct Usage {
 impl Usage {
     pub(super) const NONE: Self = Self { seconds: 0.0, at: Tick::START };
 
-    /// The usage at `now`, if so many tasks have been running meanwhile. It fades with `memory`.
+    /// The usage at `now`, if so many tasks have been running meanwhile. It fades over `memory` seconds.
     #[inline]
-    pub(super) fn at(self, now: Tick, running: usize, memory: Duration) -> Self {
+    pub(super) fn at(self, now: Tick, running: usize, memory: f64) -> Self {
         if now <= self.at {
             return self;
         }
-        let memory = memory.as_secs_f64();
-        let keep = fade(now.since(self.at).as_secs_f64() / memory);
+        let keep = fade(now.nanos_since(self.at) as f64 / (1e9 * memory));
         Self { seconds: self.seconds * keep + running as f64 * memory * (1.0 - keep), at: now }
     }
 }

@@ -2,8 +2,11 @@
 //!
 //! A flow is changed only through [`Dispatcher::edit`], which keeps its lane's sums and indexes true.
 
+use std::collections::BTreeMap;
+
 use super::drain::{Drain, Usage};
 use super::entry::{Entry, Kind, State};
+use super::lane::Lane;
 use super::share::{Share, VirtualTime};
 use super::slab::{Id, List, Slab};
 use super::{Dispatcher, Effect, Parts};
@@ -29,6 +32,9 @@ pub(super) struct Flow<K> {
     pub(super) line: List,
     pub(super) drain: Drain,
     pub(super) usage: Usage,
+    /// These two are as the [`Profile`] says. They change only under a target delay.
+    is_heavy: bool,
+    excess: usize,
     pub(super) filed: Filed,
     /// Its entries, in any state.
     entries: usize,
@@ -37,10 +43,9 @@ pub(super) struct Flow<K> {
 }
 
 /// What a flow's lane knows of it.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Filed {
     pub(super) counts: Counts,
-    pub(super) profile: Profile,
     /// Its rank among the keys that could start a task.
     ready: Option<(VirtualTime, u64)>,
     /// Its rank among the flows that have a waiter.
@@ -108,6 +113,8 @@ impl<K> Flow<K> {
             line: List::EMPTY,
             drain: Drain::new(now),
             usage: Usage::NONE,
+            is_heavy: false,
+            excess: 0,
             filed: Filed::default(),
             entries: 0,
             idle_since: now,
@@ -119,6 +126,69 @@ impl<K> Flow<K> {
     #[inline]
     pub(super) fn is_ordered(&self) -> bool {
         self.share.cap == 1
+    }
+
+    /// Its tasks that hold a place and have not started.
+    #[inline]
+    pub(super) fn backlog(&self) -> usize {
+        self.queue.len() + self.entering
+    }
+
+    /// How many more of its tasks may run at once.
+    #[inline]
+    fn turns(&self) -> usize {
+        self.share.cap.saturating_sub(self.share.running)
+    }
+
+    #[inline]
+    pub(super) fn profile(&self, is_follow_up: bool) -> Profile {
+        let unkeyed = Profile { is_heavy: self.is_heavy, is_follow_up, ..Profile::default() };
+        if self.key.is_none() {
+            return unkeyed;
+        }
+        let (backlog, turns, excess) = (self.backlog(), self.turns(), self.excess);
+        let (is_at_cap, runnable) = (backlog >= turns, backlog.min(turns));
+        Profile { has_key: true, is_at_cap, backlog, runnable, excess, ..unkeyed }
+    }
+}
+
+impl Lane {
+    /// Files a key among those that could start a task, if it has such a task with this serial.
+    #[inline]
+    fn rank<K>(&mut self, id: Id, flow: &mut Flow<K>, head: Option<u64>, latest: u64) {
+        if head.is_some() && flow.filed.ready.is_none() {
+            // A light key passes a queue that is mostly heavy keys' tasks. It never passes a crowd of light
+            // ones, or the newest would always come first.
+            let passes = !flow.is_heavy && 2 * self.counts.heavy > self.counts.runnable;
+            let front = passes.then(|| self.ready.first_key_value()).flatten();
+            self.keys.rejoin(&mut flow.share, front.map(|(&(time, _), _)| time));
+        }
+        let rank = head.map(|serial| (flow.share.time, serial));
+        reindex(&mut self.ready, id, &mut flow.filed.ready, rank);
+        // Each key that could start a task has one ticket among the tasks that have no key.
+        self.tickets.truncate(self.ready.len());
+        if self.tickets.len() < self.ready.len() {
+            self.tickets.push_back(latest);
+        }
+    }
+}
+
+/// Moves a flow from the rank at which it is `filed` in an index to a `new` one.
+#[inline]
+fn reindex<R: Ord + Copy>(
+    index: &mut BTreeMap<R, Id>,
+    id: Id,
+    filed: &mut Option<R>,
+    new: Option<R>,
+) {
+    if *filed != new {
+        if let Some(rank) = filed {
+            index.remove(rank);
+        }
+        if let Some(rank) = new {
+            index.insert(rank, id);
+        }
+        *filed = new;
     }
 }
 
@@ -149,99 +219,78 @@ impl<P: Parts> Dispatcher<P> {
     /// A key's recent thread time in seconds, its running tasks and its queued ones.
     pub(crate) fn key_figures(&self, flow: Id) -> Option<(f64, usize, usize)> {
         let flow = self.flows.get(flow)?;
-        let (running, memory) = (flow.share.running, self.lanes[flow.lane].memory());
+        let (running, memory) = (flow.share.running, self.lanes[flow.lane].memory);
         let usage = flow.usage.at(self.world.now, running, memory);
-        Some((usage.seconds, running, flow.filed.profile.backlog))
+        Some((usage.seconds, running, flow.backlog()))
     }
 
-    /// Brings a flow's measurements up to date, changes it, and tells its lane.
+    /// Changes a flow in anything but its running tasks, and tells its lane.
     #[inline]
     pub(super) fn edit<R>(
         &mut self,
         id: Id,
         change: impl FnOnce(&mut Flow<P::Key>, &mut Slab<Entry<P>>) -> R,
     ) -> R {
-        self.measure(id);
+        if self.lanes[self.flows[id].lane].rules.target.is_some() {
+            self.measure(id);
+        }
         let result = change(&mut self.flows[id], &mut self.entries);
         self.refile(id);
         result
     }
 
+    /// Brings a flow's measurements up to date. It must come before a change in its running tasks.
     #[inline]
     pub(super) fn measure(&mut self, id: Id) {
         let (flow, now) = (&mut self.flows[id], self.world.now);
         let lane = &mut self.lanes[flow.lane];
         if flow.key.is_some() || lane.rules.target.is_some() {
-            flow.usage = flow.usage.at(now, flow.share.running, lane.memory());
+            flow.usage = flow.usage.at(now, flow.share.running, lane.memory);
         }
         if let Some(target) = lane.rules.target {
             flow.drain.advance(now, target);
-            lane.top_usage = lane.top_usage.at(now, 0, lane.memory());
+            lane.top_usage = lane.top_usage.at(now, 0, lane.memory);
             lane.top_usage.seconds = lane.top_usage.seconds.max(flow.usage.seconds);
         }
     }
 
+    /// Brings a lane's sums and indexes into line with one of its flows.
     pub(super) fn refile(&mut self, id: Id) {
         let (flow, entries) = (&mut self.flows[id], &self.entries);
         let lane = &mut self.lanes[flow.lane];
-        let (backlog, has_key) = (flow.queue.len() + flow.entering, flow.key.is_some());
-        let turns = flow.share.cap.saturating_sub(flow.share.running);
-        let runnable = backlog.min(turns);
-        let mut profile = Profile::default();
-        if has_key {
-            profile =
-                Profile { has_key, is_at_cap: backlog >= turns, backlog, runnable, ..profile };
-            let is_active = backlog + flow.share.running > 0;
-            lane.keys.set_active(&mut flow.share, is_active);
-        }
+        (flow.is_heavy, flow.excess) = (false, 0);
         if let Some(target) = lane.rules.target {
             let used = flow.usage.seconds;
-            profile.is_heavy =
+            flow.is_heavy =
                 !self.is_managed || (used > 0.0 && used * HEAVY >= lane.top_usage.seconds);
-            if has_key {
-                flow.drain.set_backlog(backlog > 0);
+            if flow.key.is_some() {
+                flow.drain.set_backlog(flow.backlog() > 0);
                 let (_, limit) = flow.drain.limits(flow.share.cap.min(lane.threads), target);
-                profile.excess = (backlog + 1).saturating_sub(limit);
+                flow.excess = (flow.backlog() + 1).saturating_sub(limit);
             }
         }
+        let (backlog, turns) = (flow.backlog(), flow.turns());
         let head = entries.first(flow.queue).filter(|(_, head)| turns > 0 && head.job.is_some());
-        let in_line = entries.first(flow.line).map(|(_, first)| {
-            (Profile { is_follow_up: first.is_follow_up, ..profile }, first.serial)
-        });
+        if flow.key.is_some() {
+            let is_active = backlog + flow.share.running > 0;
+            lane.keys.set_active(&mut flow.share, is_active);
+            lane.rank(id, flow, head.map(|(_, head)| head.serial), self.serial);
+        }
+        let runnable = backlog.min(turns);
         let counts = Counts {
             runnable,
-            heavy: if profile.is_heavy { runnable } else { 0 },
+            heavy: if flow.is_heavy { runnable } else { 0 },
             ready: head.map_or(0, |_| flow.queue.len().min(turns)),
             dormant: backlog - runnable,
             active: flow.active,
             waiting: flow.line.len(),
         };
-        if has_key && head.is_some() && flow.filed.ready.is_none() {
-            // A light key passes a queue that is mostly heavy keys' tasks. It never passes a crowd of light
-            // ones, or the newest would always come first.
-            let passes = !profile.is_heavy && 2 * lane.counts.heavy > lane.counts.runnable;
-            let front = passes.then(|| lane.ready.first_key_value()).flatten();
-            lane.keys.rejoin(&mut flow.share, front.map(|(&(time, _), _)| time));
-        }
-        let ready = head.filter(|_| has_key).map(|(_, head)| (flow.share.time, head.serial));
-        let old = std::mem::replace(&mut flow.filed, Filed { counts, profile, ready, in_line });
-
-        lane.counts.replace(old.counts, counts);
-        if old.ready != ready {
-            if let Some(rank) = old.ready {
-                lane.ready.remove(&rank);
-            }
-            lane.ready.extend(ready.map(|rank| (rank, id)));
-        }
-        // Each key that could start a task has one ticket among the tasks that have no key.
-        if lane.tickets.len() != lane.ready.len() {
-            lane.tickets.resize(lane.ready.len(), self.serial);
-        }
-        if old.in_line != in_line {
-            if let Some(rank) = old.in_line {
-                lane.lines.remove(&rank);
-            }
-            lane.lines.extend(in_line.map(|rank| (rank, id)));
+        let old = std::mem::replace(&mut flow.filed.counts, counts);
+        lane.counts.replace(old, counts);
+        if old.waiting + counts.waiting > 0 {
+            let first = entries.first(flow.line).map(|(_, first)| first);
+            let rank = first.map(|first| (flow.profile(first.is_follow_up), first.serial));
+            reindex(&mut lane.lines, id, &mut flow.filed.in_line, rank);
         }
     }
 
@@ -284,7 +333,9 @@ impl<P: Parts> Dispatcher<P> {
     #[inline]
     pub(super) fn remove_entry(&mut self, id: Id) -> Option<P::Job> {
         let Entry { job, waker, state, flow: flow_id, .. } = self.entries.remove(id);
-        self.effects.extend(waker.map(Effect::DropWaker));
+        if let Some(waker) = waker {
+            self.effects.push(Effect::DropWaker(waker));
+        }
         if let State::Refused(cause) = state {
             self.effects.push(Effect::DropCause(cause));
         }

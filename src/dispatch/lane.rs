@@ -41,6 +41,8 @@ pub(super) struct Lane {
     pub(super) drain: Drain,
     /// How many runnable tasks may queue in all, and how many of heavy flows.
     pub(super) limits: (usize, usize),
+    /// How long a flow's use of the threads counts, in seconds.
+    pub(super) memory: f64,
     /// That of its busiest flow.
     pub(super) top_usage: Usage,
     pub(super) checkpoint: Checkpoint,
@@ -65,15 +67,16 @@ impl Lane {
             services: Services::default(),
             drain: Drain::new(Tick::START),
             limits: (usize::MAX, usize::MAX),
+            memory: 0.0,
             top_usage: Usage::NONE,
             checkpoint: Checkpoint::default(),
         }
     }
 
-    /// How long a flow's use of the threads counts.
-    #[inline]
-    pub(super) fn memory(&self) -> Duration {
-        self.rules.target.map_or(USAGE_MEMORY, |target| target.saturating_mul(IDLE_MEMORY))
+    pub(super) fn set_rules(&mut self, rules: LaneRules) {
+        let memory = rules.target.map_or(USAGE_MEMORY, |target| target.saturating_mul(IDLE_MEMORY));
+        (self.rules, self.memory) = (rules, memory.as_secs_f64());
+        (self.share.cap, self.share.weight) = (rules.cap, rules.weight.into());
     }
 
     pub(super) fn waiter_changed(&mut self, kind: Kind, patience: Patience, by: isize) {
@@ -143,7 +146,7 @@ impl<P: Parts> Dispatcher<P> {
         let lane = &self.lanes[lane];
         let (mut counts, mut running) = (lane.counts, lane.share.running);
         let (mut permits, mut dead) = (lane.permits, 0);
-        if is_first && direct != Default::default() {
+        if is_first && direct.tasks | direct.dead | direct.permits != 0 {
             let active = self.direct_running();
             counts.active += active;
             counts.runnable += direct.tasks - active;
@@ -156,6 +159,7 @@ impl<P: Parts> Dispatcher<P> {
     }
 
     /// How long the lane's backlog will take, if it has a target delay and at `least` so many tasks.
+    #[inline]
     pub(super) fn retry_after(&self, lane: usize, least: usize) -> Option<Duration> {
         let target = self.lanes[lane].rules.target?;
         let (counts, lane) = (self.load(lane).counts, &self.lanes[lane]);

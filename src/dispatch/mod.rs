@@ -332,12 +332,12 @@ impl<P: Parts> Dispatcher<P> {
         debug_assert!(self.is_managed || !rules.needs_managing());
         let mut retargeted = Vec::new();
         for (id, (lane, &new)) in self.lanes.iter_mut().zip(&rules.lanes).enumerate() {
-            if std::mem::replace(&mut lane.rules, new).target != new.target {
+            if lane.rules.target != new.target {
                 (lane.drain, lane.checkpoint) = (Drain::new(self.world.now), Default::default());
                 retargeted.push(id);
             }
             self.rivals.set_active(&mut lane.share, false);
-            (lane.share.cap, lane.share.weight) = (new.cap, new.weight.into());
+            lane.set_rules(new);
             lane.threads = self.world.started.min(new.cap);
             lane.update_limits();
         }
@@ -375,6 +375,13 @@ impl<P: Parts> Dispatcher<P> {
     #[inline]
     pub(crate) fn now(&self) -> Tick {
         self.world.now
+    }
+
+    /// Whether a step needs the true time even if no task starts or ends among its events.
+    #[inline]
+    pub(crate) fn needs_the_time(&self) -> bool {
+        let is_timed = |lane: &Lane| lane.rules.target.is_some() || !lane.services.is_empty();
+        self.has_waits() || self.lanes.iter().any(is_timed)
     }
 
     /// Whether any thread is counted as blocked.

@@ -95,7 +95,7 @@ impl<P: Parts> Dispatcher<P> {
     }
 
     fn has_room_for_services(&self, lane: usize, ahead: usize) -> bool {
-        let profile = self.flows[self.lanes[lane].unkeyed].filed.profile;
+        let profile = self.flows[self.lanes[lane].unkeyed].profile(false);
         self.judge(lane, profile, self.rules.max, ahead).is_ok()
     }
 

@@ -5,8 +5,6 @@
 //! least virtual time. A task is charged an estimate as it starts, so that the workers do not all pick
 //! one rival, and the rest as it ends.
 
-use std::time::Duration;
-
 /// In 2^-32 ns, so that dividing by a weight loses next to nothing. It never wraps.
 pub(super) type VirtualTime = u128;
 
@@ -87,12 +85,12 @@ impl Rivals {
             .max(front.map_or(self.clock, |front| front.min(self.clock).saturating_sub(1)));
     }
 
-    /// A task has ended. If it expired instead of running, its charge is only refunded.
+    /// A task has ended, and `ran` for so many nanoseconds. If it expired instead of running, its charge is only refunded.
     #[inline]
-    pub(super) fn end(&mut self, share: &mut Share, charge: Charge, ran: Option<Duration>) {
+    pub(super) fn end(&mut self, share: &mut Share, charge: Charge, ran: Option<u64>) {
         share.running -= 1;
         share.time = share.time.saturating_sub(divide(charge.0, share.weight));
-        let Some(ran) = ran.map(|ran| ran.as_nanos() as u64) else { return };
+        let Some(ran) = ran else { return };
         // The clock moves with the work done, or a stream of new keys would always come first.
         self.clock += divide(ran, self.active_weight);
         let most = self.clock + 2 * divide(ran.max(share.estimate), share.weight);

@@ -6,6 +6,7 @@
 
 use super::drain::Ends;
 use super::entry::{Caller, Entry, State, Turn};
+use super::share::VirtualTime;
 use super::slab::Id;
 use super::{Dispatcher, Effect, Parts};
 
@@ -75,7 +76,8 @@ impl<P: Parts> Dispatcher<P> {
     /// How many of a lane's tasks a worker could start now, without a lent turn.
     #[inline]
     pub(super) fn startable(&self, lane: usize) -> usize {
-        self.lanes[lane].counts.ready.min(self.load(lane).turns)
+        let (direct, lane) = (if lane == 0 { self.direct_running() } else { 0 }, &self.lanes[lane]);
+        lane.counts.ready.min(lane.share.cap.saturating_sub(lane.share.running + direct))
     }
 
     #[inline]
@@ -83,28 +85,28 @@ impl<P: Parts> Dispatcher<P> {
         if self.lanes.len() == 1 {
             return (self.startable(0) > 0).then_some(0);
         }
-        for id in 0..self.lanes.len() {
-            let (is_ready, lane) = (self.startable(id) > 0, &mut self.lanes[id]);
+        let (threads, may_grow) = (self.world.started, self.world.started < self.rules.max);
+        for lane in &mut self.lanes {
             let is_active = lane.counts.runnable + lane.share.running > 0;
             self.rivals.set_active(&mut lane.share, is_active);
+        }
+        let (mut least, mut best) = (VirtualTime::MAX, None);
+        for id in 0..self.lanes.len() {
+            let (is_ready, lane) = (self.startable(id) > 0, &mut self.lanes[id]);
             if !std::mem::replace(&mut lane.was_ready, is_ready) && is_ready {
                 self.rivals.rejoin(&mut lane.share, None);
             }
-        }
-        let ready = self
-            .lanes
-            .iter()
-            .map(|lane| &lane.share)
-            .zip(0..)
-            .filter(|it| self.lanes[it.1].was_ready);
-        let least = ready.clone().map(|(share, _)| share.time).min()?;
-        let (threads, may_grow) = (self.world.started, self.world.started < self.rules.max);
-        let (_, picked) = ready.min_by_key(|(share, _)| {
+            if !is_ready {
+                continue;
+            }
+            let share = &lane.share;
             // The pool grows for a lane that has no thread, so that lane must be the one to get it.
             let is_bare = may_grow && share.running == 0;
             let is_owed = self.rivals.is_owed_a_thread(share.weight, share.running, threads);
-            (!is_bare, !is_owed, share.time)
-        })?;
+            let rank = (!is_bare, !is_owed, share.time, id);
+            (least, best) = (least.min(share.time), Some(best.map_or(rank, |best| rank.min(best))));
+        }
+        let (.., picked) = best?;
         self.rivals.catch_up(least);
         Some(picked)
     }
@@ -163,15 +165,15 @@ impl<P: Parts> Dispatcher<P> {
         let Entry { state: State::Running(turn), flow: flow_id, .. } = self.entries[id] else {
             unreachable!("only a running task finishes")
         };
-        let ran = self.world.now.since(turn.began);
+        let now = self.world.now;
         self.measure(flow_id);
         let lane_id = self.flows[flow_id].lane;
         if let Some(target) = self.lanes[lane_id].rules.target.filter(|_| turn.was_queued) {
-            let (time, count) = (ran.min(target), usize::from(has_run));
+            let (time, count) = (now.since(turn.began).min(target), usize::from(has_run));
             self.count_ends(flow_id, Ends { ran: count, time, expired: 1 - count });
         }
         let (flow, lane) = (&mut self.flows[flow_id], &mut self.lanes[lane_id]);
-        let ran = has_run.then_some(ran);
+        let ran = has_run.then_some(now.nanos_since(turn.began));
         if let Some(charge) = turn.of_flow {
             // Tasks with no key take no part in the keys' shares, and so do not move their clock.
             lane.keys.end(&mut flow.share, charge, ran.filter(|_| flow.key.is_some()));
@@ -223,7 +225,12 @@ impl<P: Parts> Dispatcher<P> {
     /// Starts an entry on the caller's thread, if the order and the caps allow.
     ///
     /// A caller that `takes_earlier` tasks of the entry's ordered key is given those first, one for each call.
-    pub(crate) fn start_now(&mut self, id: Id, caller: Caller, takes_earlier: bool) -> Option<Started<P::Job>> {
+    pub(crate) fn start_now(
+        &mut self,
+        id: Id,
+        caller: Caller,
+        takes_earlier: bool,
+    ) -> Option<Started<P::Job>> {
         self.update_waits();
         let first = self.startable_for(id, caller).filter(|&it| it == id || takes_earlier)?;
         Some(self.start(first, Some(caller)))

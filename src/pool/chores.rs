@@ -68,11 +68,13 @@ impl Chores {
     #[inline]
     pub(super) fn wake_threads(&mut self, pool: &Pool) {
         (0..std::mem::take(&mut self.workers_to_wake)).for_each(|_| pool.workers.wake_one());
-        self.bells.drain(..).for_each(|(bell, ahead)| pool.producers.wake_behind(bell, ahead));
+        if !self.bells.is_empty() {
+            self.bells.drain(..).for_each(|(bell, ahead)| pool.producers.wake_behind(bell, ahead));
+        }
     }
 
     #[inline]
-    pub(super) fn run(mut self, pool: &Pool, starter: Starter) {
+    pub(super) fn run(&mut self, pool: &Pool, starter: Starter) {
         self.wake_threads(pool);
         if self.has_new_alarm {
             wake_monitor(pool);
@@ -87,7 +89,7 @@ impl Chores {
             Starter::Nobody => {}
         }
         if !self.list.is_empty() {
-            run_user_code(pool, self.list);
+            run_user_code(pool, std::mem::take(&mut self.list));
         }
     }
 }

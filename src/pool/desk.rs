@@ -14,6 +14,7 @@ use super::Pool;
 use super::chores::{Chore, Chores, Starter};
 use super::parts::{Awaited, Dispatcher, Parts, Picked, Sleeper, Taken, Waiter};
 use super::role::{Role, caller_is};
+use crate::config::Idle;
 use crate::dispatch::{Direct, Effect, Ends, Figures, Id, Outlook, Rules, Wait, World};
 use crate::lockfree::stack::Stack;
 use crate::observe::metrics::Metrics;
@@ -74,11 +75,6 @@ impl Desk {
             Locked { dispatcher, claimed: 0, spare: 0, notice, announced: 0, may_have_direct };
         Self { locked: Mutex::new(locked), sleepers: Stack::default() }
     }
-
-    #[inline]
-    fn lock(&self) -> MutexGuard<'_, Locked> {
-        sync::lock_with_backoff(&self.locked)
-    }
 }
 
 /// Has the dispatcher take a step, since something has changed that it cannot see happen.
@@ -124,7 +120,7 @@ impl<'a> Visit<'a> {
         Self::at(pool, Tick::now())
     }
 
-    /// For a caller that has just read the clock.
+    /// For a caller that has just read the clock, or else gives [`Tick::START`] and starts and ends no task.
     #[inline]
     pub(super) fn at(pool: &'a Pool, now: Tick) -> Self {
         Self { pool, now, needs: Needs::Nothing, needs_managing: false, starter: Starter::Monitor }
@@ -163,20 +159,20 @@ impl<'a> Visit<'a> {
     #[inline]
     pub(crate) fn run<R>(self, events: impl FnOnce(&mut Dispatcher) -> R) -> R {
         let mut chores = Chores::default();
-        let result = self.step(self.pool.desk.lock(), &mut chores, events);
-        self.leave(chores);
+        let result = self.step(self.lock(), &mut chores, events);
+        self.leave(&mut chores);
         result
     }
 
     /// Has `confirm` count a new thread, and returns the task of the waiter whom that makes room for. As
     /// in Java, a thread that was started for a task then runs that task, and not the oldest in the ring.
     pub(super) fn add_thread<R>(self, confirm: impl FnOnce() -> R) -> (R, Option<Job>) {
-        let (locked, mut chores) = (self.pool.desk.lock(), Chores::default());
+        let (locked, mut chores) = (self.lock(), Chores::default());
         let result = confirm();
         chores.first_task = Some(None);
         self.step(locked, &mut chores, |_| ());
         let first = chores.first_task.take().flatten();
-        self.leave(chores);
+        self.leave(&mut chores);
         (result, first)
     }
 
@@ -184,17 +180,27 @@ impl<'a> Visit<'a> {
     pub(super) fn nudge(self) -> usize {
         let mut chores = Chores::default();
         if self.pool.admission.ctl().is_managed() {
-            self.step(self.pool.desk.lock(), &mut chores, |_| ());
+            self.step(self.lock(), &mut chores, |_| ());
         } else {
             self.pool.board.nudge();
         }
-        self.leave(chores)
+        self.leave(&mut chores)
+    }
+
+    #[inline]
+    fn lock(self) -> MutexGuard<'a, Locked> {
+        let locked = &self.pool.desk.locked;
+        if self.pool.options.idle == Idle::Park {
+            locked.lock()
+        } else {
+            sync::lock_with_backoff(locked)
+        }
     }
 
     /// Has a managed pool that needs no managing be direct again.
     fn become_direct(self) {
         let (pool, mut chores) = (self.pool, Chores::default());
-        let mut locked = pool.desk.lock();
+        let mut locked = self.lock();
         let claims = locked.dispatcher.claims();
         if locked.dispatcher.could_be_direct() && locked.claim(pool, claims) {
             locked.settle(pool, self.now, &mut chores, Dispatcher::become_direct);
@@ -202,12 +208,12 @@ impl<'a> Visit<'a> {
             pool.admission.set_managed(false);
         }
         drop(locked);
-        self.leave(chores);
+        self.leave(&mut chores);
     }
 
     /// Takes the steps that were asked for while the lock was held, and does the chores.
     #[inline]
-    fn leave(self, mut chores: Chores) -> usize {
+    fn leave(self, chores: &mut Chores) -> usize {
         let (pool, mut starter) = (self.pool, self.starter);
         while let Some(locked) =
             pool.board.is_nudged().then(|| pool.desk.locked.try_lock()).flatten()
@@ -216,12 +222,11 @@ impl<'a> Visit<'a> {
             if starter == Starter::Nobody && !caller_is(pool, Role::Monitor) {
                 starter = Starter::Monitor;
             }
-            Self::to(pool).step(locked, &mut chores, |_| ());
+            Self::to(pool).step(locked, chores, |_| ());
             chores.wake_threads(pool);
         }
-        let wanted = chores.threads_wanted;
         chores.run(pool, starter);
-        wanted
+        chores.threads_wanted
     }
 
     #[inline]
@@ -232,7 +237,8 @@ impl<'a> Visit<'a> {
         events: impl FnOnce(&mut Dispatcher) -> R,
     ) -> R {
         locked.prepare(self);
-        locked.settle(self.pool, self.now, chores, events)
+        let lacks_time = self.now == Tick::START && locked.dispatcher.needs_the_time();
+        locked.settle(self.pool, if lacks_time { Tick::now() } else { self.now }, chores, events)
     }
 }
 
@@ -310,8 +316,7 @@ impl Locked {
         chores: &mut Chores,
         events: impl FnOnce(&mut Dispatcher) -> R,
     ) -> R {
-        let had_direct = self.may_have_direct;
-        let world = self.world(pool, now);
+        let (had_direct, world) = (self.may_have_direct, self.world(pool, now));
         let (result, outlook, effects) = self.dispatcher.step(world, |dispatcher| {
             if had_direct || !pool.desk.sleepers.is_empty() {
                 take_in_news(pool, dispatcher);
@@ -337,13 +342,11 @@ impl Locked {
         effects: Vec<Effect<Parts>>,
         chores: &mut Chores,
     ) -> bool {
-        // A tombstone that holds no permit may still be in the ring.
-        self.may_have_direct |= !self.dispatcher.is_managed()
-            || (self.dispatcher.has_a_cap() && !pool.queue.is_empty());
+        self.may_have_direct |= !self.dispatcher.is_managed();
         pool.board.set_could_be_direct(self.dispatcher.could_be_direct());
         let lacked_permits = self.keep_claims(pool, outlook, chores);
-        for effect in effects {
-            self.carry_out(pool, effect, chores);
+        if !effects.is_empty() {
+            effects.into_iter().for_each(|effect| self.carry_out(pool, effect, chores));
         }
         self.post_figures(pool, chores);
         chores.threads_wanted = outlook.wanted;
@@ -365,7 +368,10 @@ impl Locked {
             let (permits, dead) = (before.0.min(after.0), before.1.min(after.1));
             let tasks = load.in_flight.saturating_sub(self.claimed + permits + dead);
             direct = Direct { tasks, dead, permits };
-            self.may_have_direct = !self.dispatcher.is_managed() || direct != Direct::default();
+            // A tombstone that holds no permit may still be in the ring.
+            self.may_have_direct = !self.dispatcher.is_managed()
+                || direct != Direct::default()
+                || !pool.queue.is_empty();
             load.ctl
         } else {
             pool.admission.ctl()
@@ -413,6 +419,7 @@ impl Locked {
     }
 
     /// Does the part of an effect that has to be done under the lock.
+    #[inline(never)]
     fn carry_out(&mut self, pool: &Pool, effect: Effect<Parts>, chores: &mut Chores) {
         let set_standing = |job: &Job, standing| {
             job.set_standing(standing).expect("a held task is claimed only under the lock")
@@ -462,10 +469,10 @@ impl Locked {
     #[inline]
     fn post_figures(&self, pool: &Pool, chores: &mut Chores) {
         for (lane, new) in pool.lanes.iter().zip(self.dispatcher.figures()) {
-            let old = lane.gauges.get();
+            let old = Metrics::TIMES_TASKS.then(|| lane.gauges.get());
             lane.gauges.set(new);
             let shown = |figures: &Figures| (figures.waiting, figures.permits, figures.limit);
-            if Metrics::TIMES_TASKS && shown(&old) != shown(&new) {
+            if let Some(old) = old.filter(|old| shown(old) != shown(&new)) {
                 let change = |old: usize, new: usize| new.wrapping_sub(old) as isize;
                 let (waiting, permits) =
                     (change(old.waiting, new.waiting), change(old.permits, new.permits));
@@ -478,8 +485,8 @@ impl Locked {
     #[inline]
     fn post_notice(&mut self, pool: &Pool, outlook: &Outlook, chores: &mut Chores) -> bool {
         let dispatcher = &self.dispatcher;
-        let threads =
-            |count: usize| if dispatcher.is_managed() { count.min(pool.limits().max) } else { 0 };
+        let most = if dispatcher.is_managed() { pool.limits().max } else { 0 };
+        let threads = |count: usize| count.min(most);
         let is_concerned =
             outlook.claims > 0 || (dispatcher.is_managed() && dispatcher.has_waits());
         let new = Notice {

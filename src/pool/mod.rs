@@ -126,10 +126,7 @@ struct Upcalls {
 }
 
 /// The settings of each lane, as the dispatcher takes them.
-fn rules_of<'a>(
-    options: &Options,
-    lanes: impl Iterator<Item = &'a Settings> + Clone,
-) -> Rules {
+fn rules_of<'a>(options: &Options, lanes: impl Iterator<Item = &'a Settings> + Clone) -> Rules {
     let Limits { core, max, .. } = lanes.clone().next().expect("there is a lane").limits;
     let of_lane = |lane: &Settings| LaneRules {
         capacity: lane.limits.capacity,

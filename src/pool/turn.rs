@@ -51,7 +51,10 @@ impl<'a> Turn<'a> {
         Visit::to(pool).managing(key.is_some()).run(|dispatcher| {
             let flow = flow_of(dispatcher, lane, key);
             let guest = dispatcher.guest(flow);
-            dispatcher.start_now(guest, caller, false).map(|_| Self::enter(pool, Some(guest))).ok_or(guest)
+            dispatcher
+                .start_now(guest, caller, false)
+                .map(|_| Self::enter(pool, Some(guest)))
+                .ok_or(guest)
         })
     }
 
@@ -62,7 +65,8 @@ impl<'a> Turn<'a> {
         let (caller, is_needed) = (caller(pool), depends_on_caller(pool));
         let enter = |picked: Picked| Some(Self::enter(pool, Some(picked.id))).zip(picked.task);
         let (entered, unstarted) = Visit::to(pool).run(|dispatcher| {
-            let entered = dispatcher.start_now(id(), caller, is_needed).map(Picked::from).and_then(enter);
+            let entered =
+                dispatcher.start_now(id(), caller, is_needed).map(Picked::from).and_then(enter);
             (entered, dispatcher.is_unstarted(id()) && !dispatcher.is_behind(id(), caller))
         });
         if entered.is_some() || !unstarted || !is_needed {

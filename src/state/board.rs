@@ -195,8 +195,12 @@ impl Gauges {
         let Figures { active, queued, waiting, permits, limit, retry_after } = figures;
         let retry_after =
             retry_after.map_or(0, |time| time.as_nanos().try_into().unwrap_or(u64::MAX));
-        let values = [active, queued, waiting, permits, limit].map(|count| count as u64);
-        for (tally, value) in self.0.iter().zip(values.into_iter().chain([retry_after])) {
+        let [active, queued, waiting, permits, limit] =
+            [active, queued, waiting, permits, limit].map(|count| count as u64);
+        for (tally, value) in
+            self.0.iter().zip([active, queued, waiting, permits, limit, retry_after])
+        {
+            // A store would take the line from those who read it.
             if tally.get() != value {
                 tally.set(value);
             }

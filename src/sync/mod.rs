@@ -49,12 +49,14 @@ pub(crate) fn time_left(until: Deadline) -> Duration {
 /// that the holder takes several turns in a row with the data in its cache, and nobody makes a system call.
 #[inline]
 pub(crate) fn lock_with_backoff<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    static P: std::sync::LazyLock<(u64,u32)> = std::sync::LazyLock::new(|| (std::env::var("AWAY").map_or(2000, |s| s.parse().unwrap()), std::env::var("TRIES").map_or(8, |s| s.parse().unwrap())));
-    for _ in 0..P.1 {
+    const STAY_AWAY: Duration = Duration::from_micros(3);
+    // To a model, each try is only another way of waiting for the lock.
+    const TRIES: usize = if cfg!(ringpool_loom) { 0 } else { 8 };
+    for _ in 0..TRIES {
         if let Some(guard) = mutex.try_lock() {
             return guard;
         }
-        spin(Duration::from_nanos(P.0), || false);
+        spin(STAY_AWAY, || false);
     }
     mutex.lock()
 }

@@ -32,12 +32,19 @@ impl Tick {
         Self::START.after(moment.saturating_duration_since(sync::epoch()))
     }
 
+    #[inline]
     pub(crate) fn after(self, wait: Duration) -> Self {
         Self((u128::from(self.0) + wait.as_nanos()).min(Self::NEVER.0.into()) as u64)
     }
 
+    #[inline]
     pub(crate) fn since(self, earlier: Self) -> Duration {
-        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+        Duration::from_nanos(self.nanos_since(earlier))
+    }
+
+    #[inline]
+    pub(crate) fn nanos_since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
     }
 
     /// This moment, as a deadline for a wait.

@@ -2,7 +2,7 @@
 
 use super::direct::{self, NoPlace, await_change};
 use super::options::SubmitOptions;
-use super::permit::{Accept, Permit, Place, Reservation, fill, to_watch};
+use super::permit::{Accept, Permit, Place, Reservation, attach, to_watch};
 use crate::dispatch::{Declined, Id, Kind, Patience, Request, Target, Wait};
 use crate::error::Cause;
 use crate::pool::chores::Starter;
@@ -13,7 +13,8 @@ use crate::pool::spawn::{prestart, start_in_background};
 use crate::pool::watch::watch;
 use crate::pool::{Executor, Pool};
 use crate::sync::Arc;
-use crate::task::Standing;
+use crate::task::{Job, Standing};
+use crate::util::time::Tick;
 
 /// How a caller asks.
 #[derive(Clone, Copy)]
@@ -62,7 +63,7 @@ pub(super) fn enter<R>(
     ask: Ask,
     then: impl FnOnce(&mut Dispatcher, Entered) -> R,
 ) -> Result<R, NoPlace> {
-    enter_by(Starter::Caller, executor, options, ask, then)
+    enter_by(Starter::Caller, executor, options, ask, |_, _| None, then)
 }
 
 #[inline]
@@ -71,43 +72,40 @@ fn enter_by<R>(
     executor: &Executor,
     options: SubmitOptions<'_>,
     ask: Ask,
+    make_job: impl FnOnce(Id, Standing) -> Option<(Job, bool)>,
     then: impl FnOnce(&mut Dispatcher, Entered) -> R,
 ) -> Result<R, NoPlace> {
     let (pool, lane) = (&executor.pool, executor.target());
     let (has_target, is_thread) =
         (lane.settings.target_delay().is_some(), ask.waits_as == WaitsAs::Thread);
     let caller = if has_target || is_thread { caller(pool) } else { Default::default() };
-    let mut is_waiting = false;
-    let entered =
-        Visit::to(pool).for_a_place().started_by(starter).managing(options.key.is_some()).run(
-            |dispatcher| {
-                if ask.patience == Patience::None && !dispatcher.is_managed() {
-                    return Err(NoPlace::OtherPath);
-                }
-                let Ask { kind, patience, waits_as } = ask;
-                let (flow, is_polled) =
-                    (flow_of(dispatcher, lane.id, options.key), waits_as != WaitsAs::Job);
-                let request =
-                    Request { flow, kind, patience, is_forced: options.forced, is_polled, caller };
-                let id = dispatcher.offer(request).map_err(|declined| match declined {
-                    Declined::Refused(cause) => NoPlace::Refused(cause),
-                    Declined::NoThread => NoPlace::Later(pool.admission.ctl()),
-                })?;
-                is_waiting = !dispatcher.has_place(id);
-                if is_waiting && is_thread && caller.is_inside() {
-                    dispatcher.block(Wait {
-                        sleeper: None,
-                        caller,
-                        target: Target::Room(id),
-                        is_timed: false,
-                    });
-                }
-                let standing = if is_waiting { Standing::Waiting } else { Standing::Held };
-                Ok(then(dispatcher, Entered { id, standing }))
-            },
-        );
-    if is_waiting && pool.retry.starts_fail() && ask.kind != Kind::Service {
-        try_a_start(pool, ask.patience);
+    let Ask { kind, patience, waits_as } = ask;
+    let (is_forced, is_polled) = (options.forced, waits_as != WaitsAs::Job);
+    let mut standing = Standing::Held;
+    let now = if has_target || kind == Kind::Service { Tick::now() } else { Tick::START };
+    let visit = Visit::at(pool, now).for_a_place().started_by(starter);
+    let entered = visit.managing(options.key.is_some()).run(|dispatcher| {
+        if patience == Patience::None && !dispatcher.is_managed() {
+            return Err(NoPlace::OtherPath);
+        }
+        let flow = flow_of(dispatcher, lane.id, options.key);
+        let request = Request { flow, kind, patience, is_forced, is_polled, caller };
+        let offered = dispatcher.offer(request, |id, has_place| {
+            standing = if has_place { Standing::Held } else { Standing::Waiting };
+            make_job(id, standing)
+        });
+        let id = offered.map_err(|declined| match declined {
+            Declined::Refused(cause) => NoPlace::Refused(cause),
+            Declined::NoThread => NoPlace::Later(pool.admission.ctl()),
+        })?;
+        if standing == Standing::Waiting && is_thread && caller.is_inside() {
+            let target = Target::Room(id);
+            dispatcher.block(Wait { sleeper: None, caller, target, is_timed: false });
+        }
+        Ok(then(dispatcher, Entered { id, standing }))
+    });
+    if standing == Standing::Waiting && pool.retry.starts_fail() && kind != Kind::Service {
+        try_a_start(pool, patience);
     }
     entered
 }
@@ -135,17 +133,29 @@ pub(super) fn enter_task(
         let is_direct = options.key.is_none() && executor.pool.admission.ctl().is_direct();
         let starter = if is_direct { Starter::Nobody } else { Starter::Caller };
         let Entered { id, standing } =
-            enter_by(starter, executor, options, ask, |_, entered| entered)?;
+            enter_by(starter, executor, options, ask, |_, _| None, |_, entered| entered)?;
         Entered { id, standing }.into_permit(executor).accept(options, accept);
         return Ok(Entered { id, standing });
     }
-    let timing = options.timing(executor, true);
-    let (watched, is_queued, entered) = enter(executor, options, ask, |dispatcher, entered| {
-        let job = accept(timing, entered.standing);
-        (to_watch(&job), fill(executor, dispatcher, entered.id, job), entered)
-    })?;
-    if is_queued {
-        executor.target().metrics.task_queued();
+    let (timing, metrics) = (options.timing(executor, true), &executor.target().metrics);
+    let (mut watched, mut is_queued) = (None, None);
+    let make_job = |id, standing| {
+        let job = accept(timing, standing);
+        if !attach(&job, id, standing) {
+            return None;
+        }
+        (watched, is_queued) = (to_watch(&job), Some(standing == Standing::Held));
+        if standing == Standing::Held {
+            metrics.count_accepted();
+        }
+        Some((job, timing.is_protected()))
+    };
+    let entered =
+        enter_by(Starter::Caller, executor, options, ask, make_job, |_, entered| entered)?;
+    match is_queued {
+        Some(true) => metrics.task_queued(),
+        Some(false) => {}
+        None => _ = Visit::to(&executor.pool).run(|dispatcher| dispatcher.withdraw(entered.id)),
     }
     if let Some(watched) = watched {
         watch(&executor.pool, watched);

@@ -175,14 +175,10 @@ fn send_to_entry(executor: &Executor, id: Id, job: Job) {
 /// Gives an entry its job, under the dispatcher's lock. True if that has queued it.
 #[inline]
 pub(super) fn fill(executor: &Executor, dispatcher: &mut Dispatcher, id: Id, job: Job) -> bool {
-    if let Some(task) = job.task() {
-        task.entry.set(id.to_bits());
-        let standing = if dispatcher.has_place(id) { Standing::Held } else { Standing::Waiting };
-        if task.standing() != Some(standing) && task.set_standing(standing).is_err() {
-            // It is a timer, or a scope's task, that has just been cancelled.
-            dispatcher.withdraw(id);
-            return false;
-        }
+    let standing = if dispatcher.has_place(id) { Standing::Held } else { Standing::Waiting };
+    if !attach(&job, id, standing) {
+        dispatcher.withdraw(id);
+        return false;
     }
     let is_protected = job.timing.is_protected();
     let is_queued = dispatcher.fill(id, job, is_protected);
@@ -190,6 +186,15 @@ pub(super) fn fill(executor: &Executor, dispatcher: &mut Dispatcher, id: Id, job
         executor.target().metrics.count_accepted();
     }
     is_queued
+}
+
+/// Tells a job's handle where to find it. False for a timer, or a scope's task, that has just been cancelled.
+#[inline]
+pub(super) fn attach(job: &Job, id: Id, standing: Standing) -> bool {
+    job.task().is_none_or(|task| {
+        task.entry.set(id.to_bits());
+        task.standing() == Some(standing) || task.set_standing(standing).is_ok()
+    })
 }
 
 /// A place that is kept for later. Dropping it frees the place, and shutdown voids it.
