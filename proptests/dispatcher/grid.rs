@@ -1,6 +1,7 @@
 //! The target delay, growth and shares together, over every mix of pools, keys, lanes, lengths and loads.
 //! Times are in milliseconds.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -56,6 +57,8 @@ struct Class {
     refused: f64,
     expired: f64,
     longest_wait: f64,
+    /// With each wait less twice the time of its ordered key's last two tasks, which the key owes the others.
+    longest_unearned_wait: f64,
     total_wait: f64,
     /// The thread time that it had while calls were still arriving.
     time: f64,
@@ -68,6 +71,7 @@ fn play_classes<const N: usize>(rules: &Rules, classes: [Vec<Arrival>; N]) -> ([
     let (mut fates, end) = (fates.into_iter(), all.iter().map(|it| it.at).fold(0.0, f64::max));
     let sum_up = |arrivals: Vec<Arrival>| {
         let mut class = Class { offered: arrivals.len() as f64, ..Class::default() };
+        let mut last_lengths = HashMap::new();
         for (arrival, fate) in arrivals.iter().zip(&mut fates) {
             match fate {
                 Fate::Refused => class.refused += 1.0 / class.offered,
@@ -75,6 +79,13 @@ fn play_classes<const N: usize>(rules: &Rules, classes: [Vec<Arrival>; N]) -> ([
                 Fate::Ran(wait) => {
                     class.served += 1.0 / class.offered;
                     class.longest_wait = class.longest_wait.max(wait);
+                    let ordered = arrival.key.filter(|&(_, concurrency)| concurrency == 1);
+                    let owed = ordered.map_or(0.0, |key| {
+                        let last = last_lengths.entry((arrival.lane, key)).or_insert([0.0; 2]);
+                        std::mem::replace(last, [last[1], arrival.length]).iter().sum()
+                    });
+                    class.longest_unearned_wait =
+                        class.longest_unearned_wait.max(wait - 2.0 * owed);
                     class.total_wait += wait;
                     class.time += arrival.length.min(end - arrival.at - wait).max(0.0);
                 }
@@ -217,7 +228,7 @@ impl Cell {
             (!is_steady || trouble.time > 0.85 * capacity, "the threads stay busy", &trouble),
             (
                 self.trouble == Trouble::Hang
-                    || (mean_wait < 2.5 * TARGET && trouble.longest_wait < 10.0 * TARGET),
+                    || (mean_wait < 2.5 * TARGET && trouble.longest_unearned_wait < 10.0 * TARGET),
                 "waits are short",
                 &trouble,
             ),

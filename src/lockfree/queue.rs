@@ -28,7 +28,7 @@ impl<T> Queue<T> {
         Self { first, chain: Chain::new() }
     }
 
-    #[cfg(test)]
+    #[cfg(all(test, not(ringpool_sim)))]
     pub(crate) fn push(&self, value: T, bound: impl Fn() -> usize) {
         self.push_with(Mark::Plain, || value, bound);
     }

@@ -131,9 +131,11 @@ fn outside_threads_that_run_their_tasks_on_the_spot_keep_to_the_cap() {
 
 #[test]
 fn a_task_that_runs_outside_the_pool_needs_a_turn() {
-    for (_pool, lane) in capped(1, Lane::new().queue_capacity(0).policy(Policy::CallerRuns)) {
+    for (pool, lane) in capped(1, Lane::new().queue_capacity(0).policy(Policy::CallerRuns)) {
         let crowd = Crowd::default();
         together(4, |_| (0..4).for_each(|_| lane.execute(crowd.task()).unwrap()));
+        // Or the gate itself might find the lane full, and run here.
+        drained(&pool);
         let gate = Gate::occupying(&lane, 1);
         let on_a_thread = lane.task().policy(Policy::NewThread { limit: 4 }).execute(|| ());
         gate.open();
