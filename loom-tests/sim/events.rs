@@ -2,6 +2,7 @@
 
 use super::ledger::{Books, Entry, Via, id_of};
 use super::plan::{LANE_NAMES, NAME};
+use crate::config::MAX_THREADS;
 use crate::sync::scheduler::{self, fail, thread_number, time};
 use crate::{RunningTask, Stats};
 
@@ -15,7 +16,7 @@ pub(super) fn task_started(books: &mut Books, id: usize, is_on_a_worker: bool) {
     entry.shown = (is_outermost && name.starts_with(NAME)).then(|| (name, time()));
     (entry.thread, entry.has_a_worker) = (thread, has_a_worker);
     entry.runs += 1;
-    entry.took_a_place |= matches!(entry.via, Via::Run | Via::TryRun);
+    entry.took_a_place |= entry.via.is_a_future();
     if entry.is_accepted || matches!(entry.via, Via::Batch | Via::HeldBatch) {
         books.lanes[entry.lane].joined_outside += u64::from(!is_on_a_worker);
     }
@@ -25,30 +26,50 @@ pub(super) fn task_started(books: &mut Books, id: usize, is_on_a_worker: bool) {
     if entry.not_before.is_some_and(|earliest| time() < earliest) {
         fail("no timer runs early", format!("task {id}"));
     }
-    let lane = entry.lane;
-    let running = books.count(|it| it.lane == lane && it.has_a_worker);
-    if has_a_worker && running > books.lanes[lane].loosest_cap {
-        fail("no lane runs more than `max_running`", format!("task {id} makes {running}"));
-    }
-    key_allows_start(books, id);
+    caps_allow_start(books, id);
+    order_allows_start(books, id);
 }
 
-fn key_allows_start(books: &Books, id: usize) {
+/// Caps count threads of every kind. Only a task that is awaited may go beyond one, and only if a
+/// holder has been blocked. An ordered key's turn is never lent.
+fn caps_allow_start(books: &mut Books, id: usize) {
     let entry = &books.entries[id];
-    let Some(key) = entry.key else { return };
-    let is_peer = |it: &Entry| (it.lane, it.key) == (entry.lane, entry.key);
-    // Unless the key is strictly ordered, a policy may run its tasks outside the pool.
-    let counts = |it: &Entry| it.has_a_worker || (it.thread.is_some() && key.concurrency() == 1);
-    if books.count(|it| is_peer(it) && counts(it)) > key.concurrency() {
-        fail("no key runs more than its concurrency", format!("task {id}"));
-    }
-    let Some(turn) = entry.in_turn_at.filter(|_| key.concurrency() == 1) else { return };
-    // A forced task may pass those who wait, and this one may have been among them.
-    let may_have_waited = entry.is_patient || matches!(entry.via, Via::Run | Via::TryRun);
-    let has_passed = |it: &Entry| {
-        it.runs > 0 && it.offered_at > turn && !(it.via == Via::Forced && may_have_waited)
+    let (cap, since) = (books.lanes[entry.lane].loosest_cap, books.round_began);
+    let has_lender = |shares: &dyn Fn(&Entry) -> bool| {
+        books.count(|it| shares(it) && it.blocked_until > since.max(entry.offered_at)) > 0
     };
-    if let Some(later) = books.entries.iter().position(|it| is_peer(it) && has_passed(it)) {
+    // The tasks of an ordered key that come before an awaited one are awaited too.
+    let may_borrow = !entry.has_a_worker
+        || entry.is_awaited
+        || matches!(entry.via, Via::Batch | Via::HeldBatch)
+        || (entry.is_ordered() && books.count(|it| it.is_peer_of(entry) && it.is_awaited) > 0);
+    // A pool with no cap does not know which other threads are running its tasks.
+    let is_unseen = cap == MAX_THREADS && books.plan.lanes == 1 && !entry.has_a_worker;
+    let of_lane = is_unseen || (may_borrow && has_lender(&|it| it.lane == entry.lane));
+    let of_key = may_borrow && !entry.is_ordered() && has_lender(&|it| it.is_peer_of(entry));
+    (books.entries[id].may_exceed_lane, books.entries[id].may_exceed_key) = (of_lane, of_key);
+
+    let entry = &books.entries[id];
+    let running = books.count(|it| it.thread.is_some() && it.lane == entry.lane && !it.may_exceed_lane);
+    if !of_lane && running > cap {
+        fail("no lane runs more than `max_running`", format!("task {id} makes {running}"));
+    }
+    let running = books.count(|it| it.thread.is_some() && it.is_peer_of(entry) && !it.may_exceed_key);
+    if entry.key.is_some_and(|key| running > key.concurrency()) {
+        fail("no key runs more than its concurrency", format!("task {id} makes {running}"));
+    }
+}
+
+fn order_allows_start(books: &Books, id: usize) {
+    let entry = &books.entries[id];
+    let Some(turn) = entry.in_turn_at.filter(|_| entry.is_ordered()) else { return };
+    // A forced task may pass those who wait, and so may a follow-up under a target.
+    let has_had_a_target = books.lanes[entry.lane].has_had_a_target;
+    let passes_waiters = |it: &Entry| it.via == Via::Forced || (it.is_follow_up && has_had_a_target);
+    let may_have_waited = entry.is_patient || entry.via.is_a_future();
+    let has_passed =
+        |it: &Entry| it.runs > 0 && it.offered_at > turn && !(passes_waiters(it) && may_have_waited);
+    if let Some(later) = books.entries.iter().position(|it| it.is_peer_of(entry) && has_passed(it)) {
         fail("a key's tasks start in order", format!("task {later} has passed task {id}"));
     }
 }
@@ -70,7 +91,7 @@ pub(super) fn task_ruled_out(books: &mut Books, id: usize) {
 
 /// Whether the delay settings must leave it alone.
 pub(super) fn is_protected(entry: &Entry) -> bool {
-    !entry.may_be_shed || entry.key.is_some_and(|key| key.concurrency() == 1)
+    !entry.may_be_shed || entry.is_ordered()
 }
 
 pub(super) fn may_expire(books: &Books, id: usize) -> bool {
@@ -95,9 +116,14 @@ pub(super) fn refused_as_full(books: &Books, id: usize) {
     let lane = &books.lanes[number];
     // A place that is on its way to a caller who has given up is taken until the giver sees that.
     let own = usize::from(!books.entries[id].may_give_up);
-    let least_limit = lane.live.target_delay.map_or(usize::MAX, |_| 1).min(lane.live.capacity);
-    let (others, places) =
-        (lane.most_places.saturating_sub(own), books.threads_of(number) + least_limit);
+    let (threads, capacity) = (books.threads_of(number), lane.live.capacity);
+    let places = match lane.live.target_delay {
+        None => threads + capacity,
+        // Other lanes may hold every thread.
+        Some(_) if books.plan.lanes > 1 => 1,
+        Some(_) => threads + capacity.min(1),
+    };
+    let others = lane.most_places.saturating_sub(own);
     if can_judge_refusal(books, id) && others < places {
         fail("each `Full` is true", format!("task {id}: at most {others} of {places} were taken"));
     }
@@ -106,13 +132,13 @@ pub(super) fn refused_as_full(books: &Books, id: usize) {
 pub(super) fn refused_for_its_key(books: &Books, id: usize) {
     let Entry { lane: number, key, .. } = books.entries[id];
     let lane = &books.lanes[number];
-    let peers = key.map_or(0, |key| lane.most_of_key[key.index()].saturating_sub(2));
+    let Some(key) = key else { fail("each `KeyFull` is true", format!("task {id} has no key")) };
+    let peers = lane.most_of_key[key.index()].saturating_sub(1);
     let places = books.threads_of(number) + lane.live.capacity;
     let free = places.saturating_sub(lane.most_places.saturating_sub(1));
-    // Nobody may pass those who wait for the key.
-    let may_be_full = peers > 0 && (peers >= free || lane.may_have_lines || lane.has_had_a_target);
+    let may_be_full = peers >= free.clamp(1, key.concurrency()) || lane.has_had_a_target;
     if can_judge_refusal(books, id) && !may_be_full {
-        let detail = format!("task {id}: at most {peers} waited, and {free} places were free");
+        let detail = format!("task {id}: its key had at most {peers} others, and {free} places were free");
         fail("each `KeyFull` is true", detail);
     }
 }

@@ -8,9 +8,10 @@ use super::plan::{LaneLive, Live, Plan, WhenFull};
 use crate::sync::scheduler::{self, time};
 
 /// How a closure was offered to the pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Via {
     /// `execute`, `submit` or one of their relatives.
+    #[default]
     Call,
     Forced,
     Run,
@@ -27,7 +28,7 @@ pub(super) enum Via {
 }
 
 /// What is known of one closure.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Entry {
     pub(super) via: Via,
     pub(super) lane: usize,
@@ -37,6 +38,8 @@ pub(super) struct Entry {
     pub(super) may_be_shed: bool,
     /// It was offered under `Wait`, with no time-out, from outside the pool.
     pub(super) is_patient: bool,
+    /// It was offered by a running task of its own key.
+    pub(super) is_follow_up: bool,
     /// Its caller may stop waiting for room just as it is given a place.
     pub(super) may_give_up: bool,
     /// The [stamps](Books::stamp) before which it had no turn, and from which it surely had one.
@@ -48,6 +51,14 @@ pub(super) struct Entry {
     pub(super) thread: Option<usize>,
     /// A worker has taken it from the pool, and is running it.
     pub(super) has_a_worker: bool,
+    /// Somebody has begun to wait for its result.
+    pub(super) is_awaited: bool,
+    /// The stamp at which it last returned from a call that may block on the pool, or `u64::MAX` in one.
+    pub(super) blocked_until: u64,
+    /// It may have started on a lent turn of its lane, or before the lane had a cap.
+    pub(super) may_exceed_lane: bool,
+    /// It may have started on a lent turn of its key.
+    pub(super) may_exceed_key: bool,
     /// The name of the worker or overflow thread that has taken it and is running it, and since when.
     pub(super) shown: Option<(String, Instant)>,
     /// It has been given its [`label`].
@@ -76,6 +87,15 @@ impl Entry {
     pub(super) fn is_outstanding(&self) -> bool {
         self.round.is_some() && self.runs == 0 && !self.is_dropped
     }
+
+    pub(super) fn is_ordered(&self) -> bool {
+        self.key.is_some_and(|key| key.concurrency() == 1)
+    }
+
+    /// Whether both have the same lane, and the same key or none.
+    pub(super) fn is_peer_of(&self, other: &Self) -> bool {
+        (self.lane, self.key) == (other.lane, other.key)
+    }
 }
 
 /// A label whose length tells the entry.
@@ -95,11 +115,9 @@ pub(super) struct LaneBooks {
     /// The last round in which a reload replaced settings that let tasks expire.
     pub(super) last_expiry: Option<usize>,
     pub(super) has_had_a_target: bool,
-    /// Whether a key with room can have a line: of earlier waiters, or for the first thread.
-    pub(super) may_have_lines: bool,
     /// The most places that can have been taken at any instant of this round.
     pub(super) most_places: usize,
-    /// The most that each key can have counted as its own. A task on its way in may count twice.
+    /// The most tasks that each key can have had at any instant of this round.
     pub(super) most_of_key: [usize; KEYS],
     /// Tasks that may have been joined, and run, by a thread that is not a worker.
     pub(super) joined_outside: u64,
@@ -114,7 +132,6 @@ impl LaneBooks {
             loosest_cap: live.max_running,
             last_expiry: None,
             has_had_a_target: live.target_delay.is_some(),
-            may_have_lines: true,
             most_places: 0,
             most_of_key: [0; KEYS],
             joined_outside: 0,
@@ -134,6 +151,8 @@ pub(super) struct Books {
     pub(super) entries: Vec<Entry>,
     /// How many rests have been checked.
     pub(super) round: usize,
+    /// The stamp at which this round began.
+    pub(super) round_began: u64,
     /// The rounds in which the settings changed.
     pub(super) reloads: Vec<usize>,
     pub(super) last_failed_start: Option<usize>,
@@ -161,11 +180,6 @@ impl Books {
         self.live.max.min(self.lanes[lane].live.max_running)
     }
 
-    /// The most threads in all. The `max_running` of an only lane caps them.
-    pub(super) fn max_threads(&self) -> usize {
-        if self.plan.lanes == 1 { self.threads_of(0) } else { self.live.max }
-    }
-
     pub(super) fn count(&self, picks: impl Fn(&Entry) -> bool) -> usize {
         self.entries.iter().filter(|entry| picks(entry)).count()
     }
@@ -187,10 +201,10 @@ impl Books {
 
     /// Counts the places that the closure may take.
     pub(super) fn count_places(&mut self, id: usize) {
-        let Entry { lane, key, via, in_turn_at, .. } = self.entries[id];
+        let Entry { lane, key, via, .. } = self.entries[id];
         self.lanes[lane].most_places += via.most_places();
         if let Some(key) = key {
-            self.lanes[lane].most_of_key[key.index()] += if in_turn_at.is_some() { 1 } else { 2 };
+            self.lanes[lane].most_of_key[key.index()] += 1;
         }
     }
 
@@ -216,6 +230,7 @@ impl Ledger {
             stamps: 0,
             entries: Vec::new(),
             round: 0,
+            round_began: 0,
             reloads: Vec::new(),
             last_failed_start: None,
             starts_to_fail: 0,
@@ -238,33 +253,8 @@ impl Ledger {
     /// Enters a closure that has not been offered yet.
     pub(super) fn ticket(&self, via: Via, lane: usize) -> Ticket {
         let mut books = self.books();
-        books.entries.push(Entry {
-            via,
-            lane,
-            key: None,
-            start_by: None,
-            may_be_shed: matches!(via, Via::Call | Via::Run | Via::TryRun | Via::Permit),
-            is_patient: false,
-            may_give_up: false,
-            offered_at: 0,
-            in_turn_at: None,
-            is_accepted: false,
-            thread: None,
-            has_a_worker: false,
-            shown: None,
-            is_labelled: false,
-            is_reported_as_slow: false,
-            round: None,
-            not_before: None,
-            due: None,
-            deadline: None,
-            took_a_place: false,
-            is_woken: false,
-            is_ruled_out: false,
-            runs: 0,
-            panicked: false,
-            is_dropped: false,
-        });
+        let may_be_shed = matches!(via, Via::Call | Via::Run | Via::TryRun | Via::Permit);
+        books.entries.push(Entry { via, lane, may_be_shed, ..Entry::default() });
         Ticket { id: books.entries.len() - 1, ledger: self.clone() }
     }
 
@@ -274,6 +264,9 @@ impl Ledger {
         if books.entries[id].round.is_none() {
             books.entries[id].round = Some(books.round);
             books.entries[id].offered_at = books.stamp();
+            let (entry, thread) = (&books.entries[id], Some(scheduler::thread_number()));
+            let parents = books.count(|it| it.thread == thread && it.is_peer_of(entry));
+            books.entries[id].is_follow_up = parents > 0;
             books.count_places(id);
         }
     }
@@ -290,12 +283,24 @@ impl Ledger {
         self.note_activity();
     }
 
+    /// Runs `calls`, in which a task may block on its own pool, and so lend its turns.
+    pub(super) fn while_blocked(&self, id: usize, calls: impl FnOnce()) {
+        self.entry(id, |entry| entry.blocked_until = u64::MAX);
+        calls();
+        let books = &mut *self.books();
+        books.entries[id].blocked_until = books.stamp();
+    }
+
     pub(super) fn take_time(&self, length: Duration) {
         self.while_asleep(|| scheduler::sleep(length));
     }
 }
 
 impl Via {
+    pub(super) fn is_a_future(self) -> bool {
+        matches!(self, Self::Run | Self::TryRun)
+    }
+
     /// A series may be given its next place before it has freed the last.
     pub(super) fn most_places(self) -> usize {
         if self == Self::Series { 2 } else { 1 }

@@ -90,7 +90,7 @@ fn with_task(stage: &Stage, via: Via, call: impl FnOnce(usize, TaskBuilder<'_>, 
     let work = Work::new(&props, via, Body::draw(LEVELS));
     let id = work.id();
     keys::with_options(&props, id, |options| {
-        if !matches!(via, Via::Run | Via::TryRun) {
+        if !via.is_a_future() {
             props.ledger.offer(id);
         }
         let label = ledger::label(id).filter(|_| one_in(2));
@@ -208,10 +208,13 @@ fn poll(stage: &Stage) {
                 stage.pending.put(Pending::Future(id, future));
             }
         }
-        Some(Pending::Handle(id, handle)) => match handle.join_timeout(millis(&[0, 2])) {
-            Ok(result) => results::check(ledger, id, result.map_err(Into::into)),
-            Err(handle) => stage.pending.put(Pending::Handle(id, handle)),
-        },
+        Some(Pending::Handle(id, handle)) => {
+            ledger.entry(id, |entry| entry.is_awaited = true);
+            match handle.join_timeout(millis(&[0, 2])) {
+                Ok(result) => results::check(ledger, id, result.map_err(Into::into)),
+                Err(handle) => stage.pending.put(Pending::Handle(id, handle)),
+            }
+        }
         None => {}
     }
 }
@@ -221,6 +224,7 @@ fn wait(stage: &Stage) {
     match stage.pending.take_any() {
         Some(Pending::Handle(id, handle)) if one_in(4) => {
             trace(format_args!("task {id} is joined or run"));
+            ledger.entry(id, |entry| entry.is_awaited = true);
             results::check(ledger, id, handle.join_or_run().map_err(Into::into));
         }
         Some(pending) => pending.wait(ledger),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::ledger::{Books, Entry, LaneBooks, Via, id_of};
 use super::plan::LANE_NAMES;
+use crate::sync::KEY_MEMORY;
 use crate::sync::scheduler::time;
 use crate::{Growth, RunState, RunningTask, Stats};
 
@@ -120,11 +121,12 @@ impl Lane<'_> {
         self.stats.cancelled + self.stats.expired + self.books.joined_outside
     }
 
-    /// The most places that withdrawn tasks can hold. A worker that has nothing to run has freed
-    /// them all, and so has the last one to retire.
+    /// The most places that withdrawn tasks can hold, which they do only in the ring. A worker that has
+    /// nothing to run has freed them all, and so has the last one to retire.
     fn dead_places(&self) -> usize {
         let since = self.withdrawn() - self.books.withdrawn_before;
-        if self.pool.has_idle_thread() || self.stats.threads == 0 { 0 } else { since as usize }
+        let is_stuck = !self.pool.has_idle_thread() && self.stats.threads > 0;
+        if is_stuck && self.pool.books.plan.lanes == 1 { since as usize } else { 0 }
     }
 
     /// The closures, timers aside, that must be either in the queue or waiting for room.
@@ -145,6 +147,12 @@ impl Lane<'_> {
         let is_due = |it: &Entry| it.due.is_some_and(|due| due + LATENESS < time());
         let timer = self.entries().any(|it| it.is_outstanding() && is_due(it));
         (self.in_line().count() + usize::from(timer)).saturating_sub(self.stats.queued)
+    }
+
+    /// The most batches that can be waiting for a turn in which to run a task themselves.
+    fn may_await_a_turn(&self) -> usize {
+        let is_at_cap = self.count(|it| it.thread.is_some()) >= self.books.live.max_running;
+        self.count(|it| is_at_cap && it.via == Via::HeldBatch && it.is_outstanding())
     }
 
     /// Whether a queued task is surely held back by neither its key nor `max_running`.
@@ -177,11 +185,12 @@ fn idle_thread_means_no_queue(lane: &Lane) -> bool {
 
 fn pool_has_grown(lane: &Lane) -> bool {
     let (stats, books) = (lane.stats, lane.pool.books);
-    // With lanes a task is queued first, and gets a thread if the queue is then too long.
-    let overflows = books.plan.lanes > 1 && stats.queued > stats.queue_capacity;
+    // With lanes a task is queued first, and gets a thread if the queue is too long or its lane has none.
+    let is_pressing = books.plan.lanes > 1
+        && (stats.queued > stats.queue_capacity || lane.count(|it| it.thread.is_some()) == 0);
     let wanted = match books.plan.growth {
-        Growth::QueueFirst if !overflows => books.live.core.min(books.max_threads()),
-        _ => books.max_threads(),
+        Growth::QueueFirst if !is_pressing => books.live.core,
+        _ => books.live.max,
     };
     !lane.pool.is_running() || stats.threads >= wanted || !lane.has_runnable_task()
 }
@@ -193,26 +202,28 @@ fn active_tasks_are_counted(lane: &Lane) -> bool {
 fn waiters_are_counted(lane: &Lane) -> bool {
     match lane.pool.state {
         RunState::Running => lane.stats.waiting >= lane.fewest_waiters(),
-        _ => lane.stats.waiting == 0,
+        _ => lane.stats.waiting <= lane.may_await_a_turn(),
     }
 }
 
-/// While the lane has room, one may wait only for a key that has its share of the free places.
+/// While the lane has room, one may wait only for a full key, or for a turn.
 fn waiters_have_no_room(lane: &Lane) -> bool {
-    let Stats { active, queued, waiting, queue_limit, .. } = lane.stats;
+    let Stats { active, queued, waiting, queue_limit, queue_capacity, .. } = lane.stats;
     let taken = active + queued + lane.count(may_hold_a_permit) + lane.dead_places();
-    let is_full = taken >= lane.pool.books.threads_of(lane.number) + queue_limit;
-    let places = lane.pool.books.threads_of(lane.number) + lane.stats.queue_capacity;
-    let share = places.saturating_sub(taken).max(1);
-    let may_wait_for_its_key = |it: &Entry| {
-        let peers = || lane.count(|peer| peer.key == it.key && peer.is_outstanding());
-        it.key.is_some()
-            && it.is_outstanding()
-            && !it.is_accepted
-            && queued >= share
-            && peers() > share
+    let free = (lane.pool.books.threads_of(lane.number) + queue_capacity).saturating_sub(taken);
+    let has_target = lane.books.live.target_delay.is_some();
+    let is_full = free == 0 || (has_target && queued >= queue_limit.max(1));
+    let key_may_be_full = |it: &Entry| {
+        let backlog = lane.count(|peer| peer.key == it.key && peer.is_outstanding()) - 1;
+        let running = lane.count(|peer| peer.key == it.key && peer.thread.is_some());
+        let is_at_cap = it.key.is_some_and(|key| backlog + running >= key.concurrency());
+        has_target || backlog.min(queued) >= free || (is_at_cap && queued >= queue_capacity)
     };
-    !lane.pool.is_running() || is_full || waiting <= lane.count(may_wait_for_its_key)
+    let is_held_back = |it: &Entry| {
+        it.key.is_some() && it.is_outstanding() && !it.is_accepted && key_may_be_full(it)
+    };
+    let may_wait = lane.count(is_held_back) + lane.may_await_a_turn();
+    !lane.pool.is_running() || is_full || waiting <= may_wait
 }
 
 /// Take the newest round in which a task that was offered got a place. All closures from earlier
@@ -251,20 +262,20 @@ fn lanes_add_up(rest: &Rest) -> bool {
 }
 
 fn excess_threads_have_left(rest: &Rest) -> bool {
-    rest.stats.threads <= rest.books.max_threads() || !rest.has_idle_thread()
+    rest.stats.threads <= rest.books.live.max || !rest.has_idle_thread()
 }
 
 /// A permit keeps a thread, and so does a waiter, who has taken one in advance.
-fn surplus_threads_have_retired(&Rest { stats, books, .. }: &Rest) -> bool {
+fn surplus_threads_have_retired(&Rest { stats, books, state, .. }: &Rest) -> bool {
     let kept = if books.live.core_timeout { 0 } else { stats.core_threads };
-    // So does the task that will have the slot of a joiner in a capped lane.
-    let is_joined = |it: &Entry| books.plan.lanes > 1 && it.thread.is_some() && !it.has_a_worker;
+    // Tasks that cannot start yet keep one between them, or one each once no thread can start.
+    let held_back = if state == RunState::Running { stats.queued.min(1) } else { stats.queued };
     let needed = stats.active
         + stats.waiting
-        + books.count(is_joined).min(stats.queued)
+        + held_back
         + books.count(may_hold_a_permit);
     let is_time = time() > books.last_activity + books.live.keep_alive + LATENESS;
-    !is_time || stats.threads <= kept.max(needed).max(stats.queued.min(1))
+    !is_time || stats.threads <= kept.max(needed)
 }
 
 fn permits_have_a_thread(rest: &Rest) -> bool {
@@ -283,10 +294,12 @@ fn ended_tasks_have_resolved(rest: &Rest) -> bool {
 }
 
 fn idle_keys_are_forgotten(&Rest { books, .. }: &Rest) -> bool {
+    // A future keeps its key until it is dropped.
+    let may_keep = |it: &Entry| !it.is_dropped || it.via.is_a_future();
     let is_in_use = |&(lane, key): &(usize, _)| {
-        books.count(|it| (it.lane, it.key) == (lane, Some(key)) && !it.is_dropped) > 0
+        books.count(|it| (it.lane, it.key) == (lane, Some(key)) && may_keep(it)) > 0
     };
-    books.live_keys.iter().all(is_in_use)
+    time() < books.last_activity + KEY_MEMORY + LATENESS || books.live_keys.iter().all(is_in_use)
 }
 
 fn idle_has_resolved(&Rest { stats, books, awaits_idle, .. }: &Rest) -> bool {

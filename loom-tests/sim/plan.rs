@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::dice::{below, millis, one_in, one_of};
 use super::events;
 use super::ledger::Ledger;
+use crate::config::MAX_THREADS;
 use crate::{Builder, Config, Growth, Idle, Lane, Policy, ThreadPool};
 
 pub(super) const NAME: &str = "pool";
@@ -126,7 +127,7 @@ impl LaneLive {
             max_queue_wait: (plan.expires && !one_in(3)).then(|| millis(&[2, 30])),
             target_delay: (plan.sheds && !one_in(3)).then(|| millis(&[2, 30, 400])),
             weight: one_of(&[1, 3, 10_000]),
-            max_running: if is_capped { 1 + below(2) } else { 100 },
+            max_running: if is_capped { 1 + below(2) } else { MAX_THREADS },
         }
     }
 

@@ -167,6 +167,7 @@ impl Pending {
 
     /// Blocks for the result, and checks it. A future is polled again only once it is woken.
     pub(super) fn wait(self, ledger: &Ledger) {
+        ledger.entry(self.id(), |entry| entry.is_awaited = true);
         match self {
             Self::Handle(id, handle) => check(ledger, id, handle.join().map_err(Into::into)),
             Self::Future(id, mut future) => {

@@ -72,13 +72,11 @@ fn lane_stats(props: &Props) -> Vec<Stats> {
 }
 
 /// `withdrawn` is [`Rest::withdrawn`].
-fn begin_round(books: &mut Books, stats: &[Stats], withdrawn: &[(u64, usize)]) {
-    let may_lose_every_thread = books.live.core == 0 || books.live.core_timeout;
-    for ((lane, stats), &(withdrawn, dead)) in books.lanes.iter_mut().zip(stats).zip(withdrawn) {
+fn begin_round(books: &mut Books, withdrawn: &[(u64, usize)]) {
+    for (lane, &(withdrawn, dead)) in books.lanes.iter_mut().zip(withdrawn) {
         (lane.most_places, lane.most_of_key) = (dead, [0; KEYS]);
         lane.withdrawn_before = withdrawn - dead as u64;
         lane.loosest_cap = lane.live.max_running;
-        lane.may_have_lines = stats.waiting > 0 || stats.threads == 0 || may_lose_every_thread;
     }
     for id in 0..books.entries.len() {
         if books.entries[id].round.is_some() && !books.entries[id].is_dropped {
@@ -88,7 +86,7 @@ fn begin_round(books: &mut Books, stats: &[Stats], withdrawn: &[(u64, usize)]) {
             books.has_a_turn(id);
         }
     }
-    books.round += 1;
+    (books.round, books.round_began) = (books.round + 1, books.stamp());
 }
 
 impl Scenario {
@@ -172,7 +170,7 @@ impl Scenario {
                 None => {
                     trace(format_args!("at rest: {stats:?}"));
                     let withdrawn = rest.withdrawn();
-                    begin_round(&mut books, lanes, &withdrawn);
+                    begin_round(&mut books, &withdrawn);
                     break;
                 }
             }

@@ -88,10 +88,9 @@ impl Work {
             Body::Nap => {
                 ledger.while_asleep(|| _ = crate::current::sleep(Duration::from_millis(6)))
             }
-            Body::Nest(batch, levels) => {
-                batch.run(&self.props.in_any_lane(), Via::HeldBatch, levels)
-            }
-            Body::Forward => forward(&self.props.in_any_lane()),
+            Body::Nest(batch, levels) => ledger
+                .while_blocked(id, || batch.run(&self.props.in_any_lane(), Via::HeldBatch, levels)),
+            Body::Forward => ledger.while_blocked(id, || forward(&self.props.in_any_lane())),
         }
         trace(format_args!("task {id} ends"));
         events::task_ended(&mut ledger.books(), id);
@@ -223,7 +222,7 @@ fn join_somehow(props: &Props, set: &mut TaskSet<usize>) -> Option<Result<usize,
         }
         // A poll runs no task, so a worker must not wait by it.
         2 if !depends_on_caller(pool) => {
-            let (parker, waker) = Parker::new(pool);
+            let (parker, waker) = Parker::new(&props.pool);
             loop {
                 match set.poll_join_next(&mut Context::from_waker(&waker)) {
                     Poll::Ready(joined) => return joined,

@@ -15,13 +15,16 @@ use std::time::{Duration, Instant};
 
 pub(crate) use atomic::{AtomicPtr, AtomicU64, AtomicUsize, UnsafeCell, fence};
 pub(crate) use local::{LocalKey, simulated_thread_local as thread_local};
-pub(crate) use lock::{Condvar, Mutex};
+pub(crate) use lock::{Condvar, Mutex, MutexGuard};
 pub(crate) use scheduler::{pin, thread_number};
 pub(crate) use thread::{JoinHandle, Thread, at_thread_exit, current_thread, park, spawn};
 pub(crate) use thread::{set_thread_home, thread_home};
 
 /// Few, so that threads both share stripes and have different ones.
 pub(crate) const STRIPES: usize = 2;
+
+/// Short, so that a key is often forgotten between rounds, and sometimes just as it is used again.
+pub(crate) const KEY_MEMORY: Duration = Duration::from_millis(20);
 
 /// Small, so that wake-ups are often deferred, both to one other and to several.
 pub(crate) fn wake_up_bound() -> usize {
