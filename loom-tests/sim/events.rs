@@ -11,13 +11,14 @@ pub(super) fn task_started(books: &mut Books, id: usize, is_on_a_worker: bool) {
     let thread = Some(thread_number());
     let is_outermost = books.count(|it| it.thread == thread) == 0;
     let (has_a_worker, name) = (is_on_a_worker && is_outermost, scheduler::thread_name());
+    books.entries[id].started = thread.zip(Some(books.stamp()));
     let entry = &mut books.entries[id];
     // An overflow thread is named as a worker is.
     entry.shown = (is_outermost && name.starts_with(NAME)).then(|| (name, time()));
     (entry.thread, entry.has_a_worker) = (thread, has_a_worker);
     entry.runs += 1;
     entry.took_a_place |= entry.via.is_a_future();
-    if entry.is_accepted || matches!(entry.via, Via::Batch | Via::HeldBatch) {
+    if entry.is_accepted() || matches!(entry.via, Via::Batch | Via::HeldBatch) {
         books.lanes[entry.lane].joined_outside += u64::from(!is_on_a_worker);
     }
     if entry.is_ruled_out || (entry.runs > 1 && entry.via != Via::Series) {
@@ -40,8 +41,7 @@ fn caps_allow_start(books: &mut Books, id: usize) {
     };
     // The tasks of an ordered key that come before an awaited one are awaited too.
     let may_borrow = !entry.has_a_worker
-        || entry.is_awaited
-        || matches!(entry.via, Via::Batch | Via::HeldBatch)
+        || entry.may_be_awaited()
         || (entry.is_ordered() && books.count(|it| it.is_peer_of(entry) && it.is_awaited) > 0);
     // A pool with no cap does not know which other threads are running its tasks.
     let is_unseen = cap == MAX_THREADS && books.plan.lanes == 1 && !entry.has_a_worker;
@@ -50,11 +50,13 @@ fn caps_allow_start(books: &mut Books, id: usize) {
     (books.entries[id].may_exceed_lane, books.entries[id].may_exceed_key) = (of_lane, of_key);
 
     let entry = &books.entries[id];
-    let running = books.count(|it| it.thread.is_some() && it.lane == entry.lane && !it.may_exceed_lane);
+    let running =
+        books.count(|it| it.thread.is_some() && it.lane == entry.lane && !it.may_exceed_lane);
     if !of_lane && running > cap {
         fail("no lane runs more than `max_running`", format!("task {id} makes {running}"));
     }
-    let running = books.count(|it| it.thread.is_some() && it.is_peer_of(entry) && !it.may_exceed_key);
+    let running =
+        books.count(|it| it.thread.is_some() && it.is_peer_of(entry) && !it.may_exceed_key);
     if entry.key.is_some_and(|key| running > key.concurrency()) {
         fail("no key runs more than its concurrency", format!("task {id} makes {running}"));
     }
@@ -65,11 +67,14 @@ fn order_allows_start(books: &Books, id: usize) {
     let Some(turn) = entry.in_turn_at.filter(|_| entry.is_ordered()) else { return };
     // A forced task may pass those who wait, and so may a follow-up under a target.
     let has_had_a_target = books.lanes[entry.lane].has_had_a_target;
-    let passes_waiters = |it: &Entry| it.via == Via::Forced || (it.is_follow_up && has_had_a_target);
+    let passes_waiters =
+        |it: &Entry| it.via == Via::Forced || (it.is_follow_up && has_had_a_target);
     let may_have_waited = entry.is_patient || entry.via.is_a_future();
-    let has_passed =
-        |it: &Entry| it.runs > 0 && it.offered_at > turn && !(passes_waiters(it) && may_have_waited);
-    if let Some(later) = books.entries.iter().position(|it| it.is_peer_of(entry) && has_passed(it)) {
+    let has_passed = |it: &Entry| {
+        it.runs > 0 && it.offered_at > turn && !(passes_waiters(it) && may_have_waited)
+    };
+    if let Some(later) = books.entries.iter().position(|it| it.is_peer_of(entry) && has_passed(it))
+    {
         fail("a key's tasks start in order", format!("task {later} has passed task {id}"));
     }
 }
@@ -105,7 +110,9 @@ pub(super) fn may_expire(books: &Books, id: usize) -> bool {
 /// may have begun, or a future been refused, some rounds ago.
 fn can_judge_refusal(books: &Books, id: usize) -> bool {
     let began = books.entries[id].round;
-    began == Some(books.round)
+    // A deadline may end the wait of `enqueue` for a thread to start.
+    !(books.entries[id].via == Via::Enqueue && books.entries[id].start_by.is_some())
+        && began == Some(books.round)
         && books.reloads.last().copied() < began
         && books.last_failed_start < began
 }
@@ -129,6 +136,35 @@ pub(super) fn refused_as_full(books: &Books, id: usize) {
     }
 }
 
+/// A caller that would wait for ever has been refused. That is right only in a deadlock, for which
+/// blocked tasks must hold all the threads, all of a cap, or all the places that permits leave.
+pub(super) fn refused_as_deadlocked(books: &Books, id: usize) {
+    let (entry, thread) = (&books.entries[id], Some(thread_number()));
+    let since = books.round_began.max(entry.offered_at);
+    let blocked =
+        |picks: &dyn Fn(&Entry) -> bool| books.count(|it| it.blocked_until > since && picks(it));
+    let holds_its_key = |it: &Entry| {
+        it.key.is_some_and(|key| blocked(&|peer| peer.is_peer_of(it)) >= key.concurrency())
+    };
+    let is_here = |it: &Entry| it.lane == entry.lane;
+    let may_be_stuck = blocked(&|_| true) >= books.live.max
+        || blocked(&is_here) >= books.threads_of(entry.lane)
+        || blocked(&|it| is_here(it) && holds_its_key(it)) > 0
+        || books.plan.has_permits;
+    let will_make_room = |it: &Entry| {
+        let has_run_all_along = it.has_a_worker && it.started.is_some_and(|(_, at)| at < since);
+        has_run_all_along
+            && it.blocked_until == 0
+            && is_here(it)
+            && entry.key.is_none_or(|_| it.key == entry.key)
+    };
+    let is_true =
+        may_be_stuck && blocked(&|it| it.thread == thread) > 0 && books.count(will_make_room) == 0;
+    if !is_true && books.last_failed_start.is_none() && books.reloads.last() != Some(&books.round) {
+        fail("a patient caller is refused only in a deadlock", format!("task {id}"));
+    }
+}
+
 pub(super) fn refused_for_its_key(books: &Books, id: usize) {
     let Entry { lane: number, key, .. } = books.entries[id];
     let lane = &books.lanes[number];
@@ -138,7 +174,8 @@ pub(super) fn refused_for_its_key(books: &Books, id: usize) {
     let free = places.saturating_sub(lane.most_places.saturating_sub(1));
     let may_be_full = peers >= free.clamp(1, key.concurrency()) || lane.has_had_a_target;
     if can_judge_refusal(books, id) && !may_be_full {
-        let detail = format!("task {id}: its key had at most {peers} others, and {free} places were free");
+        let detail =
+            format!("task {id}: its key had at most {peers} others, and {free} places were free");
         fail("each `KeyFull` is true", detail);
     }
 }
@@ -200,8 +237,10 @@ pub(super) fn at_the_end(lanes: &[Stats], books: &Books) {
         // A series that is cancelled may have one more task, which does not call its closure.
         let series = books.count(|it| it.lane == lane && it.via == Via::Series) as u64;
         let runs: u64 = books.entries.iter().filter(|it| it.lane == lane).map(|it| it.runs).sum();
+        // Short items of a map may share a task.
+        let items = books.count(|it| it.lane == lane && it.is_item && it.runs > 0) as u64;
         let counted = stats.completed + stats.panicked + stats.ran_outside;
-        if !(runs..=runs + series).contains(&counted) {
+        if !(runs - items.saturating_sub(1)..=runs + series).contains(&counted) {
             fail("each run is counted once", format!("{runs} runs in lane {lane}, {stats:?}"));
         }
     }

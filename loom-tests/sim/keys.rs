@@ -3,11 +3,12 @@
 use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
 
-use super::dice::{below, one_in};
+use super::dice::{below, one_of};
 use super::ledger::Ledger;
 use super::plan::Plan;
 use super::search::trace;
-use super::stage::Props;
+use super::stage::{Props, Stage};
+use crate::sync::scheduler::fail;
 use crate::{Keyed, TaskBuilder};
 
 /// In each lane, two keys of a strictly ordered space, and two of one with concurrency 2.
@@ -74,6 +75,8 @@ pub(super) struct Spaces {
     spaces: Vec<[OnceLock<Keyed<Listed>>; 2]>,
     /// A scenario may use few keys, so that their tasks meet often.
     in_use: Vec<Key>,
+    /// Of eight tasks, how many get a key. With few, the pool often goes back to its ring.
+    share: usize,
 }
 
 impl Spaces {
@@ -82,23 +85,54 @@ impl Spaces {
         Self {
             spaces: (0..plan.lanes).map(|_| Default::default()).collect(),
             in_use: (0..count).map(|_| Key(below(KEYS))).collect(),
+            share: one_of(&[2, 6, 8]),
         }
     }
 }
 
-/// Gives `call` the options for the task with this id, which may have a key.
-pub(super) fn with_options(props: &Props, id: usize, call: impl FnOnce(TaskBuilder<'_>)) {
+/// One of the keys in use, and its space in the lane.
+fn draw(props: &Props) -> Option<(&Keyed<Listed>, Listed)> {
     let Props { pool, lane, ledger, keys, .. } = props;
-    if keys.in_use.is_empty() || one_in(4) {
-        return call(pool.task());
-    }
-    let key = keys.in_use[below(keys.in_use.len())];
-    trace(format_args!("task {id} has {key:?}"));
-    ledger.entry(id, |entry| entry.key = Some(key));
+    let key = (!keys.in_use.is_empty()).then(|| one_of(&keys.in_use))?;
     let slot = &keys.spaces[*lane][key.concurrency() - 1];
     // To make one takes steps, and so cannot be done under the slot's lock.
     if slot.get().is_none() {
         drop(slot.set(Keyed::with_concurrency(pool, key.concurrency())));
     }
-    call(slot.get().expect("it has been set").task(Listed::new(*lane, key, ledger)));
+    Some((slot.get().expect("it has been set"), Listed::new(*lane, key, ledger)))
+}
+
+/// The options for the task with this id, which may have a key.
+pub(super) fn options(props: &Props, id: usize) -> TaskBuilder<'_> {
+    let Some((space, listed)) = (below(8) < props.keys.share).then(|| draw(props)).flatten() else {
+        return props.pool.task();
+    };
+    trace(format_args!("task {id} has {:?}", listed.key));
+    props.ledger.entry(id, |entry| entry.key = Some(listed.key));
+    space.task(listed)
+}
+
+pub(super) fn cancel_key(stage: &Stage) {
+    let props = stage.props.in_any_lane();
+    let Some((space, listed)) = draw(&props) else { return };
+    trace(format_args!("{:?} is cancelled in lane {}", listed.key, props.lane));
+    let its_key = (props.lane, Some(listed.key));
+    for entry in &mut props.ledger.books().entries {
+        entry.is_cancelled |= (entry.lane, entry.key) == its_key && entry.is_accepted();
+    }
+    let count = space.cancel(&listed);
+    if count > props.ledger.books().count(|it| (it.lane, it.key) == its_key && it.runs == 0) {
+        fail("a key's figures count its own tasks", format!("{count} were cancelled"));
+    }
+}
+
+pub(super) fn list_busiest(stage: &Stage) {
+    let props = stage.props.in_any_lane();
+    let Some((space, _)) = draw(&props) else { return };
+    for (listed, stats) in space.busiest(2) {
+        let most = props.ledger.books().lanes[props.lane].most_of_key[listed.key.index()];
+        if stats.running + stats.queued > most {
+            fail("a key's figures count its own tasks", format!("{:?}: {stats:?}", listed.key));
+        }
+    }
 }

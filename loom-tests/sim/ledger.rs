@@ -16,6 +16,8 @@ pub(super) enum Via {
     Forced,
     Run,
     TryRun,
+    /// `enqueue`, and then the handle that it gives.
+    Enqueue,
     /// A batch, from a thread outside the pool.
     Batch,
     /// A batch that may hold the closure back: one in a task, which may run it itself, or
@@ -36,8 +38,10 @@ pub(super) struct Entry {
     pub(super) start_by: Option<Instant>,
     /// The delay settings apply to it, unless its key is strictly ordered.
     pub(super) may_be_shed: bool,
-    /// It was offered under `Wait`, with no time-out, from outside the pool.
+    /// It was offered under `Wait`, with no time-out.
     pub(super) is_patient: bool,
+    /// It is an item of a map.
+    pub(super) is_item: bool,
     /// It was offered by a running task of its own key.
     pub(super) is_follow_up: bool,
     /// Its caller may stop waiting for room just as it is given a place.
@@ -45,10 +49,12 @@ pub(super) struct Entry {
     /// The [stamps](Books::stamp) before which it had no turn, and from which it surely had one.
     pub(super) offered_at: u64,
     pub(super) in_turn_at: Option<u64>,
-    /// The call that offered it has returned `Ok`.
-    pub(super) is_accepted: bool,
+    /// The stamp at which the call that offered it returned `Ok`.
+    pub(super) accepted_at: Option<u64>,
     /// The thread that is running it.
     pub(super) thread: Option<usize>,
+    /// The thread that has started it, and the stamp at which it did.
+    pub(super) started: Option<(usize, u64)>,
     /// A worker has taken it from the pool, and is running it.
     pub(super) has_a_worker: bool,
     /// Somebody has begun to wait for its result.
@@ -77,6 +83,8 @@ pub(super) struct Entry {
     pub(super) is_woken: bool,
     /// The pool has said that it will never run.
     pub(super) is_ruled_out: bool,
+    /// Its key has been cancelled since it was accepted.
+    pub(super) is_cancelled: bool,
     pub(super) runs: u64,
     pub(super) panicked: bool,
     pub(super) is_dropped: bool,
@@ -88,8 +96,22 @@ impl Entry {
         self.round.is_some() && self.runs == 0 && !self.is_dropped
     }
 
+    pub(super) fn is_accepted(&self) -> bool {
+        self.accepted_at.is_some()
+    }
+
     pub(super) fn is_ordered(&self) -> bool {
         self.key.is_some_and(|key| key.concurrency() == 1)
+    }
+
+    /// Ordered keys are like locks, so tasks must wait for them in one order, which this gives.
+    pub(super) fn rank(&self) -> Option<usize> {
+        self.key.filter(|_| self.is_ordered()).map(|key| self.lane * KEYS + key.index())
+    }
+
+    /// Whether a worker may have taken it out of turn, because somebody waits for it.
+    pub(super) fn may_be_awaited(&self) -> bool {
+        self.is_awaited || matches!(self.via, Via::Batch | Via::HeldBatch)
     }
 
     /// Whether both have the same lane, and the same key or none.
@@ -146,6 +168,7 @@ pub(super) struct Books {
     pub(super) lanes: Vec<LaneBooks>,
     /// The lane and the key of each copy of a key that has not been dropped.
     pub(super) live_keys: Vec<(usize, Key)>,
+    pub(super) was_shut_down: bool,
     pub(super) was_stopped: bool,
     stamps: u64,
     pub(super) entries: Vec<Entry>,
@@ -182,6 +205,17 @@ impl Books {
 
     pub(super) fn count(&self, picks: impl Fn(&Entry) -> bool) -> usize {
         self.entries.iter().filter(|entry| picks(entry)).count()
+    }
+
+    /// Whether the calling thread is running a task with the same lane and key as this one.
+    pub(super) fn is_within_a_peer(&self, id: usize) -> bool {
+        let thread = Some(scheduler::thread_number());
+        self.count(|it| it.thread == thread && it.is_peer_of(&self.entries[id])) > 0
+    }
+
+    /// Notes that the pool is about to be stopped.
+    pub(super) fn stop(&mut self) {
+        (self.was_shut_down, self.was_stopped) = (true, true);
     }
 
     /// Notes settings that are about to be applied.
@@ -226,6 +260,7 @@ impl Ledger {
             live,
             lanes: lanes.iter().copied().map(LaneBooks::new).collect(),
             live_keys: Vec::new(),
+            was_shut_down: false,
             was_stopped: false,
             stamps: 0,
             entries: Vec::new(),
@@ -264,9 +299,7 @@ impl Ledger {
         if books.entries[id].round.is_none() {
             books.entries[id].round = Some(books.round);
             books.entries[id].offered_at = books.stamp();
-            let (entry, thread) = (&books.entries[id], Some(scheduler::thread_number()));
-            let parents = books.count(|it| it.thread == thread && it.is_peer_of(entry));
-            books.entries[id].is_follow_up = parents > 0;
+            books.entries[id].is_follow_up = books.is_within_a_peer(id);
             books.count_places(id);
         }
     }
@@ -298,7 +331,7 @@ impl Ledger {
 
 impl Via {
     pub(super) fn is_a_future(self) -> bool {
-        matches!(self, Self::Run | Self::TryRun)
+        matches!(self, Self::Run | Self::TryRun | Self::Enqueue)
     }
 
     /// A series may be given its next place before it has freed the last.

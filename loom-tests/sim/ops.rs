@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use super::dice::{below, millis, one_in};
+use super::events;
 use super::gates::GATES;
+use super::keys::{self, cancel_key, list_busiest};
 use super::ledger::{self, Via};
 use super::permits::{drop_permit, reserve, try_reserve, use_permit};
 use super::plan::{LaneLive, Live, Plan, WhenFull};
 use super::results::{self, Future, IdleWatch, Pending};
 use super::search::trace;
 use super::stage::{Props, Stage};
-use super::work::{Batch, Body, Levels, Work};
-use super::{events, keys};
+use super::work::{self, Batch, Body, Levels, Work};
 use crate::TaskBuilder;
 use crate::sync::scheduler::{self, time};
 
@@ -39,8 +40,10 @@ const OPS: &[Op] = &[
     op!(2, force),
     op!(7, run),
     op!(2, try_run),
+    op!(3, enqueue),
     op!(3, poll),
     op!(2, wait),
+    op!(3, submit_and_join),
     op!(3, cancel),
     op!(3, batch),
     op!(2, schedule),
@@ -60,12 +63,16 @@ const OPS: &[Op] = &[
 const PERMIT_OPS: &[Op] =
     &[op!(5, reserve), op!(2, try_reserve), op!(4, use_permit), op!(2, drop_permit)];
 
+/// For the scenarios that use keys.
+const KEY_OPS: &[Op] = &[op!(2, cancel_key), op!(1, list_busiest)];
+
 pub(super) const SHUTDOWNS: [Op; 2] = [op!(1, shutdown), op!(1, shutdown_now)];
 
 /// A lottery of operations, for one scenario. Each leaves some out, so that others meet more often,
 /// and so that a state which one of them would repair can last.
 pub(super) fn draw_mix(plan: Plan) -> Vec<Op> {
     let all = OPS.iter().chain(if plan.has_permits { PERMIT_OPS } else { &[] });
+    let all = all.chain(if plan.has_keys { KEY_OPS } else { &[] });
     let chosen = all.enumerate().filter(|&(row, _)| row == 0 || !one_in(3));
     chosen.flat_map(|(_, &op)| std::iter::repeat_n(op, op.weight)).collect()
 }
@@ -89,14 +96,13 @@ fn with_task(stage: &Stage, via: Via, call: impl FnOnce(usize, TaskBuilder<'_>, 
     let props = stage.props.in_any_lane();
     let work = Work::new(&props, via, Body::draw(LEVELS));
     let id = work.id();
-    keys::with_options(&props, id, |options| {
-        if !via.is_a_future() {
-            props.ledger.offer(id);
-        }
-        let label = ledger::label(id).filter(|_| one_in(2));
-        props.ledger.entry(id, |entry| entry.is_labelled = label.is_some());
-        call(id, label.into_iter().fold(options, TaskBuilder::label), work);
-    });
+    let options = keys::options(&props, id);
+    if !via.is_a_future() {
+        props.ledger.offer(id);
+    }
+    let label = ledger::label(id).filter(|_| one_in(2));
+    props.ledger.entry(id, |entry| entry.is_labelled = label.is_some());
+    call(id, label.into_iter().fold(options, TaskBuilder::label), work);
 }
 
 fn maybe_with_deadline<'a>(stage: &Stage, id: usize, options: TaskBuilder<'a>) -> TaskBuilder<'a> {
@@ -105,21 +111,15 @@ fn maybe_with_deadline<'a>(stage: &Stage, id: usize, options: TaskBuilder<'a>) -
     }
     let wait = millis(&[0, 2, 30]);
     trace(format_args!("task {id} must start within {wait:?}"));
-    stage.props.ledger.entry(id, |entry| entry.start_by = Some(time() + wait));
+    stage.props.ledger.entry(id, |it| (it.start_by, it.may_give_up) = (Some(time() + wait), true));
     options.start_by(time() + wait)
 }
 
 /// Under a policy of its own.
 fn submit(stage: &Stage) {
     let (ledger, when_full) = (&stage.props.ledger, WhenFull::draw());
-    trace(format_args!("{when_full:?}"));
-    ledger.books().may_overflow |= when_full == WhenFull::NewThread;
     with_task(stage, Via::Call, |id, options, work| {
-        ledger.entry(id, |entry| {
-            entry.is_patient = when_full == WhenFull::Wait(Duration::MAX);
-            entry.may_give_up = when_full.times_out();
-        });
-        let options = maybe_with_deadline(stage, id, options.policy(when_full.policy()));
+        let options = maybe_with_deadline(stage, id, when_full.apply(ledger, id, options));
         if let Some(handle) = results::answer(ledger, id, options.submit(move || work.run())) {
             results::must_expire(ledger, id);
             // A task that has already expired may never have had a place.
@@ -142,12 +142,7 @@ fn execute(stage: &Stage) {
 pub(super) fn try_submit(stage: &Stage) {
     let ledger = &stage.props.ledger;
     with_task(stage, Via::Call, |id, options, work| {
-        let pool = work.props().pool.clone();
-        let task = move || work.run();
-        let answer = match ledger.entry(id, |entry| entry.key.is_some() || entry.is_labelled) {
-            true => options.policy(WhenFull::Abort.policy()).submit(task),
-            false => pool.try_submit(task),
-        };
+        let answer = options.try_submit(move || work.run());
         if let Some(handle) = results::answer(ledger, id, answer) {
             results::must_expire(ledger, id);
             ledger.entry(id, |entry| entry.took_a_place = true);
@@ -159,12 +154,13 @@ pub(super) fn try_submit(stage: &Stage) {
 /// Offers enough tasks to fill a lane's queue, however long that is.
 fn fill(stage: &Stage) {
     let props = stage.props.in_any_lane();
-    let Props { pool, ledger, lane, .. } = &props;
+    let Props { ledger, lane, .. } = &props;
     let capacity = ledger.books().lanes[*lane].live.capacity;
     for _ in 0..capacity {
-        let work = Work::offered(&props, Via::Call, Body::Return);
-        let id = work.id();
-        if results::answer(ledger, id, pool.try_execute(move || _ = work.run())).is_some() {
+        let work = Work::new(&props, Via::Call, Body::Return);
+        let (id, options) = (work.id(), keys::options(&props, work.id()));
+        ledger.offer(id);
+        if results::answer(ledger, id, options.try_execute(move || _ = work.run())).is_some() {
             ledger.entry(id, |entry| entry.took_a_place = true);
         }
     }
@@ -186,10 +182,21 @@ fn run(stage: &Stage) {
     });
 }
 
-fn try_run(stage: &Stage) {
+pub(super) fn try_run(stage: &Stage) {
     with_task(stage, Via::TryRun, |id, options, work| {
         begin_future(stage, id, Box::pin(options.try_run(move || work.run())));
     });
+}
+
+fn enqueue(stage: &Stage) {
+    with_task(stage, Via::Enqueue, |id, options, work| {
+        let accepted = maybe_with_deadline(stage, id, options).enqueue(move || work.run());
+        begin_future(stage, id, Box::pin(async { Ok(accepted.await?.await?) }));
+    });
+}
+
+fn submit_and_join(stage: &Stage) {
+    work::submit_child(&stage.props.in_any_lane(), LEVELS);
 }
 
 /// Mostly polls it once. Later operations may poll it again, drop it, or leave it to the end.
@@ -209,10 +216,8 @@ fn poll(stage: &Stage) {
             }
         }
         Some(Pending::Handle(id, handle)) => {
-            ledger.entry(id, |entry| entry.is_awaited = true);
-            match handle.join_timeout(millis(&[0, 2])) {
-                Ok(result) => results::check(ledger, id, result.map_err(Into::into)),
-                Err(handle) => stage.pending.put(Pending::Handle(id, handle)),
+            if let Some(handle) = results::join(ledger, id, handle, true) {
+                stage.pending.put(Pending::Handle(id, handle));
             }
         }
         None => {}
@@ -222,10 +227,8 @@ fn poll(stage: &Stage) {
 fn wait(stage: &Stage) {
     let ledger = &stage.props.ledger;
     match stage.pending.take_any() {
-        Some(Pending::Handle(id, handle)) if one_in(4) => {
-            trace(format_args!("task {id} is joined or run"));
-            ledger.entry(id, |entry| entry.is_awaited = true);
-            results::check(ledger, id, handle.join_or_run().map_err(Into::into));
+        Some(Pending::Handle(id, handle)) if one_in(2) => {
+            drop(results::join(ledger, id, handle, false))
         }
         Some(pending) => pending.wait(ledger),
         None => {}
@@ -341,10 +344,11 @@ fn prestart(stage: &Stage) {
 }
 
 fn shutdown(stage: &Stage) {
+    stage.props.ledger.books().was_shut_down = true;
     stage.props.pool.shutdown();
 }
 
 fn shutdown_now(stage: &Stage) {
-    stage.props.ledger.books().was_stopped = true;
+    stage.props.ledger.books().stop();
     drop(stage.props.pool.shutdown_now());
 }

@@ -46,6 +46,7 @@ const FOR_EACH_LANE: &[LaneRule] = &[
     ("`waiting` counts those who wait", waiters_are_counted),
     ("nobody waits while there is room", waiters_have_no_room),
     ("waiters are served in order", nobody_passed_a_waiter),
+    ("workers take each queue's tasks in order", no_task_passed_another),
     ("`queue_limit` is within its bounds", queue_limit_is_bounded),
 ];
 
@@ -56,6 +57,7 @@ const FOR_THE_POOL: &[PoolRule] = &[
     ("a permit keeps a thread", permits_have_a_thread),
     ("a task past its deadline resolves", late_tasks_have_expired),
     ("a task that has ended resolves", ended_tasks_have_resolved),
+    ("a cancelled key has no earlier task left", cancelled_tasks_are_gone),
     ("idle keys are forgotten", idle_keys_are_forgotten),
     ("`idle` resolves once the pool holds no task", idle_has_resolved),
     ("`running` lists the tasks that run", running_tasks_are_listed),
@@ -136,7 +138,7 @@ impl Lane<'_> {
             Via::Call | Via::Forced | Via::Batch => true,
             // A future that has been refused may keep its closure until it is polled.
             Via::Run => !(it.is_woken && may_fail),
-            Via::TryRun => !it.is_woken,
+            Via::TryRun | Via::Enqueue => !it.is_woken,
             Via::Permit => !may_hold_a_permit(it),
             Via::HeldBatch | Via::Timer | Via::Series => false,
         })
@@ -163,7 +165,7 @@ impl Lane<'_> {
             })
         };
         let is_queued = |it: &Entry| {
-            it.is_accepted && it.is_outstanding() && matches!(it.via, Via::Call | Via::Forced)
+            it.is_accepted() && it.is_outstanding() && matches!(it.via, Via::Call | Via::Forced)
         };
         let is_free = self.stats.queued > self.count(|it| it.is_outstanding() && key_is_busy(it))
             // `shutdown_timeout` keeps the tasks that it has taken out, until it returns.
@@ -220,7 +222,7 @@ fn waiters_have_no_room(lane: &Lane) -> bool {
         has_target || backlog.min(queued) >= free || (is_at_cap && queued >= queue_capacity)
     };
     let is_held_back = |it: &Entry| {
-        it.key.is_some() && it.is_outstanding() && !it.is_accepted && key_may_be_full(it)
+        it.key.is_some() && it.is_outstanding() && !it.is_accepted() && key_may_be_full(it)
     };
     let may_wait = lane.count(is_held_back) + lane.may_await_a_turn();
     !lane.pool.is_running() || is_full || waiting <= may_wait
@@ -239,8 +241,24 @@ fn nobody_passed_a_waiter(lane: &Lane) -> bool {
     let newest = placed.filter_map(|entry| entry.round).max();
     let ahead =
         lane.in_line().filter(|it| (it.round < newest && it.key.is_none()) || it.took_a_place);
-    let forced = lane.count(|it| it.via == Via::Forced && it.is_accepted && it.round == newest);
+    let forced = lane.count(|it| it.via == Via::Forced && it.is_accepted() && it.round == newest);
     !lane.pool.is_running() || ahead.count() <= lane.stats.queued + forced
+}
+
+/// It holds as tasks move between the ring and the dispatcher too. A new thread may bring its own task.
+fn no_task_passed_another(lane: &Lane) -> bool {
+    let books = lane.pool.books;
+    let opened_a_thread = |it: &Entry| {
+        let (thread, at) = it.started.expect("it is running");
+        books.count(|other| other.started.is_some_and(|it| it.0 == thread && it.1 < at)) == 0
+    };
+    let is_queued = |it: &&Entry| it.via == Via::Call && it.is_accepted() && it.is_outstanding();
+    let has_passed = |it: &Entry, queued: &Entry| {
+        let is_later = it.is_peer_of(queued) && Some(it.offered_at) > queued.accepted_at;
+        it.has_a_worker && is_later && !it.may_be_awaited() && !opened_a_thread(it)
+    };
+    let mut queued = lane.entries().filter(is_queued);
+    books.was_stopped || queued.all(|queued| lane.count(|it| has_passed(it, queued)) == 0)
 }
 
 fn queue_limit_is_bounded(&Lane { stats, books, .. }: &Lane) -> bool {
@@ -270,10 +288,7 @@ fn surplus_threads_have_retired(&Rest { stats, books, state, .. }: &Rest) -> boo
     let kept = if books.live.core_timeout { 0 } else { stats.core_threads };
     // Tasks that cannot start yet keep one between them, or one each once no thread can start.
     let held_back = if state == RunState::Running { stats.queued.min(1) } else { stats.queued };
-    let needed = stats.active
-        + stats.waiting
-        + held_back
-        + books.count(may_hold_a_permit);
+    let needed = stats.active + stats.waiting + held_back + books.count(may_hold_a_permit);
     let is_time = time() > books.last_activity + books.live.keep_alive + LATENESS;
     !is_time || stats.threads <= kept.max(needed)
 }
@@ -291,6 +306,10 @@ fn late_tasks_have_expired(rest: &Rest) -> bool {
 
 fn ended_tasks_have_resolved(rest: &Rest) -> bool {
     rest.unresolved.iter().all(|&id| !rest.books.entries[id].is_dropped)
+}
+
+fn cancelled_tasks_are_gone(&Rest { books, .. }: &Rest) -> bool {
+    books.was_stopped || books.count(|it| it.is_cancelled && it.is_outstanding()) == 0
 }
 
 fn idle_keys_are_forgotten(&Rest { books, .. }: &Rest) -> bool {

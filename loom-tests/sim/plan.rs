@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::dice::{below, millis, one_in, one_of};
 use super::events;
 use super::ledger::Ledger;
+use super::search::trace;
 use crate::config::MAX_THREADS;
-use crate::{Builder, Config, Growth, Idle, Lane, Policy, ThreadPool};
+use crate::{Builder, Config, Growth, Idle, Lane, Policy, TaskBuilder, ThreadPool};
 
 pub(super) const NAME: &str = "pool";
 pub(super) const LANE_NAMES: [&str; 3] = ["default", "second", "third"];
@@ -57,6 +58,21 @@ impl WhenFull {
             Self::Wait(timeout) => Policy::Wait(timeout),
             Self::Handler => Policy::from_fn(|_, offer| offer.apply(Policy::CallerRuns)),
         }
+    }
+
+    /// Gives one task this policy, and notes that.
+    pub(super) fn apply<'a>(
+        self,
+        ledger: &Ledger,
+        id: usize,
+        options: TaskBuilder<'a>,
+    ) -> TaskBuilder<'a> {
+        trace(format_args!("task {id} is under {self:?}"));
+        let books = &mut *ledger.books();
+        books.may_overflow |= self == Self::NewThread;
+        books.entries[id].is_patient = self == Self::Wait(Duration::MAX);
+        books.entries[id].may_give_up = self.times_out();
+        options.policy(self.policy())
     }
 
     pub(super) fn times_out(self) -> bool {
@@ -119,7 +135,7 @@ pub(super) struct LaneLive {
 
 impl LaneLive {
     pub(super) fn draw(plan: Plan) -> Self {
-        let is_capped = one_in(if plan.lanes > 1 { 2 } else { 16 });
+        let is_capped = plan.has_caps && one_in(2);
         Self {
             // Waiters for a long queue are woken in batches.
             capacity: if one_in(24) { 64 } else { one_of(&[0, 0, 1, 2, 4]) },
@@ -156,7 +172,11 @@ pub(super) struct Plan {
     /// How long the start hook and the stop hook take. Without them, no start fails.
     pub(super) hooks: Option<(Duration, Duration)>,
     pub(super) lanes: usize,
+    /// Whether a lane may be given a `max_running`. A reload may add it, or lift it.
+    pub(super) has_caps: bool,
     pub(super) has_keys: bool,
+    /// With `propagate`, a task has its place before its job has been made.
+    pub(super) propagates: bool,
     pub(super) has_permits: bool,
     /// Whether a lane may be given a `max_queue_wait`.
     pub(super) expires: bool,
@@ -176,7 +196,9 @@ impl Plan {
             prestart: one_in(4),
             hooks: one_in(2).then(|| (millis(&[0, 0, 4]), millis(&[0, 0, 20]))),
             lanes: if uses() { one_of(&[2, 2, 3]) } else { 1 },
+            has_caps: uses(),
             has_keys: uses(),
+            propagates: one_in(6),
             has_permits: uses(),
             expires: one_in(4),
             sheds: uses(),
@@ -195,6 +217,9 @@ impl Plan {
             .on_panic(|_| {});
         for (name, lane) in LANE_NAMES.into_iter().zip(lanes).skip(1) {
             builder = builder.lane(name, lane.lane());
+        }
+        if self.propagates {
+            builder = builder.propagate(|| (), |(), task| task());
         }
         if let Some(threshold) = self.slow_after {
             let ledger = ledger.clone();

@@ -4,8 +4,9 @@ use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
+use super::dice::millis;
 use super::events;
-use super::ledger::{Ledger, Via};
+use super::ledger::{Entry, Ledger, Via};
 use super::search::trace;
 use crate::sync::scheduler::{fail, time};
 use crate::sync::{self, Arc, Thread};
@@ -39,31 +40,46 @@ pub(super) fn answer<T, F>(
 ) -> Option<T> {
     let receipt = answer.map_err(|refusal| refused(ledger, id, refusal.reason())).ok()?;
     let mut books = ledger.books();
-    books.entries[id].is_accepted = true;
+    books.entries[id].accepted_at = Some(books.stamp());
     books.has_a_turn(id);
     Some(receipt)
 }
 
 fn refused(ledger: &Ledger, id: usize, reason: Reason) {
     trace(format_args!("task {id} is refused: {reason}"));
-    events::task_ruled_out(&mut ledger.books(), id);
+    let books = &mut *ledger.books();
+    events::task_ruled_out(books, id);
+    let Entry { is_patient, start_by, key, .. } = books.entries[id];
+    if matches!(reason, Reason::Full | Reason::KeyFull) && is_patient && start_by.is_none() {
+        events::refused_as_deadlocked(books, id);
+    }
     match reason {
-        Reason::Full => events::refused_as_full(&ledger.books(), id),
-        Reason::KeyFull => events::refused_for_its_key(&ledger.books(), id),
-        _ => {}
+        Reason::Full => events::refused_as_full(books, id),
+        Reason::KeyFull => events::refused_for_its_key(books, id),
+        Reason::ShutDown if books.was_shut_down => {}
+        Reason::SpawnFailed if books.last_failed_start.is_some() => {}
+        Reason::Cancelled if key.is_some() => {}
+        _ => fail("a refusal has its cause", format!("task {id}: {reason}")),
     }
 }
 
 /// Checks what a handle or future has resolved to.
 pub(super) fn check(ledger: &Ledger, id: usize, result: Result<usize, Error>) {
     trace(format_args!("task {id} resolves to {result:?}"));
-    let (runs, panicked) = ledger.entry(id, |it| (it.runs, it.panicked));
+    let (runs, panicked, is_ordered) =
+        ledger.entry(id, |it| (it.runs, it.panicked, it.is_ordered()));
     let is_true = match &result {
         Ok(value) => *value == id && runs == 1 && !panicked,
         Err(Error::Join(JoinError::Panicked(_))) => panicked,
         Err(Error::Rejected(refusal)) => return refused(ledger, id, refusal.reason()),
         Err(Error::Join(JoinError::Expired)) if !events::may_expire(&ledger.books(), id) => {
             fail("only a task with a deadline expires", format!("task {id}"))
+        }
+        Err(Error::Join(JoinError::Discarded)) if is_ordered => {
+            fail("an ordered key has no gap", format!("task {id}"))
+        }
+        Err(Error::Join(JoinError::WouldDeadlock)) => {
+            is_ordered && ledger.books().is_within_a_peer(id)
         }
         Err(_) => return events::task_ruled_out(&mut ledger.books(), id),
     };
@@ -115,6 +131,20 @@ pub(super) fn poll(ledger: &Ledger, id: usize, future: &mut Future) -> bool {
     true
 }
 
+/// Joins in one of the ways that cannot hang a pool. A handle comes back if its time has run out.
+pub(super) fn join(
+    ledger: &Ledger,
+    id: usize,
+    handle: JoinHandle<usize>,
+    is_timed: bool,
+) -> Option<JoinHandle<usize>> {
+    trace(format_args!("task {id} is joined {}", if is_timed { "for a while" } else { "or run" }));
+    ledger.entry(id, |entry| entry.is_awaited = true);
+    let joined =
+        if is_timed { handle.join_timeout(millis(&[0, 2])) } else { Ok(handle.join_or_run()) };
+    joined.map(|result| check(ledger, id, result.map_err(Into::into))).err()
+}
+
 /// A future from `idle`, and the tasks that had been accepted when it was made.
 pub(super) struct IdleWatch {
     future: WhenIdle,
@@ -136,7 +166,7 @@ impl IdleWatch {
         let books = ledger.books();
         let is_in_pool = |&id: &usize| {
             let entry = &books.entries[id];
-            entry.is_accepted && matches!(entry.via, Via::Call | Via::Forced)
+            entry.is_accepted() && matches!(entry.via, Via::Call | Via::Forced)
         };
         let accepted = (0..books.entries.len()).filter(is_in_pool).collect();
         drop(books);

@@ -12,7 +12,7 @@ use super::results::Pending;
 use super::search::trace;
 use super::stage::{Props, Shelf, Stage};
 use super::{events, permits};
-use crate::sync::scheduler::{await_rest, fail, sleep};
+use crate::sync::scheduler::{await_rest, fail, sleep, time};
 use crate::sync::{self, Arc, JoinHandle};
 use crate::{RunState, Scheduler, Stats, ThreadPool};
 
@@ -41,8 +41,14 @@ pub(super) fn play() {
     let ledger = Ledger::new(plan, live, &lanes);
     let pool = plan.build(live, &lanes, &ledger);
     let keys = Arc::new(Spaces::new(plan));
-    let props =
-        Props { pool: pool.executor().clone(), lane: 0, ledger, gates: Arc::default(), keys };
+    let props = Props {
+        pool: pool.executor().clone(),
+        lane: 0,
+        ledger,
+        gates: Arc::default(),
+        keys,
+        rank: None,
+    };
     let timers = one_in(2).then(|| props.in_any_lane());
     let stage = Arc::new(Stage {
         props,
@@ -121,11 +127,26 @@ impl Scenario {
         drop(held);
         self.rest(millis(&[0, 0, 1, 20, 80]));
 
-        // A lone call to a pool whose state is known. It must not be refused early, or pass anyone.
         if one_in(3) {
-            trace(format_args!("a lone try_submit"));
-            ops::try_submit(&self.stage);
-            self.rest(Duration::ZERO);
+            self.call_alone();
+        }
+    }
+
+    /// A lone call to a pool whose state is known. It must not be refused early, or pass anyone.
+    fn call_alone(&mut self) {
+        let pool = self.stage.props.pool.clone();
+        let (before, began, id) = (pool.stats(), time(), self.ledger().books().entries.len());
+        trace(format_args!("a lone call"));
+        one_of(&[ops::try_submit, ops::try_submit, ops::try_run])(&self.stage);
+        self.rest(Duration::ZERO);
+        let has_grown = pool.stats().threads > before.threads;
+        let books = self.ledger().books();
+        let Plan { lanes, has_caps, has_keys, sheds, .. } = books.plan;
+        let is_plain = lanes == 1 && !(has_caps || has_keys || sheds);
+        let is_alone =
+            before.waiting == 0 && self.stage.timers.is_none() && time() < began + MOMENT;
+        if is_plain && is_alone && has_grown && books.entries[id].is_outstanding() {
+            fail("a thread that is started for a task runs that task", format!("task {id}"));
         }
     }
 
@@ -178,7 +199,7 @@ impl Scenario {
             let Books { last_failed_start, plan, .. } = *self.ledger().books();
             sleep(match looks_left {
                 1 if last_failed_start.is_some() => RETRY_PAUSE,
-                1 if plan.lanes > 1 || plan.has_keys || plan.sheds => MONITOR_TICK,
+                1 if plan.lanes > 1 || plan.has_caps || plan.has_keys || plan.sheds => MONITOR_TICK,
                 _ => MOMENT,
             });
         }
@@ -272,7 +293,7 @@ impl Scenario {
     fn end_pool(&mut self, pool: Option<ThreadPool>) {
         let Some(pool) = pool else { return };
         self.spawn_client(move |stage| {
-            stage.props.ledger.books().was_stopped = true;
+            stage.props.ledger.books().stop();
             if one_in(2) {
                 trace(format_args!("the pool is dropped"));
                 drop(pool);

@@ -21,6 +21,8 @@ pub(super) struct Props {
     pub(super) ledger: Ledger,
     pub(super) gates: Arc<Gates>,
     pub(super) keys: Arc<Spaces>,
+    /// The highest [rank](super::ledger::Entry::rank) among the tasks that may be waiting for this one.
+    pub(super) rank: Option<usize>,
 }
 
 impl Props {

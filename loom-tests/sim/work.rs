@@ -1,6 +1,7 @@
 //! What tasks do, batches included.
 
 use std::panic::resume_unwind;
+use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use super::search::trace;
 use super::stage::Props;
 use super::{events, keys, results};
 use crate::pool::parker::Parker;
-use crate::pool::role::{Role, caller_is, depends_on_caller};
+use crate::pool::role::{Role, caller_is, is_in_a_task};
 use crate::sync::scheduler::fail;
 use crate::{JoinError, TaskSet};
 
@@ -25,11 +26,11 @@ pub(super) enum Body {
     Nap,
     /// Runs a batch on its own pool. The children may do so too, while there are levels left.
     Nest(Batch, Levels),
-    /// Hands another task to its own pool, and waits for room if it must.
-    Forward,
+    /// Submits another task to its own pool, in any lane and under any key, and may join it.
+    Parent(Levels),
 }
 
-/// How many more levels of batches a task may start.
+/// How many more levels of tasks a task may start.
 pub(super) type Levels = u8;
 
 impl Body {
@@ -39,7 +40,7 @@ impl Body {
             5 => Self::Nap,
             6 if one_in(4) => Self::Panic,
             7 if levels > 0 => Self::Nest(Batch::draw(), levels - 1),
-            8 if levels > 0 && one_in(2) => Self::Forward,
+            8 | 9 if levels > 0 => Self::Parent(levels - 1),
             _ => Self::Return,
         }
     }
@@ -81,6 +82,8 @@ impl Work {
         trace(format_args!("task {id} starts"));
         let is_on_a_worker = caller_is(&self.props.pool.pool, Role::Worker);
         events::task_started(&mut ledger.books(), id, is_on_a_worker);
+        let rank = self.props.rank.max(ledger.entry(id, |entry| entry.rank()));
+        let for_children = || Props { rank, ..self.props.in_any_lane() };
         match self.body {
             Body::Return => {}
             Body::Panic => self.panic(),
@@ -88,9 +91,12 @@ impl Work {
             Body::Nap => {
                 ledger.while_asleep(|| _ = crate::current::sleep(Duration::from_millis(6)))
             }
-            Body::Nest(batch, levels) => ledger
-                .while_blocked(id, || batch.run(&self.props.in_any_lane(), Via::HeldBatch, levels)),
-            Body::Forward => ledger.while_blocked(id, || forward(&self.props.in_any_lane())),
+            Body::Nest(batch, levels) => {
+                ledger.while_blocked(id, || batch.run(&for_children(), Via::HeldBatch, levels))
+            }
+            Body::Parent(levels) => {
+                ledger.while_blocked(id, || submit_child(&for_children(), levels))
+            }
         }
         trace(format_args!("task {id} ends"));
         events::task_ended(&mut ledger.books(), id);
@@ -135,6 +141,10 @@ impl Batch {
         let (pool, ledger) = (&props.pool, &props.ledger);
         let via = if matches!(self, Self::InvokeAny) { Via::HeldBatch } else { via };
         let children = (0..2 + below(2)).map(|_| Work::offered(props, via, Body::draw(levels)));
+        let item = |work: Work| {
+            work.props.ledger.entry(work.id(), |entry| entry.is_item = true);
+            work.run()
+        };
         match self {
             Self::Scope => pool.scope(|scope| {
                 let spawn = |work: Work| (work.id(), scope.spawn(move || work.run()));
@@ -142,11 +152,11 @@ impl Batch {
                     results::check(ledger, id, handle.join().map_err(Into::into));
                 }
             }),
-            Self::Map => pool.map(children, |work| work.run()).for_each(drop),
-            Self::AbandonedMap => drop(pool.map(children, |work| work.run()).next()),
+            Self::Map => pool.map(children, item).for_each(drop),
+            Self::AbandonedMap => drop(pool.map(children, item).next()),
             Self::Unordered => {
                 let expected = children.len();
-                let results = pool.map(children, |work| work.run()).unordered().count();
+                let results = pool.map(children, item).unordered().count();
                 if results != expected {
                     fail("each item gives one result", format!("{results} of {expected}"));
                 }
@@ -170,31 +180,48 @@ impl Batch {
     }
 }
 
-fn forward(props: &Props) {
-    let work = Work::new(props, Via::Call, Body::draw(0));
-    let id = work.id();
-    keys::with_options(props, id, |options| {
-        props.ledger.offer(id);
-        props.ledger.entry(id, |entry| entry.may_give_up = true);
-        let options = options.policy(WhenFull::Wait(Duration::MAX).policy());
-        results::answer(&props.ledger, id, options.execute(move || _ = work.run()));
-    });
+/// Submits a task under any policy, and mostly joins it.
+pub(super) fn submit_child(props: &Props, levels: Levels) {
+    let (ledger, work) = (&props.ledger, Work::new(props, Via::Call, Body::draw(levels)));
+    let (id, options) = (work.id(), keys::options(props, work.id()));
+    let when_full = if one_in(2) { WhenFull::Wait(Duration::MAX) } else { WhenFull::draw() };
+    let options = when_full.apply(ledger, id, options);
+    ledger.offer(id);
+    ledger.entry(id, |entry| entry.may_give_up = true);
+    let Some(handle) = results::answer(ledger, id, options.submit(move || work.run())) else {
+        return;
+    };
+    let (rank, is_follow_up) = ledger.entry(id, |entry| (entry.rank(), entry.is_follow_up));
+    // A join under the caller's own ordered key must give `WouldDeadlock`.
+    let is_safe = rank.is_none() || rank > props.rank || is_follow_up;
+    match below(4) {
+        0 => {}
+        1.. if is_safe && !one_in(4) => drop(results::join(ledger, id, handle, false)),
+        _ => ledger.while_asleep(|| drop(results::join(ledger, id, handle, true))),
+    }
 }
 
 fn run_set(props: &Props, children: impl Iterator<Item = Work>) {
     let (ledger, mut set, mut unjoined) = (&props.ledger, props.pool.task_set(), Vec::new());
     for work in children {
         let (id, task) = (work.id(), move || work.run());
-        let answer = if one_in(3) { set.try_spawn(task) } else { set.spawn(task) };
+        let answer = match below(4) {
+            0 => set.try_spawn(task),
+            1 if may_await(props) => block_on(props, set.enqueue(task)),
+            _ => set.spawn(task),
+        };
         if results::answer(ledger, id, answer).is_some() {
             unjoined.push(id);
         }
     }
-    let abandoned = if one_in(4) { below(3) } else { 0 };
-    // A failure does not say whose it is, so its id stays in the list.
+    if one_in(6) {
+        set.cancel_all();
+    }
+    let (accepted, abandoned) = (unjoined.clone(), if one_in(4) { below(3) } else { 0 });
+    // A failure may not say whose it is, so its id stays in the list.
     let mut failures = 0;
     while set.len() > abandoned {
-        match join_somehow(props, &mut set) {
+        match join_somehow(props, &mut set, &accepted) {
             Some(Ok(id)) => {
                 unjoined.retain(|&other| other != id);
                 results::check(ledger, id, Ok(id));
@@ -209,9 +236,12 @@ fn run_set(props: &Props, children: impl Iterator<Item = Work>) {
     }
 }
 
-fn join_somehow(props: &Props, set: &mut TaskSet<usize>) -> Option<Result<usize, JoinError>> {
-    let pool = &props.pool.pool;
-    match below(4) {
+fn join_somehow(
+    props: &Props,
+    set: &mut TaskSet<usize>,
+    accepted: &[usize],
+) -> Option<Result<usize, JoinError>> {
+    match below(5) {
         0 => set.try_join_next(),
         // It goes on by itself, so the pool is not at rest meanwhile.
         1 => {
@@ -220,16 +250,32 @@ fn join_somehow(props: &Props, set: &mut TaskSet<usize>) -> Option<Result<usize,
             props.ledger.while_asleep(wait);
             joined
         }
-        // A poll runs no task, so a worker must not wait by it.
-        2 if !depends_on_caller(pool) => {
-            let (parker, waker) = Parker::new(&props.pool);
-            loop {
-                match set.poll_join_next(&mut Context::from_waker(&waker)) {
-                    Poll::Ready(joined) => return joined,
-                    Poll::Pending => parker.park(),
-                }
+        2 if may_await(props) => block_on(props, set.join_next_async()),
+        3 => {
+            let (index, result) = set.join_next_indexed()?;
+            if result.as_ref().is_ok_and(|&id| id != accepted[index]) {
+                fail(
+                    "a result is the task's own",
+                    format!("{result:?} at {index} of {accepted:?}"),
+                );
             }
+            Some(result)
         }
         _ => set.join_next(),
+    }
+}
+
+/// A poll runs no task and lends no turn, so a task must not wait by it.
+fn may_await(props: &Props) -> bool {
+    !is_in_a_task(&props.pool.pool)
+}
+
+fn block_on<T>(props: &Props, mut future: impl Future<Output = T> + Unpin) -> T {
+    let (parker, waker) = Parker::new(&props.pool);
+    loop {
+        match Pin::new(&mut future).poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => parker.park(),
+        }
     }
 }
