@@ -1,13 +1,16 @@
-//! Batches, from outside the pool and within its tasks.
+//! Batches and other groups of tasks, from outside the pool and within its tasks.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use fastrand::Rng;
-use ringpool::{Executor, Scope};
+use ringpool::{Executor, Keyed, RunState, Scheduler, Scope};
 
-use crate::ledger::{Mark, Probe, blame};
+use crate::chaos::{self, HOT_KEYS};
+use crate::ledger::{Mark, Probe, blame, throw};
 use crate::submitter::answer;
+use crate::support::block_on;
 
 /// Part of the message of a scope that has lost a task, as it does in a shutdown.
 pub(crate) const SCOPE_FAILED: &str = "scoped task(s)";
@@ -16,7 +19,7 @@ pub(crate) const SCOPE_FAILED: &str = "scoped task(s)";
 const LINKS: usize = 400;
 
 /// Runs a few tasks in a set, each of which does the same, down to `depth`.
-pub(crate) fn tree(pool: &Executor, mut rng: Rng, depth: u8) {
+pub(crate) fn tree(pool: &Executor, mut rng: Rng, depth: u8, is_outside: bool) {
     let mut set = pool.task_set();
     for _ in 0..rng.u8(1..4) {
         let Some(probe) = Probe::never_shed() else { break };
@@ -24,11 +27,18 @@ pub(crate) fn tree(pool: &Executor, mut rng: Rng, depth: u8) {
         let task = move || {
             let id = probe.run();
             if depth > 0 {
-                tree(&pool, its_rng, depth - 1);
+                tree(&pool, its_rng, depth - 1, false);
             }
             id
         };
-        answer(id, if rng.bool() { set.spawn(task) } else { set.try_spawn(task) });
+        match rng.u8(..3) {
+            0 => answer(id, set.try_spawn(task)),
+            1 if is_outside => answer(id, block_on(set.enqueue(task))),
+            _ => answer(id, set.spawn(task)),
+        };
+    }
+    if rng.u8(..8) == 0 {
+        set.cancel_all();
     }
     // Dropping the set cancels the rest.
     for _ in 0..rng.u8(..8) {
@@ -53,6 +63,72 @@ pub(crate) fn map(pool: &Executor, rng: &mut Rng) {
         let was_accepted = id.has(Mark::Ran) || id.has(Mark::ByHolder);
         id.mark(if was_accepted { Mark::Accepted } else { Mark::Refused });
     }
+}
+
+/// Submits a task from within another, perhaps under a key of this concurrency, and joins it.
+pub(crate) fn join_child(pool: &Executor, keys: Option<(Keyed<usize>, usize)>, rng: &mut Rng) {
+    let Some(probe) = Probe::new() else { return };
+    let options = match &keys {
+        None => pool.task(),
+        // No task of this ordered key waits for another, so there is no cycle.
+        Some((keyed, 1)) => keyed.task(usize::MAX),
+        Some((keyed, _)) => keyed.task(rng.usize(..HOT_KEYS)),
+    };
+    let id = probe.id();
+    if let Some(handle) = answer(id, options.policy(chaos::policy(rng)).submit(|| probe.run())) {
+        id.resolve(handle.join_or_run());
+    }
+}
+
+/// Queues a few tasks under a new ordered key, and cancels the key.
+pub(crate) fn cancel_key(pool: &Executor, keyed: &Keyed<usize>, rng: &mut Rng) {
+    let key = rng.usize(HOT_KEYS..);
+    let submit = |probe: Probe| {
+        let id = probe.id();
+        Some(id).zip(answer(id, keyed.task(key).try_submit(|| probe.run())))
+    };
+    let handles: Vec<_> = (0..4).map_while(|_| Probe::never_shed()).filter_map(submit).collect();
+    let count = keyed.cancel(&key);
+    let mut unrun = 0;
+    for (id, handle) in handles {
+        id.resolve(handle.join());
+        unrun += usize::from(!id.has(Mark::Ran));
+    }
+    assert!(
+        count == unrun || pool.state() > RunState::Running,
+        "{count} of {unrun} were cancelled"
+    );
+}
+
+/// Races a few tasks, of which only the second succeeds. It does not tell which were submitted.
+pub(crate) fn any(pool: &Executor) {
+    let probes: Vec<_> = (0..4).map_while(|_| Probe::never_shed()).collect();
+    let winner = probes.get(1).map(Probe::id);
+    let attempt = |probe: Probe| {
+        probe.id().mark(Mark::Forsaken);
+        move || Some(probe.run()).filter(|&id| Some(id) == winner).ok_or(())
+    };
+    let attempts: Vec<_> = probes.into_iter().map(attempt).collect();
+    assert_eq!(pool.invoke_any(attempts).ok(), winner);
+}
+
+/// Runs a series with a probe for each run, until the last of them panics.
+pub(crate) fn series(scheduler: &Scheduler) {
+    let mut probes: Vec<_> = (0..3).map_while(|_| Probe::new()).collect();
+    if probes.is_empty() {
+        return;
+    }
+    let run = move || {
+        let id = probes.pop().expect("a series ends at its panic").run();
+        id.mark(Mark::Accepted);
+        if probes.is_empty() {
+            id.mark(Mark::Panicked);
+            throw();
+        }
+    };
+    let period = Duration::from_micros(50);
+    let series = scheduler.at_fixed_rate(period, period, run).expect("the pool is running");
+    assert!(series.join().is_err());
 }
 
 /// Runs a scope in which each task spawns the next.

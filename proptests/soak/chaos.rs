@@ -1,6 +1,5 @@
 //! Random pools, and what is done to them while they work.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -8,14 +7,18 @@ use std::{io, thread};
 use fastrand::Rng;
 use ringpool::{
     Builder, Executor, Growth, Idle, Keyed, Lane, Offer, Policy, Scheduler, Stats, ThreadPool,
-    WorkerThread,
+    WorkerLocal, WorkerThread,
 };
 
+use crate::gauges::{Cap, Value, worker_local};
 use crate::ledger::{PANICS_CAUGHT, dispose, throw};
 use crate::support::Counter;
 
 /// No pool is ever allowed more threads.
 const MAX_THREADS: usize = 8;
+
+/// The `max_running` that is no cap.
+const UNCAPPED: usize = 65_535;
 
 const LANES: [&str; 3] = ["default", "second", "third"];
 
@@ -29,18 +32,38 @@ pub(crate) const HOT_KEYS: usize = 4;
 pub(crate) struct Rig {
     pub(crate) pool: Executor,
     pub(crate) lanes: Vec<Executor>,
-    pub(crate) keys: Option<Keys>,
+    /// One for each lane.
+    pub(crate) caps: Vec<Cap>,
+    /// Ordered keys, and those of tenants.
+    pub(crate) keys: Option<[Keys; 2]>,
     pub(crate) scheduler: Option<Scheduler>,
+    pub(crate) local: WorkerLocal<Value, ()>,
+    pub(crate) local_token: Arc<()>,
     /// How many threads it may have besides its workers.
     pub(crate) helpers: usize,
+    pub(crate) has_faulty_starts: bool,
     pub(crate) failed_starts: Counter,
 }
 
 pub(crate) struct Keys {
-    pub(crate) ordered: Keyed<usize>,
-    pub(crate) tenants: Keyed<usize>,
-    /// Which of the ordered hot keys have a task running.
-    pub(crate) busy: Arc<[AtomicBool; HOT_KEYS]>,
+    pub(crate) keyed: Keyed<usize>,
+    pub(crate) lane: usize,
+    pub(crate) concurrency: usize,
+    pub(crate) caps: [Cap; HOT_KEYS],
+}
+
+impl Rig {
+    /// Begins a wave. If its tasks wait for others they lend their turns, all but an ordered key's.
+    pub(crate) fn set_caps(&self, lends: bool) {
+        let unless_lent = |most| if lends { usize::MAX } else { most };
+        for (lane, cap) in self.lanes.iter().zip(&self.caps) {
+            cap.set(unless_lent(lane.config().max_running.unwrap()));
+        }
+        for &Keys { concurrency, ref caps, .. } in self.keys.iter().flatten() {
+            let most = if concurrency == 1 { 1 } else { unless_lent(concurrency) };
+            caps.iter().for_each(|cap| cap.set(most));
+        }
+    }
 }
 
 /// Seeded choices for code that any thread may call.
@@ -75,9 +98,13 @@ fn target_delay(rng: &mut Rng) -> Duration {
     if rng.u8(..4) == 0 { moment(rng).max(Duration::from_micros(1)) } else { Duration::MAX }
 }
 
+fn max_running(rng: &mut Rng) -> usize {
+    *rng.choice(&[1, 2, 4, UNCAPPED, UNCAPPED, UNCAPPED]).unwrap()
+}
+
 fn lane(rng: &mut Rng) -> Lane {
     let lane = Lane::new().weight(rng.u32(1..10)).queue_capacity(sizes(rng).2.min(1024));
-    lane.max_running(rng.usize(1..=MAX_THREADS)).policy(policy(rng)).target_delay(target_delay(rng))
+    lane.max_running(max_running(rng)).policy(policy(rng)).target_delay(target_delay(rng))
 }
 
 pub(crate) fn policy(rng: &mut Rng) -> Policy {
@@ -133,8 +160,8 @@ pub(crate) fn pool(rng: &mut Rng) -> (ThreadPool, Rig) {
     if has_watchdog {
         builder = with_slow_task_hook(builder, rng);
     }
-    let failed_starts = Counter::default();
-    if rng.bool() {
+    let (failed_starts, has_faulty_starts) = (Counter::default(), rng.bool());
+    if has_faulty_starts {
         builder = with_faulty_starts(builder, rng, &failed_starts);
     }
     let names = &LANES[..*rng.choice(&[1, 1, 2, 3]).unwrap()];
@@ -142,15 +169,22 @@ pub(crate) fn pool(rng: &mut Rng) -> (ThreadPool, Rig) {
         names[1..].iter().fold(builder, |it, name| it.lane(*name, lane(rng))).build().unwrap();
 
     let lanes: Vec<_> = names.iter().map(|name| pool.lane(name).unwrap()).collect();
-    let keys = rng.bool().then(|| Keys {
-        ordered: Keyed::new(rng.choice(&lanes).unwrap()),
-        tenants: Keyed::with_concurrency(rng.choice(&lanes).unwrap(), rng.usize(2..=MAX_THREADS)),
-        busy: Arc::default(),
+    let keys = rng.bool().then(|| {
+        [1, *rng.choice(&[2, 2, MAX_THREADS]).unwrap()].map(|concurrency| {
+            let lane = rng.usize(..lanes.len());
+            let keyed = Keyed::with_concurrency(&lanes[lane], concurrency);
+            Keys { keyed, lane, concurrency, caps: Default::default() }
+        })
     });
     let scheduler = rng.bool().then(|| Scheduler::new(rng.choice(&lanes).unwrap()).unwrap());
     // Any pool may have a monitor.
     let helpers = 1 + usize::from(scheduler.is_some()) + usize::from(has_watchdog);
-    let rig = Rig { pool: pool.executor().clone(), lanes, keys, scheduler, helpers, failed_starts };
+    let (caps, local_token) = (lanes.iter().map(|_| Cap::default()).collect(), Arc::default());
+    let (executor, local) = (pool.executor().clone(), worker_local(&local_token));
+    #[rustfmt::skip]
+    let rig = Rig {
+        pool: executor, lanes, caps, keys, scheduler, local, local_token, helpers, has_faulty_starts, failed_starts,
+    };
     (pool, rig)
 }
 
@@ -205,11 +239,11 @@ fn with_faulty_starts(builder: Builder, rng: &mut Rng, failed: &Counter) -> Buil
 }
 
 pub(crate) fn reconfigure(rig: &Rig, rng: &mut Rng) {
-    let (lane, (core, max, capacity)) = (rng.choice(&rig.lanes).unwrap(), sizes(rng));
-    let mut change = lane.reconfigure().target_delay(target_delay(rng));
-    if rig.lanes.len() > 1 {
-        change = change.weight(rng.u32(1..10)).max_running(rng.usize(1..=MAX_THREADS));
-    }
+    let (lane, cap, (core, max, capacity)) =
+        (rng.usize(..rig.lanes.len()), max_running(rng), sizes(rng));
+    rig.caps[lane].allow(cap);
+    let change = rig.lanes[lane].reconfigure().target_delay(target_delay(rng));
+    let change = change.weight(rng.u32(1..10)).max_running(cap);
     let change = change.core_threads(core).max_threads(max).queue_capacity(capacity);
     let change = change.keep_alive(keep_alive(rng)).core_timeout(rng.bool());
     change.policy(policy(rng)).apply().unwrap();
@@ -220,6 +254,12 @@ fn check_running(rig: &Rig) {
         let is_known = task.label() == LABEL || task.label().contains("::");
         assert!(is_known && LANES[..rig.lanes.len()].contains(&task.lane()), "{task} is garbled");
     }
+}
+
+fn check_busiest(keys: &Keys) {
+    let busiest = keys.keyed.busiest(3);
+    let is_in_order = keys.concurrency > 1 || busiest.iter().all(|(_, stats)| stats.running <= 1);
+    assert!(busiest.len() <= 3 && is_in_order, "{busiest:?}");
 }
 
 /// Changes the settings now and then, and checks the figures in flight.
@@ -237,7 +277,8 @@ pub(crate) fn meddle(rig: &Rig, rng: &mut Rng, until: Instant) {
             1 => _ = pool.wait_idle(moment(rng)),
             2..5 => reconfigure(rig, rng),
             5 => check_running(rig),
-            _ => {}
+            6 => rig.local.reset(),
+            _ => rig.keys.iter().flatten().for_each(check_busiest),
         }
         thread::sleep(moment(rng));
         let now = pool.stats();

@@ -48,7 +48,7 @@ pub(crate) enum Mark {
     // By the submitter.
     Accepted,
     Refused,
-    /// It is a timer, or its future was dropped unfinished, so the submitter cannot know if it was accepted.
+    /// The submitter cannot know if it was accepted, as with a timer or a future that was dropped.
     Forsaken,
 
     // By the closure.
@@ -239,7 +239,7 @@ pub(crate) fn audit(before: &Stats, after: &Stats) -> Totals {
     totals.add(by_name);
 
     assert_eq!((after.active, after.queued), (0, 0), "a pool at rest holds tasks");
-    assert_eq!(accepted, outcomes.iter().sum(), "accepted is not the sum of the outcomes");
+    assert_eq!(accepted, outcomes.iter().sum::<u64>(), "accepted is not the sum of the outcomes");
     assert_eq!(rejected, count(&[Refused], &[]), "rejected");
     assert_eq!(returned, RETURNED.take(), "returned");
     // A thread that no task needs any more may still be failing to start.

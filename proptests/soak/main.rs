@@ -6,14 +6,14 @@
 //! cargo test --release --test soak -- tasks=100000000 seed=7  # or seconds=600
 //! ```
 //!
-//! Work comes in *waves* of a few milliseconds, and after each the pool must show progress at rest,
-//! and the books are audited. Half of the
+//! Work comes in *waves* of a few milliseconds, and after each the books are audited. Half of the
 //! waves go to short-lived pools, each shut down in the middle of its last. The rest go to one pool
 //! that lasts the whole run, so that whatever a pool piles up shows. The seed fixes the settings
 //! and each thread's choices, but not how threads interleave.
 
 mod batches;
 mod chaos;
+mod gauges;
 mod ledger;
 mod rest;
 mod submitter;
@@ -22,6 +22,7 @@ mod submitter;
 mod support;
 mod vitals;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, panic, process, thread};
 
@@ -30,6 +31,7 @@ use ringpool::*;
 
 use chaos::Rig;
 use ledger::Totals;
+use submitter::Wave;
 use support::{PATIENCE, eventually};
 use vitals::{Vitals, Watchdog};
 
@@ -83,15 +85,18 @@ struct Soak {
 
 impl Soak {
     /// Lets submitters loose on a pool while this thread does `meanwhile`, and audits the result.
-    fn wave(&mut self, rig: &Rig, meanwhile: impl FnOnce(&mut Rng, Instant)) {
+    fn wave(&mut self, rig: &Rig, is_last: bool, meanwhile: impl FnOnce(&mut Rng, Instant)) {
         let pool = &rig.pool;
         self.watchdog.feed(pool);
         let (before, until) = (pool.stats(), Instant::now() + WAVE);
         let variety = *self.rng.choice(&[1, 4, 64, 1024]).unwrap();
+        let is_steady = !is_last && !rig.has_faulty_starts;
+        let wave = Wave { until, variety, nests: self.rng.bool(), is_steady };
+        rig.set_caps(wave.nests);
         thread::scope(|s| {
             for _ in 0..*self.rng.choice(&[1, 2, 2, 3, 4, 8, 24]).unwrap() {
                 let rng = self.rng.fork();
-                s.spawn(move || submitter::run(rig, rng, variety, until));
+                s.spawn(move || submitter::run(rig, rng, wave));
             }
             meanwhile(&mut self.rng, until);
         });
@@ -100,6 +105,11 @@ impl Soak {
             rest::check(rig, self.rng.choice(&rig.lanes).unwrap());
         } else {
             pool.await_termination(PATIENCE).unwrap_or_else(|_| panic!("it never ends: {pool:?}"));
+            assert_eq!(
+                Arc::strong_count(&rig.local_token),
+                1,
+                "a worker's value outlives its pool"
+            );
         }
         self.totals.add(ledger::audit(&before, &pool.stats()));
         eventually("each failed start is counted", || {
@@ -111,7 +121,7 @@ impl Soak {
     /// Changing the settings wakes every worker, which would hide a lost wake-up. So half of the
     /// waves are left alone.
     fn ordinary_wave(&mut self, rig: &Rig) {
-        self.wave(rig, |rng, until| {
+        self.wave(rig, false, |rng, until| {
             if rng.bool() {
                 chaos::meddle(rig, rng, until);
             }
@@ -119,7 +129,7 @@ impl Soak {
     }
 
     fn last_wave(&mut self, (pool, rig): (ThreadPool, Rig)) {
-        self.wave(&rig, |rng, until| {
+        self.wave(&rig, true, |rng, until| {
             let early = WAVE.mul_f64(rng.f64());
             chaos::meddle(&rig, rng, until - early);
             chaos::end(pool, rng);

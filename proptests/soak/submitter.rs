@@ -10,12 +10,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringpool::{Error, Executor, JoinHandle, Reason, Rejected, RunState, TaskBuilder, current};
+use ringpool::{
+    Error, Executor, JoinHandle, Reason, Rejected, RunState, Scheduler, TaskBuilder, current,
+};
 
 use crate::batches;
 use crate::chaos::{self, HOT_KEYS, Keys, Rig};
 use crate::ledger::{Id, Mark, Probe, blame, is_with_holder, throw};
-use crate::support::{OnDrop, Polled, block_on, eventually};
+use crate::support::{Polled, block_on, eventually};
 
 pub(crate) trait Task: FnOnce() -> Id + Send + 'static {}
 
@@ -23,9 +25,20 @@ impl<F: FnOnce() -> Id + Send + 'static> Task for F {}
 
 type Answer = Pin<Box<dyn Future<Output = Result<Id, Error>>>>;
 
-/// Offers tasks until the time is up, the ledger is full or the pool has been shut down. One call
-/// in `variety` is other than a plain `execute` or `submit`.
-pub(crate) fn run(rig: &Rig, mut rng: Rng, variety: u32, until: Instant) {
+/// What the submitters of one wave have in common.
+#[derive(Clone, Copy)]
+pub(crate) struct Wave {
+    pub(crate) until: Instant,
+    /// One call in so many is other than a plain `execute` or `submit`.
+    pub(crate) variety: u32,
+    /// Whether tasks may submit others, and wait for them.
+    pub(crate) nests: bool,
+    /// Whether the pool will neither be shut down nor fail to start a thread.
+    pub(crate) is_steady: bool,
+}
+
+/// Offers tasks until the time is up, the ledger is full or the pool has been shut down.
+pub(crate) fn run(rig: &Rig, mut rng: Rng, wave: Wave) {
     let pool = rng.choice(&rig.lanes).unwrap();
     let window = *rng.choice(&[0, 4, 64, 1024, 1024]).unwrap();
     let submits = *rng.choice(&[0, 0, 32, 255]).unwrap();
@@ -33,7 +46,7 @@ pub(crate) fn run(rig: &Rig, mut rng: Rng, variety: u32, until: Instant) {
         rig,
         pool,
         rng,
-        variety,
+        wave,
         submits,
         handles: VecDeque::new(),
         unpolled: Vec::new(),
@@ -41,7 +54,7 @@ pub(crate) fn run(rig: &Rig, mut rng: Rng, variety: u32, until: Instant) {
         sent: 0,
         started: Arc::default(),
     };
-    while Instant::now() < until && submitter.burst(window) {}
+    while Instant::now() < wave.until && submitter.burst(window) {}
     submitter.settle_down_to(0);
     submitter.settle_futures();
     submitter.settle_timers();
@@ -58,24 +71,24 @@ struct Submitter<'a> {
     /// Its own lane.
     pool: &'a Executor,
     rng: Rng,
-    variety: u32,
+    wave: Wave,
     /// Of 256 plain calls, how many are `submit`.
     submits: u8,
     handles: VecDeque<(Id, JoinHandle<Id>)>,
     /// Futures that have been polled once.
     unpolled: Vec<(Id, Polled<Answer>)>,
     timers: Vec<(Id, JoinHandle<Id>)>,
-    /// How many tasks it has sent to ordered hot keys, and the number of each key's last to start.
+    /// How many tasks it has sent to hot keys, and the number of each ordered key's last to start.
     sent: u64,
     started: Arc<[AtomicU64; HOT_KEYS]>,
 }
 
-impl<'a> Submitter<'a> {
+impl Submitter<'_> {
     /// False if there is no point in another.
     fn burst(&mut self, window: usize) -> bool {
         for _ in 0..16 {
             let Some(probe) = Probe::new() else { return false };
-            if self.rng.u32(..self.variety) == 0 {
+            if self.rng.u32(..self.wave.variety) == 0 {
                 self.offer_oddly(probe);
             } else if self.rng.u8(..) < self.submits {
                 self.keep(probe.id(), self.pool.submit(|| probe.run()));
@@ -88,23 +101,30 @@ impl<'a> Submitter<'a> {
     }
 
     fn offer_oddly(&mut self, probe: Probe) {
-        let (pool, id) = (self.rng.choice(&self.rig.lanes).unwrap(), probe.id());
-        let task = self.odd_task(probe);
-        match (self.rng.u8(..32), &self.rig.keys) {
-            (0, _) => _ = answer(id, pool.try_execute(|| _ = task())),
-            (1, _) => self.keep(id, pool.try_submit(task)),
-            (2..5, _) => self.offer_with_permit(pool, id, task),
+        let (rig, id, way) = (self.rig, probe.id(), self.rng.u8(..32));
+        let keys =
+            rig.keys.as_ref().filter(|_| (5..16).contains(&way)).and_then(|it| self.rng.choice(it));
+        let lane = keys.map_or(self.rng.usize(..rig.lanes.len()), |keys| keys.lane);
+        let (pool, task) = (&rig.lanes[lane], rig.caps[lane].around(self.odd_task(probe)));
+        match (way, keys) {
+            (_, Some(keys)) => self.offer_under_key(keys, id, task),
+            (0..3, _) => self.offer_with_permit(pool, id, task),
             #[cfg(feature = "tower")]
             (16, _) => self.offer_to_service(pool, id, task),
-            (5..16, Some(keys)) => self.offer_under_key(keys, id, task),
-            (_, _) if self.rng.u8(..8) == 0 => self.offer_with(pool.task().force(), id, task),
+            (28.., _) => self.offer_with(pool.task().force(), id, task),
             _ => self.offer_with(pool.task(), id, task),
         }
-        match self.rng.u16(..512) {
-            0 => batches::chain(pool),
-            1..8 => batches::tree(pool, self.rng.fork(), 2),
-            8..40 => self.set_timer(),
-            40..44 => batches::map(pool, &mut self.rng),
+        let Wave { nests, is_steady, .. } = self.wave;
+        match (self.rng.u16(..512), &rig.keys, &rig.scheduler) {
+            (0, ..) if nests => batches::chain(pool),
+            (1..8, ..) => batches::tree(pool, self.rng.fork(), if nests { 2 } else { 0 }, true),
+            (8..40, _, Some(scheduler)) => self.set_timer(scheduler),
+            (40..44, ..) => batches::map(pool, &mut self.rng),
+            (44..48, ..) if is_steady => batches::any(pool),
+            (48..52, Some([ordered, _]), _) => {
+                batches::cancel_key(pool, &ordered.keyed, &mut self.rng)
+            }
+            (52, _, Some(scheduler)) if is_steady => batches::series(scheduler),
             _ => {}
         }
     }
@@ -141,47 +161,56 @@ impl<'a> Submitter<'a> {
         self.drive(id, service.call(Box::new(task)));
     }
 
-    /// The tasks of an ordered hot key check that they run alone, and in this submitter's order.
-    fn offer_under_key(&mut self, keys: &'a Keys, id: Id, task: impl Task) {
-        let (key, is_ordered) = (self.rng.usize(..HOT_KEYS), self.rng.bool());
-        let keyed = if is_ordered { &keys.ordered } else { &keys.tenants };
+    /// The tasks of a hot key check its concurrency, and if it is ordered, this submitter's order.
+    fn offer_under_key(&mut self, keys: &Keys, id: Id, task: impl Task) {
         if self.rng.u8(..4) == 0 {
             let cold = self.rng.usize(HOT_KEYS..);
-            return self.offer_with(keyed.task(cold), id, task);
-        }
-        if !is_ordered {
-            return self.offer_with(keyed.task(key), id, task);
+            return self.offer_with(keys.keyed.task(cold), id, task);
         }
         self.sent += 1;
-        let (number, started, busy) =
-            (self.sent, Arc::clone(&self.started), Arc::clone(&keys.busy));
-        self.offer_with(keyed.task(key), id, move || {
-            // Whoever `shutdown_now` gives a task to is under no such rule.
-            if is_with_holder() {
-                return task();
+        let (key, is_ordered) = (self.rng.usize(..HOT_KEYS), keys.concurrency == 1);
+        let (number, started) = (self.sent, Arc::clone(&self.started));
+        let task = keys.caps[key].around(move || {
+            if is_ordered && !is_with_holder() {
+                assert!(
+                    started[key].swap(number, Relaxed) < number,
+                    "a key's tasks are out of order"
+                );
             }
-            assert!(!busy[key].swap(true, Relaxed), "two tasks of a key run at once");
-            let _done = OnDrop(|| busy[key].store(false, Relaxed));
-            assert!(started[key].swap(number, Relaxed) < number, "a key's tasks are out of order");
             task()
         });
+        self.offer_with(keys.keyed.task(key), id, task);
     }
 
     fn offer_with(&mut self, mut options: TaskBuilder<'_>, id: Id, task: impl Task) {
         if self.rng.bool() {
             options = options.policy(chaos::policy(&mut self.rng));
         }
-        if self.rng.u8(..4) == 0 {
+        // A future from `enqueue` shares the closure, so the ledger could not tell an expiry from a drop.
+        let way = self.rng.u8(..16);
+        if way != 6 && self.rng.u8(..4) == 0 {
             options = options.start_by(Instant::now() + chaos::moment(&mut self.rng));
         }
         if self.rng.bool() {
             options = options.label(chaos::LABEL);
         }
-        match self.rng.u8(..16) {
+        match way {
             0..3 => self.drive(id, options.run(task)),
             3 => self.drive(id, options.try_run(task)),
-            4..8 => _ = answer(id, options.execute(|| _ = task())),
-            8..12 => self.keep(id, options.submit(task)),
+            4 => _ = answer(id, options.try_execute(|| _ = task())),
+            5 => self.keep(id, options.try_submit(task)),
+            6 => {
+                let mut future = Polled::new(options.enqueue(task));
+                match future.poll() {
+                    Poll::Ready(offered) => self.keep(id, offered),
+                    Poll::Pending if self.rng.bool() => {
+                        self.keep(id, blame(Some(id), Mark::ByCancel, || future.finish()))
+                    }
+                    Poll::Pending => forsake(id, future),
+                }
+            }
+            7..10 => _ = answer(id, options.execute(|| _ = task())),
+            10..12 => self.keep(id, options.submit(task)),
             _ => {
                 if let Some(handle) = answer(id, options.submit(task)) {
                     self.settle_oddly(id, handle);
@@ -193,28 +222,37 @@ impl<'a> Submitter<'a> {
     /// A task that may dawdle, panic, offer another or run a batch, and is too large to be stored inline.
     fn odd_task(&mut self, probe: Probe) -> impl Task + use<> {
         let (pool, kind, ballast) = (self.pool.clone(), self.rng.u8(..), [probe.id(); 6]);
-        let mut rng = self.rng.fork();
-        move || {
+        let (mut rng, nests) = (self.rng.fork(), self.wave.nests);
+        let keys = self.rig.keys.as_ref().and_then(|keys| rng.choice(keys));
+        let keys = keys.map(|keys| (keys.keyed.clone(), keys.concurrency));
+        let local = (rng.u8(..4) == 0).then(|| self.rig.local.clone());
+        let task = move || {
             let id = probe.run();
             assert_eq!(black_box(ballast), [id; 6], "a closure was damaged");
             match kind {
                 0 => _ = current::sleep(Duration::from_micros(50)),
-                1 => thread::yield_now(),
+                1 | 248.. => thread::yield_now(),
                 2..6 => thread::current().unpark(),
                 6..14 => {
                     id.mark(Mark::Panicked);
                     throw();
                 }
+                _ if !nests => {}
                 14..30 => {
                     if let Some(child) = Probe::new() {
                         answer(child.id(), pool.execute(|| _ = child.run()));
                     }
                 }
-                30..33 => batches::tree(&pool, rng, 2),
+                30..33 => batches::tree(&pool, rng, 2, false),
                 33 if rng.u8(..4) == 0 => batches::chain(&pool),
+                34..66 => batches::join_child(&pool, keys, &mut rng),
                 _ => {}
             }
             id
+        };
+        move || match local {
+            Some(local) => local.with(|_| Ok(task())).expect("the value opens"),
+            None => task(),
         }
     }
 
@@ -222,10 +260,7 @@ impl<'a> Submitter<'a> {
     fn drive(&mut self, id: Id, future: impl Future<Output = Result<Id, Error>> + 'static) {
         let mut future = Polled::<Answer>::new(Box::pin(future));
         match (future.poll(), self.rng.u8(..3)) {
-            (Poll::Pending, 0) => {
-                id.mark(Mark::Forsaken);
-                blame(Some(id), Mark::ByCancel, || drop(future));
-            }
+            (Poll::Pending, 0) => forsake(id, future),
             (Poll::Pending, 1) => self.unpolled.push((id, future)),
             (polled, _) => settle_future(id, polled, future),
         }
@@ -239,8 +274,7 @@ impl<'a> Submitter<'a> {
         }
     }
 
-    fn set_timer(&mut self) {
-        let Some(scheduler) = &self.rig.scheduler else { return };
+    fn set_timer(&mut self, scheduler: &Scheduler) {
         let Some(probe) = Probe::never_shed() else { return };
         let (id, delay) = (probe.id(), chaos::moment(&mut self.rng));
         let due = Instant::now() + delay;
@@ -271,7 +305,7 @@ impl<'a> Submitter<'a> {
     fn settle_down_to(&mut self, window: usize) {
         while self.handles.len() > window {
             let (id, handle) = self.handles.pop_front().unwrap();
-            if self.rng.u32(..self.variety) == 0 {
+            if self.rng.u32(..self.wave.variety) == 0 {
                 self.settle_oddly(id, handle);
             } else {
                 id.resolve(handle.join());
@@ -283,7 +317,7 @@ impl<'a> Submitter<'a> {
         match self.rng.u8(..8) {
             0 => drop(handle),
             1 => blame(Some(id), Mark::ByCancel, || drop(handle.cancel_on_drop())),
-            2 => id.resolve(blame(Some(id), Mark::ByJoiner, || handle.join_or_run())),
+            2 | 7 => id.resolve(blame(Some(id), Mark::ByJoiner, || handle.join_or_run())),
             3 => id.resolve(block_on(handle)),
             4 => match handle.join_timeout(chaos::moment(&mut self.rng)) {
                 Ok(result) => id.resolve(result),
@@ -301,8 +335,13 @@ impl<'a> Submitter<'a> {
     }
 }
 
+fn forsake<F>(id: Id, future: Polled<F>) {
+    id.mark(Mark::Forsaken);
+    blame(Some(id), Mark::ByCancel, || drop(future));
+}
+
 /// Awaits a future, unless it was ready when it was last `polled`, and records what it gave.
-pub(crate) fn settle_future<F: Future<Output = Result<Id, Error>> + Unpin>(
+fn settle_future<F: Future<Output = Result<Id, Error>> + Unpin>(
     id: Id,
     polled: Poll<Result<Id, Error>>,
     future: Polled<F>,

@@ -12,8 +12,8 @@ use crate::chaos::Rig;
 use crate::support::{PATIENCE, eventually};
 
 /// The most heap that may be in use between waves, however long the run. A pool whose queue has
-/// grown as far as these sizes let it takes about half.
-const HEAP_LIMIT: usize = 3 << 20;
+/// grown as far as these sizes let it, and that remembers all the keys it may, takes about half.
+const HEAP_LIMIT: usize = 9 << 20;
 
 /// How much deeper in its thread's stack one closure may end than another.
 const STACK_LIMIT: usize = if cfg!(debug_assertions) { 256 << 10 } else { 64 << 10 };
