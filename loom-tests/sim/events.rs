@@ -18,7 +18,7 @@ pub(super) fn task_started(books: &mut Books, id: usize, is_on_a_worker: bool) {
     (entry.thread, entry.has_a_worker) = (thread, has_a_worker);
     entry.runs += 1;
     entry.took_a_place |= entry.via.is_a_future();
-    if entry.is_accepted() || matches!(entry.via, Via::Batch | Via::HeldBatch) {
+    if entry.is_accepted() || entry.via.is_a_batch() {
         books.lanes[entry.lane].joined_outside += u64::from(!is_on_a_worker);
     }
     if entry.is_ruled_out || (entry.runs > 1 && entry.via != Via::Series) {
@@ -237,10 +237,10 @@ pub(super) fn at_the_end(lanes: &[Stats], books: &Books) {
         // A series that is cancelled may have one more task, which does not call its closure.
         let series = books.count(|it| it.lane == lane && it.via == Via::Series) as u64;
         let runs: u64 = books.entries.iter().filter(|it| it.lane == lane).map(|it| it.runs).sum();
-        // Short items of a map may share a task.
-        let items = books.count(|it| it.lane == lane && it.is_item && it.runs > 0) as u64;
+        // Short items of a map may share a task, and one that is split may be left with none.
+        let items = books.count(|it| it.lane == lane && it.via == Via::Item) as u64;
         let counted = stats.completed + stats.panicked + stats.ran_outside;
-        if !(runs - items.saturating_sub(1)..=runs + series).contains(&counted) {
+        if !(runs.saturating_sub(items)..=runs + series + items).contains(&counted) {
             fail("each run is counted once", format!("{runs} runs in lane {lane}, {stats:?}"));
         }
     }

@@ -23,6 +23,8 @@ pub(super) enum Via {
     /// A batch that may hold the closure back: one in a task, which may run it itself, or
     /// `invoke_any`, which submits no more than can run.
     HeldBatch,
+    /// A map, which may also put several items in one task.
+    Item,
     /// A permit that is waited for, or held. Once it is used, it is a `Call`.
     Permit,
     Timer,
@@ -40,8 +42,6 @@ pub(super) struct Entry {
     pub(super) may_be_shed: bool,
     /// It was offered under `Wait`, with no time-out.
     pub(super) is_patient: bool,
-    /// It is an item of a map.
-    pub(super) is_item: bool,
     /// It was offered by a running task of its own key.
     pub(super) is_follow_up: bool,
     /// Its caller may stop waiting for room just as it is given a place.
@@ -111,7 +111,7 @@ impl Entry {
 
     /// Whether a worker may have taken it out of turn, because somebody waits for it.
     pub(super) fn may_be_awaited(&self) -> bool {
-        self.is_awaited || matches!(self.via, Via::Batch | Via::HeldBatch)
+        self.is_awaited || self.via.is_a_batch()
     }
 
     /// Whether both have the same lane, and the same key or none.
@@ -330,6 +330,10 @@ impl Ledger {
 }
 
 impl Via {
+    pub(super) fn is_a_batch(self) -> bool {
+        matches!(self, Self::Batch | Self::HeldBatch | Self::Item)
+    }
+
     pub(super) fn is_a_future(self) -> bool {
         matches!(self, Self::Run | Self::TryRun | Self::Enqueue)
     }

@@ -140,7 +140,7 @@ impl Lane<'_> {
             Via::Run => !(it.is_woken && may_fail),
             Via::TryRun | Via::Enqueue => !it.is_woken,
             Via::Permit => !may_hold_a_permit(it),
-            Via::HeldBatch | Via::Timer | Via::Series => false,
+            Via::HeldBatch | Via::Item | Via::Timer | Via::Series => false,
         })
     }
 
@@ -154,7 +154,7 @@ impl Lane<'_> {
     /// The most batches that can be waiting for a turn in which to run a task themselves.
     fn may_await_a_turn(&self) -> usize {
         let is_at_cap = self.count(|it| it.thread.is_some()) >= self.books.live.max_running;
-        self.count(|it| is_at_cap && it.via == Via::HeldBatch && it.is_outstanding())
+        self.count(|it| is_at_cap && it.via.is_a_batch() && it.is_outstanding())
     }
 
     /// Whether a queued task is surely held back by neither its key nor `max_running`.

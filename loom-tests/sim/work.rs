@@ -139,12 +139,12 @@ impl Batch {
 
     pub(super) fn run(self, props: &Props, via: Via, levels: Levels) {
         let (pool, ledger) = (&props.pool, &props.ledger);
-        let via = if matches!(self, Self::InvokeAny) { Via::HeldBatch } else { via };
-        let children = (0..2 + below(2)).map(|_| Work::offered(props, via, Body::draw(levels)));
-        let item = |work: Work| {
-            work.props.ledger.entry(work.id(), |entry| entry.is_item = true);
-            work.run()
+        let via = match self {
+            Self::Map | Self::AbandonedMap | Self::Unordered => Via::Item,
+            Self::InvokeAny => Via::HeldBatch,
+            _ => via,
         };
+        let children = (0..2 + below(2)).map(|_| Work::offered(props, via, Body::draw(levels)));
         match self {
             Self::Scope => pool.scope(|scope| {
                 let spawn = |work: Work| (work.id(), scope.spawn(move || work.run()));
@@ -152,11 +152,11 @@ impl Batch {
                     results::check(ledger, id, handle.join().map_err(Into::into));
                 }
             }),
-            Self::Map => pool.map(children, item).for_each(drop),
-            Self::AbandonedMap => drop(pool.map(children, item).next()),
+            Self::Map => pool.map(children, |work| work.run()).for_each(drop),
+            Self::AbandonedMap => drop(pool.map(children, |work| work.run()).next()),
             Self::Unordered => {
                 let expected = children.len();
-                let results = pool.map(children, item).unordered().count();
+                let results = pool.map(children, |work| work.run()).unordered().count();
                 if results != expected {
                     fail("each item gives one result", format!("{results} of {expected}"));
                 }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use ringpool::{Executor, Keyed, RunState, Scheduler, Scope};
 
 use crate::chaos::{self, HOT_KEYS};
-use crate::ledger::{Mark, Probe, blame, throw};
+use crate::ledger::{Mark, Probe, blame, throw, waiting};
 use crate::submitter::answer;
 use crate::support::block_on;
 
@@ -74,8 +74,8 @@ pub(crate) fn join_child(pool: &Executor, keys: Option<(Keyed<usize>, usize)>, r
         Some((keyed, 1)) => keyed.task(usize::MAX),
         Some((keyed, _)) => keyed.task(rng.usize(..HOT_KEYS)),
     };
-    let id = probe.id();
-    if let Some(handle) = answer(id, options.policy(chaos::policy(rng)).submit(|| probe.run())) {
+    let (id, submit) = (probe.id(), || options.policy(chaos::policy(rng)).submit(|| probe.run()));
+    if let Some(handle) = answer(id, waiting(id, matches!(keys, Some((_, 1))), submit)) {
         id.resolve(handle.join_or_run());
     }
 }

@@ -160,6 +160,12 @@ pub(crate) fn blame<R>(whom: Option<Id>, cause: Mark, call: impl FnOnce() -> R) 
     result
 }
 
+/// Makes a call that may wait for room. Under an ordered key, `shutdown_now` may return the task before
+/// the call has handed it over. If its holder has dropped it by then, the call drops the closure.
+pub(crate) fn waiting<R>(id: Id, is_ordered: bool, call: impl FnOnce() -> R) -> R {
+    if is_ordered { blame(Some(id), Mark::ByCancel, call) } else { call() }
+}
+
 /// Runs or drops a task that its pool has given up.
 pub(crate) fn dispose(task: Task, run: bool) {
     RETURNED.bump();

@@ -16,7 +16,7 @@ use ringpool::{
 
 use crate::batches;
 use crate::chaos::{self, HOT_KEYS, Keys, Rig};
-use crate::ledger::{Id, Mark, Probe, blame, is_with_holder, throw};
+use crate::ledger::{Id, Mark, Probe, blame, is_with_holder, throw, waiting};
 use crate::support::{Polled, block_on, eventually};
 
 pub(crate) trait Task: FnOnce() -> Id + Send + 'static {}
@@ -111,8 +111,8 @@ impl Submitter<'_> {
             (0..3, _) => self.offer_with_permit(pool, id, task),
             #[cfg(feature = "tower")]
             (16, _) => self.offer_to_service(pool, id, task),
-            (28.., _) => self.offer_with(pool.task().force(), id, task),
-            _ => self.offer_with(pool.task(), id, task),
+            (28.., _) => self.offer_with(pool.task().force(), false, id, task),
+            _ => self.offer_with(pool.task(), false, id, task),
         }
         let Wave { nests, is_steady, .. } = self.wave;
         match (self.rng.u16(..512), &rig.keys, &rig.scheduler) {
@@ -165,7 +165,7 @@ impl Submitter<'_> {
     fn offer_under_key(&mut self, keys: &Keys, id: Id, task: impl Task) {
         if self.rng.u8(..4) == 0 {
             let cold = self.rng.usize(HOT_KEYS..);
-            return self.offer_with(keys.keyed.task(cold), id, task);
+            return self.offer_with(keys.keyed.task(cold), keys.concurrency == 1, id, task);
         }
         self.sent += 1;
         let (key, is_ordered) = (self.rng.usize(..HOT_KEYS), keys.concurrency == 1);
@@ -179,10 +179,16 @@ impl Submitter<'_> {
             }
             task()
         });
-        self.offer_with(keys.keyed.task(key), id, task);
+        self.offer_with(keys.keyed.task(key), is_ordered, id, task);
     }
 
-    fn offer_with(&mut self, mut options: TaskBuilder<'_>, id: Id, task: impl Task) {
+    fn offer_with(
+        &mut self,
+        mut options: TaskBuilder<'_>,
+        is_ordered: bool,
+        id: Id,
+        task: impl Task,
+    ) {
         if self.rng.bool() {
             options = options.policy(chaos::policy(&mut self.rng));
         }
@@ -201,7 +207,7 @@ impl Submitter<'_> {
             5 => self.keep(id, options.try_submit(task)),
             6 => {
                 let mut future = Polled::new(options.enqueue(task));
-                match future.poll() {
+                match blame(Some(id), Mark::ByCancel, || future.poll()) {
                     Poll::Ready(offered) => self.keep(id, offered),
                     Poll::Pending if self.rng.bool() => {
                         self.keep(id, blame(Some(id), Mark::ByCancel, || future.finish()))
@@ -209,10 +215,10 @@ impl Submitter<'_> {
                     Poll::Pending => forsake(id, future),
                 }
             }
-            7..10 => _ = answer(id, options.execute(|| _ = task())),
-            10..12 => self.keep(id, options.submit(task)),
+            7..10 => _ = answer(id, waiting(id, is_ordered, || options.execute(|| _ = task()))),
+            10..12 => self.keep(id, waiting(id, is_ordered, || options.submit(task))),
             _ => {
-                if let Some(handle) = answer(id, options.submit(task)) {
+                if let Some(handle) = answer(id, waiting(id, is_ordered, || options.submit(task))) {
                     self.settle_oddly(id, handle);
                 }
             }
