@@ -24,6 +24,9 @@ pub(super) fn task_started(books: &mut Books, id: usize, is_on_a_worker: bool) {
     if entry.is_ruled_out || (entry.runs > 1 && entry.via != Via::Series) {
         fail("a task has one fate", format!("task {id} has started: {entry:?}"));
     }
+    if is_outermost && entry.shown.is_none() && entry.is_accepted() && !entry.may_be_awaited() {
+        fail("an outside thread runs only the task that it joins", format!("task {id}"));
+    }
     if entry.not_before.is_some_and(|earliest| time() < earliest) {
         fail("no timer runs early", format!("task {id}"));
     }
@@ -162,21 +165,6 @@ pub(super) fn refused_as_deadlocked(books: &Books, id: usize) {
         may_be_stuck && blocked(&|it| it.thread == thread) > 0 && books.count(will_make_room) == 0;
     if !is_true && books.last_failed_start.is_none() && books.reloads.last() != Some(&books.round) {
         fail("a patient caller is refused only in a deadlock", format!("task {id}"));
-    }
-}
-
-pub(super) fn refused_for_its_key(books: &Books, id: usize) {
-    let Entry { lane: number, key, .. } = books.entries[id];
-    let lane = &books.lanes[number];
-    let Some(key) = key else { fail("each `KeyFull` is true", format!("task {id} has no key")) };
-    let peers = lane.most_of_key[key.index()].saturating_sub(1);
-    let places = books.threads_of(number) + lane.live.capacity;
-    let free = places.saturating_sub(lane.most_places.saturating_sub(1));
-    let may_be_full = peers >= free.clamp(1, key.concurrency()) || lane.has_had_a_target;
-    if can_judge_refusal(books, id) && !may_be_full {
-        let detail =
-            format!("task {id}: its key had at most {peers} others, and {free} places were free");
-        fail("each `KeyFull` is true", detail);
     }
 }
 

@@ -12,7 +12,7 @@ use super::plan::{LaneLive, Live, Plan, WhenFull};
 use super::results::{self, Future, IdleWatch, Pending};
 use super::search::trace;
 use super::stage::{Props, Stage};
-use super::work::{self, Batch, Body, Levels, Work};
+use super::work::{self, Batch, Levels, Work};
 use crate::TaskBuilder;
 use crate::sync::scheduler::{self, time};
 
@@ -87,14 +87,14 @@ impl Op {
 }
 
 fn offered(props: &Props, via: Via) -> (usize, impl FnOnce() -> usize + Send + use<>) {
-    let work = Work::offered(props, via, Body::draw(LEVELS));
+    let work = Work::offered(props, via, LEVELS);
     (work.id(), move || work.run())
 }
 
 /// Draws a task, its lane and perhaps a key, and has `call` offer it.
 fn with_task(stage: &Stage, via: Via, call: impl FnOnce(usize, TaskBuilder<'_>, Work)) {
     let props = stage.props.in_any_lane();
-    let work = Work::new(&props, via, Body::draw(LEVELS));
+    let work = Work::new(&props, via, LEVELS);
     let id = work.id();
     let options = keys::options(&props, id);
     if !via.is_a_future() {
@@ -157,7 +157,7 @@ fn fill(stage: &Stage) {
     let Props { ledger, lane, .. } = &props;
     let capacity = ledger.books().lanes[*lane].live.capacity;
     for _ in 0..capacity {
-        let work = Work::new(&props, Via::Call, Body::Return);
+        let work = Work::new(&props, Via::Call, 0);
         let (id, options) = (work.id(), keys::options(&props, work.id()));
         ledger.offer(id);
         if results::answer(ledger, id, options.try_execute(move || _ = work.run())).is_some() {
@@ -266,7 +266,7 @@ fn schedule(stage: &Stage) {
 /// It ends itself after a few runs, so that the pool can come to rest.
 fn start_series(stage: &Stage) {
     let (Some((timers, props)), ledger) = (&stage.timers, &stage.props.ledger) else { return };
-    let work = Work::offered(props, Via::Series, Body::draw(0));
+    let work = Work::offered(props, Via::Series, 0);
     let (id, period, mut runs_left) = (work.id(), millis(&[1, 7, 40]), 3);
     ledger.entry(id, |entry| entry.not_before = Some(time() + period));
     let task = move || {

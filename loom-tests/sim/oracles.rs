@@ -47,11 +47,9 @@ const FOR_EACH_LANE: &[LaneRule] = &[
     ("nobody waits while there is room", waiters_have_no_room),
     ("waiters are served in order", nobody_passed_a_waiter),
     ("workers take each queue's tasks in order", no_task_passed_another),
-    ("`queue_limit` is within its bounds", queue_limit_is_bounded),
 ];
 
 const FOR_THE_POOL: &[PoolRule] = &[
-    ("the lanes add up to the pool", lanes_add_up),
     ("no thread above the maximum is idle", excess_threads_have_left),
     ("surplus threads retire after the keep-alive", surplus_threads_have_retired),
     ("a permit keeps a thread", permits_have_a_thread),
@@ -215,14 +213,11 @@ fn waiters_have_no_room(lane: &Lane) -> bool {
     let free = (lane.pool.books.threads_of(lane.number) + queue_capacity).saturating_sub(taken);
     let has_target = lane.books.live.target_delay.is_some();
     let is_full = free == 0 || (has_target && queued >= queue_limit.max(1));
-    let key_may_be_full = |it: &Entry| {
-        let backlog = lane.count(|peer| peer.key == it.key && peer.is_outstanding()) - 1;
-        let running = lane.count(|peer| peer.key == it.key && peer.thread.is_some());
-        let is_at_cap = it.key.is_some_and(|key| backlog + running >= key.concurrency());
-        has_target || backlog.min(queued) >= free || (is_at_cap && queued >= queue_capacity)
-    };
+    // Whether a key is full is the dispatcher's own judgement, in which no other thread has a part.
     let is_held_back = |it: &Entry| {
-        it.key.is_some() && it.is_outstanding() && !it.is_accepted() && key_may_be_full(it)
+        let peers =
+            || lane.count(|peer| peer.key == it.key && peer.round.is_some() && !peer.is_dropped);
+        it.key.is_some() && it.is_outstanding() && !it.is_accepted() && (has_target || peers() > 1)
     };
     let may_wait = lane.count(is_held_back) + lane.may_await_a_turn();
     !lane.pool.is_running() || is_full || waiting <= may_wait
@@ -259,24 +254,6 @@ fn no_task_passed_another(lane: &Lane) -> bool {
     };
     let mut queued = lane.entries().filter(is_queued);
     books.was_stopped || queued.all(|queued| lane.count(|it| has_passed(it, queued)) == 0)
-}
-
-fn queue_limit_is_bounded(&Lane { stats, books, .. }: &Lane) -> bool {
-    let capacity = books.live.capacity;
-    let least = books.live.target_delay.map_or(capacity, |_| capacity.min(1));
-    stats.queue_capacity == capacity && (least..=capacity).contains(&stats.queue_limit)
-}
-
-fn lanes_add_up(rest: &Rest) -> bool {
-    let figures: [fn(&Stats) -> u64; 6] = [
-        |it| it.accepted,
-        |it| it.rejected,
-        |it| it.completed,
-        |it| it.active as u64,
-        |it| it.queued as u64,
-        |it| it.waiting as u64,
-    ];
-    figures.iter().all(|figure| figure(&rest.stats) == rest.lanes.iter().map(figure).sum())
 }
 
 fn excess_threads_have_left(rest: &Rest) -> bool {

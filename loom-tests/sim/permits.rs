@@ -8,7 +8,7 @@ use super::ledger::Via;
 use super::results::{self, Pending};
 use super::search::trace;
 use super::stage::{Props, Stage};
-use super::work::{Body, Work};
+use super::work::Work;
 use crate::sync::scheduler::fail;
 use crate::{Error, Permit, Reserve, RunState};
 
@@ -24,7 +24,7 @@ enum Place {
 }
 
 fn work(stage: &Stage) -> Work {
-    Work::new(&stage.props.in_any_lane(), Via::Permit, Body::draw(1))
+    Work::new(&stage.props.in_any_lane(), Via::Permit, 1)
 }
 
 /// Mostly polls it once. Later operations may poll it again, drop it, or leave it to the end.

@@ -178,6 +178,8 @@ pub(super) struct Plan {
     /// With `propagate`, a task has its place before its job has been made.
     pub(super) propagates: bool,
     pub(super) has_permits: bool,
+    /// Whether most tasks submit another, so that all who hold a cap are often blocked at once.
+    pub(super) nests: bool,
     /// Whether a lane may be given a `max_queue_wait`.
     pub(super) expires: bool,
     /// Whether a lane may be given a `target_delay`.
@@ -200,6 +202,7 @@ impl Plan {
             has_keys: uses(),
             propagates: one_in(6),
             has_permits: uses(),
+            nests: one_in(4),
             expires: one_in(4),
             sheds: uses(),
             slow_after: (uses() && one_in(3)).then(|| millis(&[5, 50])),

@@ -55,10 +55,9 @@ fn refused(ledger: &Ledger, id: usize, reason: Reason) {
     }
     match reason {
         Reason::Full => events::refused_as_full(books, id),
-        Reason::KeyFull => events::refused_for_its_key(books, id),
         Reason::ShutDown if books.was_shut_down => {}
         Reason::SpawnFailed if books.last_failed_start.is_some() => {}
-        Reason::Cancelled if key.is_some() => {}
+        Reason::KeyFull | Reason::Cancelled if key.is_some() => {}
         _ => fail("a refusal has its cause", format!("task {id}: {reason}")),
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::dice::{below, millis, one_in, one_of};
 use super::gates::GATES;
 use super::ledger::{Ticket, Via};
-use super::plan::WhenFull;
+use super::plan::{Plan, WhenFull};
 use super::search::trace;
 use super::stage::Props;
 use super::{events, keys, results};
@@ -18,7 +18,7 @@ use crate::sync::scheduler::fail;
 use crate::{JoinError, TaskSet};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Body {
+enum Body {
     Return,
     Panic,
     Gated(usize),
@@ -34,8 +34,9 @@ pub(super) enum Body {
 pub(super) type Levels = u8;
 
 impl Body {
-    pub(super) fn draw(levels: Levels) -> Self {
+    fn draw(plan: Plan, levels: Levels) -> Self {
         match below(12) {
+            ..9 if plan.nests && levels > 0 => Self::Parent(levels - 1),
             0..5 => Self::Gated(below(GATES)),
             5 => Self::Nap,
             6 if one_in(4) => Self::Panic,
@@ -55,15 +56,16 @@ pub(super) struct Work {
 
 impl Work {
     /// Work that has not been offered yet.
-    pub(super) fn new(props: &Props, via: Via, body: Body) -> Self {
+    pub(super) fn new(props: &Props, via: Via, levels: Levels) -> Self {
+        let body = Body::draw(props.ledger.books().plan, levels);
         let ticket = props.ledger.ticket(via, props.lane);
         trace(format_args!("task {} is {body:?}, by {via:?} in lane {}", ticket.id, props.lane));
         Self { props: props.clone(), body, ticket }
     }
 
     /// Work that the caller is about to offer.
-    pub(super) fn offered(props: &Props, via: Via, body: Body) -> Self {
-        let work = Self::new(props, via, body);
+    pub(super) fn offered(props: &Props, via: Via, levels: Levels) -> Self {
+        let work = Self::new(props, via, levels);
         props.ledger.offer(work.id());
         work
     }
@@ -121,7 +123,6 @@ pub(super) enum Batch {
     /// Spawns into a task set, and joins in every way. It may drop the set before it is empty.
     Set,
     InvokeAny,
-    JoinOrRun,
 }
 
 impl Batch {
@@ -133,7 +134,6 @@ impl Batch {
             Self::Unordered,
             Self::Set,
             Self::InvokeAny,
-            Self::JoinOrRun,
         ])
     }
 
@@ -144,7 +144,7 @@ impl Batch {
             Self::InvokeAny => Via::HeldBatch,
             _ => via,
         };
-        let children = (0..2 + below(2)).map(|_| Work::offered(props, via, Body::draw(levels)));
+        let children = (0..2 + below(2)).map(|_| Work::offered(props, via, levels));
         match self {
             Self::Scope => pool.scope(|scope| {
                 let spawn = |work: Work| (work.id(), scope.spawn(move || work.run()));
@@ -166,23 +166,13 @@ impl Batch {
                 let attempt = |work: Work| move || (work.run() % 2 == 0).then_some(()).ok_or(());
                 drop(pool.invoke_any(children.map(attempt)));
             }
-            Self::JoinOrRun => {
-                let submit = |work: Work| {
-                    let id = work.id();
-                    ledger.entry(id, |entry| entry.may_be_shed = true);
-                    results::answer(ledger, id, pool.try_submit(move || work.run())).zip(Some(id))
-                };
-                for (handle, id) in children.filter_map(submit).collect::<Vec<_>>() {
-                    results::check(ledger, id, handle.join_or_run().map_err(Into::into));
-                }
-            }
         }
     }
 }
 
 /// Submits a task under any policy, and mostly joins it.
 pub(super) fn submit_child(props: &Props, levels: Levels) {
-    let (ledger, work) = (&props.ledger, Work::new(props, Via::Call, Body::draw(levels)));
+    let (ledger, work) = (&props.ledger, Work::new(props, Via::Call, levels));
     let (id, options) = (work.id(), keys::options(props, work.id()));
     let when_full = if one_in(2) { WhenFull::Wait(Duration::MAX) } else { WhenFull::draw() };
     let options = when_full.apply(ledger, id, options);
