@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
-use ringpool::{Executor, Keyed, RunState, Scheduler, Scope};
+use ringpool::{Executor, JoinError, Keyed, RunState, Scheduler, Scope};
 
 use crate::chaos::{self, HOT_KEYS};
 use crate::ledger::{Mark, Probe, blame, throw, waiting};
@@ -76,7 +76,17 @@ pub(crate) fn join_child(pool: &Executor, keys: Option<(Keyed<usize>, usize)>, r
     };
     let (id, submit) = (probe.id(), || options.policy(chaos::policy(rng)).submit(|| probe.run()));
     if let Some(handle) = answer(id, waiting(id, matches!(keys, Some((_, 1))), submit)) {
-        id.resolve(handle.join_or_run());
+        let result = handle.join_or_run();
+        // A worker does not wait for a task that `shutdown_now` has returned, and cancels it instead.
+        let is_cancelled = result.as_ref().is_err_and(JoinError::is_cancelled);
+        if is_cancelled
+            && pool.state() >= RunState::Stop
+            && !id.has(Mark::ByHolder)
+            && !id.has(Mark::ByCancel)
+        {
+            id.mark(Mark::ByCancel);
+        }
+        id.resolve(result);
     }
 }
 
