@@ -12,7 +12,7 @@ use crate::chaos::Rig;
 use crate::support::{PATIENCE, eventually};
 
 /// The most heap that may be in use between waves, however long the run. A pool whose queue has
-/// grown as far as these sizes let it, and that remembers all the keys it may, takes about half.
+/// grown as far as these sizes let it, and that remembers all the keys it may, takes up to 6 MiB.
 const HEAP_LIMIT: usize = 9 << 20;
 
 /// How much deeper in its thread's stack one closure may end than another.
