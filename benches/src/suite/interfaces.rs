@@ -105,7 +105,7 @@ fn calls() -> Section {
         method: "So many callers on a tokio runtime of one thread each await one call after \
             another, on two workers. A tokio semaphore bounds each peer: `spawn_blocking`, rayon \
             with a `oneshot` reply, affinitypool and `blocking`. `ringpool-local` binds each task \
-            to a `WorkerLocal`.",
+            to a `WorkerLocal`, and `ringpool-enqueue` awaits `enqueue` and then the handle.",
         cases: vec![
             of(1, CAPACITY, 0, 1.0),
             of(1, CAPACITY, 2, 1.0),

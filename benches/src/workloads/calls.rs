@@ -34,6 +34,11 @@ impl Calls {
             }),
             #[cfg(not(feature = "baseline"))]
             self.with_worker_local(),
+            #[cfg(not(feature = "baseline"))]
+            self.on_ringpool("ringpool-enqueue", Role::Variant, |pool, work, n| async move {
+                let accepted = pool.enqueue(move || work.on(n)).await.expect("it is running");
+                accepted.await.expect("the task ran")
+            }),
             self.behind_a_semaphore(
                 Tokio::NAME,
                 || (),
