@@ -387,6 +387,12 @@ fn keys_share_time_equally_and_lanes_by_weight() {
     let busy = |first: Arrival| {
         poisson(12.0 / first.length, 0.0..30_000.0, |_| Arrival { call: Call::TryExecute, ..first })
     };
+    // The pool could grow, but has no cause to.
+    let lanes = [10, 1].map(|weight| LaneRules { weight, ..lane(None) }).to_vec();
+    let backlog = |lane| bursts(Arrival { lane, call: Call::TryExecute, ..PLAIN }, 1, 1000, 0.0);
+    let ([heavy, light], _) = play_classes(&pool(2, 64, lanes), [backlog(0), backlog(1)]);
+    check!(heavy.longest_wait < 0.7 * light.longest_wait, heavy, light);
+
     for (threads, long) in
         [1, 2, 3, 4, 5].into_iter().flat_map(|threads| [(threads, 50.0), (threads, 500.0)])
     {

@@ -190,15 +190,15 @@ impl<P: Parts> Dispatcher<P> {
             self.grow_all();
         }
         let (load, extra) = (self.load(lane), self.rules.force_limit);
-        let may_force = request.is_forced
-            && load.places() < self.places(lane, max) + extra
-            && !(profile.is_at_cap
-                && load.counts.dormant >= self.lanes[lane].rules.capacity + extra);
+        let is_overfull = request.is_forced && load.places() >= self.places(lane, max) + extra;
+        let is_key_overfull =
+            profile.is_at_cap && load.counts.dormant >= self.lanes[lane].rules.capacity + extra;
+        let may_force = request.is_forced && !is_overfull && !is_key_overfull;
         let refusal = match (request.patience, bar) {
             _ if may_force && has_threads => return Ok(true),
             (Patience::None, _) if may_force => return Err(Declined::NoThread),
             (Patience::None, None) => return Err(Declined::NoThread),
-            (Patience::None | Patience::ForAStart, Some(_)) if request.is_forced && !may_force => {
+            (Patience::None | Patience::ForAStart, Some(_)) if is_overfull => {
                 Cause::Limit("forced tasks", self.rules.force_limit)
             }
             (Patience::None | Patience::ForAStart, Some(bar)) => self.cause(request.flow, bar),
@@ -384,8 +384,9 @@ impl<P: Parts> Dispatcher<P> {
 
     fn serve_lines(&mut self, lane: usize) {
         loop {
-            let waiter = self.first_waiter(lane);
+            // First, since it frees the place of a service whose lease has run out.
             let service = self.service_to_hold_a_place(lane);
+            let waiter = self.first_waiter(lane);
             let Some((_, id)) = waiter.into_iter().chain(service).min() else { break };
             self.admit(id);
             if service.is_some_and(|(_, service)| service == id) {

@@ -129,7 +129,8 @@ impl<P: Parts> Suspects<'_, P> {
         let is_runnable = flow.filed.counts.runnable + direct > pool.direct_running().min(direct);
         let has_turn =
             pool.load(flow.lane).turns > 0 || self.has_a_free_holder(Level::Lane(flow.lane));
-        let is_lent = pool.lent.iter().any(|&lent| pool.entries[lent].flow == id);
+        let is_lent =
+            pool.lent.iter().chain(&pool.to_be_lent).any(|&it| pool.entries[it].flow == id);
         self.has_a_free_holder(Level::Flow(id))
             || (((is_runnable && has_turn) || is_lent) && self.has_a_thread())
     }

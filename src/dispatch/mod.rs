@@ -181,6 +181,10 @@ pub(crate) struct Dispatcher<P: Parts> {
     onlookers: Vec<Wait<P::Sleeper>>,
     /// Entries that a worker may start on a lent turn.
     lent: Vec<Id>,
+    /// Entries that will be lent a turn once earlier borrowers have ended.
+    to_be_lent: Vec<Id>,
+    /// Threads that have started, and have yet to ask for a task.
+    new_threads: usize,
     /// Tasks that the pool's own threads await, and that need only a worker.
     awaited: usize,
     /// The threads that refusals have called for. It falls with the demand.
@@ -222,6 +226,8 @@ impl<P: Parts> Dispatcher<P> {
             waits: Vec::new(),
             onlookers: Vec::new(),
             lent: Vec::new(),
+            to_be_lent: Vec::new(),
+            new_threads: 0,
             awaited: 0,
             floor: 0,
             is_behind: false,
@@ -249,6 +255,7 @@ impl<P: Parts> Dispatcher<P> {
     fn observe(&mut self, world: World) {
         let now = world.now.max(self.world.now);
         let before = std::mem::replace(&mut self.world, World { now, ..world });
+        self.new_threads = (self.new_threads + world.started).saturating_sub(before.started);
         if before.is_running && !world.is_running {
             self.shut_down();
         }
@@ -267,6 +274,7 @@ impl<P: Parts> Dispatcher<P> {
     #[inline]
     fn serve(&mut self) {
         self.lent.clear();
+        self.to_be_lent.clear();
         self.awaited = 0;
         loop {
             (0..self.lanes.len()).for_each(|lane| self.serve_lane(lane));
@@ -381,13 +389,7 @@ impl<P: Parts> Dispatcher<P> {
     #[inline]
     pub(crate) fn needs_the_time(&self) -> bool {
         let is_timed = |lane: &Lane| lane.rules.target.is_some() || !lane.services.is_empty();
-        self.has_waits() || self.lanes.iter().any(is_timed)
-    }
-
-    /// Whether any thread is counted as blocked.
-    #[inline]
-    pub(crate) fn has_waits(&self) -> bool {
-        !self.waits.is_empty()
+        !self.waits.is_empty() || self.lanes.iter().any(is_timed)
     }
 
     /// The job of an entry that has not started.

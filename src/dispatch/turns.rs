@@ -62,10 +62,12 @@ impl<P: Parts> Dispatcher<P> {
     #[inline]
     pub(crate) fn next(&mut self) -> Option<Started<P::Job>> {
         self.serve();
+        let is_new = self.new_threads > 0;
+        self.new_threads -= usize::from(is_new);
         let id = match self.lent.first() {
             Some(&id) => id,
             None => {
-                let lane = self.pick_lane()?;
+                let lane = self.pick_lane(is_new)?;
                 let flow = self.pick_flow(lane);
                 self.entries.first(self.flows[flow].queue).expect("the flow is ready").0
             }
@@ -81,11 +83,11 @@ impl<P: Parts> Dispatcher<P> {
     }
 
     #[inline]
-    fn pick_lane(&mut self) -> Option<usize> {
+    fn pick_lane(&mut self, for_a_new_thread: bool) -> Option<usize> {
         if self.lanes.len() == 1 {
             return (self.startable(0) > 0).then_some(0);
         }
-        let (threads, may_grow) = (self.world.started, self.world.started < self.rules.max);
+        let threads = self.world.started;
         for lane in &mut self.lanes {
             let is_active = lane.counts.runnable + lane.share.running > 0;
             self.rivals.set_active(&mut lane.share, is_active);
@@ -101,7 +103,7 @@ impl<P: Parts> Dispatcher<P> {
             }
             let share = &lane.share;
             // The pool grows for a lane that has no thread, so that lane must be the one to get it.
-            let is_bare = may_grow && share.running == 0;
+            let is_bare = for_a_new_thread && share.running == 0;
             let is_owed = self.rivals.is_owed_a_thread(share.weight, share.running, threads);
             let rank = (!is_bare, !is_owed, share.time, id);
             (least, best) = (least.min(share.time), Some(best.map_or(rank, |best| rank.min(best))));
@@ -372,6 +374,7 @@ impl<P: Parts> Dispatcher<P> {
             let flow = self.entries[first].flow;
             let needs_a_loan = !self.has_a_free_turn(flow);
             if needs_a_loan && self.is_lent_out(flow) {
+                self.to_be_lent.push(first);
                 continue;
             }
             self.awaited += usize::from(wait.caller.is_inside());

@@ -287,7 +287,11 @@ impl Locked {
         }
         match visit.needs {
             Needs::Nothing => {}
-            Needs::Task => self.announced = self.announced.saturating_sub(1),
+            Needs::Task => {
+                self.announced = self.announced.saturating_sub(1);
+                // A task that was cancelled on its way to the ring gets there with no permit.
+                self.may_have_direct |= !visit.pool.queue.is_empty();
+            }
             Needs::PlaceFor(entry) if self.dispatcher.has_place(entry) => {}
             // If this fails the pool is shut down, which the step will see.
             Needs::Place | Needs::PlaceFor(_) if self.dispatcher.is_managed() => {
@@ -487,8 +491,7 @@ impl Locked {
         let dispatcher = &self.dispatcher;
         let most = if dispatcher.is_managed() { pool.limits().max } else { 0 };
         let threads = |count: usize| count.min(most);
-        let is_concerned =
-            outlook.claims > 0 || (dispatcher.is_managed() && dispatcher.has_waits());
+        let is_concerned = outlook.claims > 0 || dispatcher.is_managed();
         let new = Notice {
             startable: threads(outlook.startable) as u16,
             demand: threads(outlook.demand) as u16,

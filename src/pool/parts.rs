@@ -98,7 +98,7 @@ impl From<Job> for Taken {
 /// A key that is in use, or remembered. Dropping the last reference drops the user's value.
 pub(crate) struct Key<K: ?Sized> {
     pub(crate) concurrency: usize,
-    /// Its flow's [`Id`], which is used only under the dispatcher's lock.
+    /// Its flow's [`Id`], which changes only under the dispatcher's lock.
     flow: Tally,
     pub(crate) refused: Tally,
     pub(crate) value: K,

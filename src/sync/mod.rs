@@ -51,8 +51,8 @@ pub(crate) fn time_left(until: Deadline) -> Duration {
 pub(crate) fn lock_with_backoff<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     const STAY_AWAY: Duration = Duration::from_micros(3);
     // To a model, each try is only another way of waiting for the lock.
-    const TRIES: usize = if cfg!(ringpool_loom) { 0 } else { 8 };
-    for _ in 0..TRIES {
+    let tries = if cfg!(ringpool_loom) { 0 } else { 8 };
+    for _ in 0..tries {
         if let Some(guard) = mutex.try_lock() {
             return guard;
         }

@@ -394,3 +394,35 @@ fn a_cap_that_finds_only_cancelled_tasks_in_the_ring_clears_them() {
         settles_on("the ring is empty", true, || pool.pool.queue.is_empty());
     }
 }
+
+#[test]
+fn a_holder_is_not_refused_room_that_a_later_loan_will_make() {
+    let lane = Lane::new().max_running(2).queue_capacity(4).policy(Policy::Wait(FOR_EVER));
+    let pool = Builder::fixed(8).lane("default", lane).build().unwrap();
+    let keys = Keyed::with_concurrency(&pool, 2);
+    let (borrowers, holders, started) = (Gate::default(), Gate::default(), Counter::default());
+    let both_run = Arc::new(std::sync::Barrier::new(2));
+    let holder = |then: Box<dyn FnOnce() + Send>| {
+        let (own, slow, hold) = (pool.executor().clone(), borrowers.task(), holders.task());
+        let (started, seen, both_run) = (started.clone(), started.clone(), Arc::clone(&both_run));
+        keys.task(1).submit(move || {
+            both_run.wait();
+            let mut child = own.submit(move || (started.bump(), slow())).unwrap();
+            while seen.get() < 2 {
+                child = child.join_timeout(A_MOMENT).unwrap_err();
+            }
+            hold();
+            then();
+        })
+    };
+    let ((send, receive), own) =
+        (std::sync::mpsc::channel::<crate::JoinHandle<()>>(), keys.clone());
+    let joiner = holder(Box::new(move || receive.recv().unwrap().join().unwrap())).unwrap();
+    let feeder = holder(Box::new(move || own.task(1).execute(|| ()).unwrap())).unwrap();
+    holders.await_arrivals(2);
+    send.send(keys.task(1).submit(|| ()).unwrap()).unwrap();
+    holders.open();
+    settles_on("blocked holders", 2, || pool.blocked());
+    borrowers.open();
+    assert!(joiner.join().is_ok() && feeder.join().is_ok());
+}

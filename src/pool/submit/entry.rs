@@ -82,7 +82,9 @@ fn enter_by<R>(
     let Ask { kind, patience, waits_as } = ask;
     let (is_forced, is_polled) = (options.forced, waits_as != WaitsAs::Job);
     let mut standing = Standing::Held;
-    let now = if has_target || kind == Kind::Service { Tick::now() } else { Tick::START };
+    let is_new_key = options.key.is_some_and(|key| key.flow() == Id::default());
+    let now =
+        if has_target || is_new_key || kind == Kind::Service { Tick::now() } else { Tick::START };
     let visit = Visit::at(pool, now).for_a_place().started_by(starter);
     let entered = visit.managing(options.key.is_some()).run(|dispatcher| {
         if patience == Patience::None && !dispatcher.is_managed() {

@@ -80,6 +80,10 @@ impl Worker<'_> {
     pub(super) fn run_held(&mut self) -> bool {
         let pool = &**self.pool;
         let next = |dispatcher: &mut Dispatcher| {
+            // The ring's tasks are older. Under a cap, the dispatcher has just taken those over.
+            if !dispatcher.has_a_cap() && !pool.queue.is_empty() {
+                return None;
+            }
             let picked = Picked::from(dispatcher.next()?);
             Some((Holding::new(pool, Hold::Turn(picked.id)), picked))
         };
@@ -102,7 +106,7 @@ impl Worker<'_> {
                 ended.publish(&pool.hooks.panics);
                 None
             } else {
-                let goes_on = !self.has_news() && pool.queue.is_empty();
+                let goes_on = !self.has_news();
                 Visit::at(pool, now).run(|dispatcher| {
                     finish(dispatcher);
                     if goes_on { next(dispatcher) } else { None }
