@@ -426,3 +426,18 @@ fn a_holder_is_not_refused_room_that_a_later_loan_will_make() {
     borrowers.open();
     assert!(joiner.join().is_ok() && feeder.join().is_ok());
 }
+
+#[test]
+fn no_tiny_keyed_task_waits_behind_a_long_one_while_a_worker_is_idle() {
+    let pool = sized(2, 2, 4096).prestart(true).build().unwrap();
+    let (keys, gate, ran) = (Keyed::new(&pool), Gate::default(), Counter::default());
+    for n in 0..2001 {
+        let ran = ran.clone();
+        match n {
+            1000 => keys.task(7).execute(gate.task()).unwrap(),
+            _ => keys.task(n % 7).execute(move || _ = ran.bump()).unwrap(),
+        }
+    }
+    settles_on("tiny tasks", 2000, || ran.get());
+    gate.open();
+}
