@@ -161,9 +161,11 @@ impl<P: Parts> Dispatcher<P> {
         let (flow, max) = (&self.flows[request.flow], self.rules.max);
         let (lane, profile) = (flow.lane, flow.profile(is_follow_up));
         // A service does not wait for a thread, since tower would take that for an overload.
-        let threads =
-            if request.kind == Kind::Service { Some(max) } else { self.threads_for_room() };
-        let bar = match threads.map(|threads| self.judge(lane, profile, threads, 0)) {
+        let (threads, ahead) = match request.kind {
+            Kind::Service => (Some(max), self.waiting_for_a_first_thread(lane)),
+            _ => (self.threads_for_room(), 0),
+        };
+        let bar = match threads.map(|threads| self.judge(lane, profile, threads, ahead)) {
             Some(Ok(())) => {
                 self.grow_if_tight(lane, profile);
                 return Ok(true);

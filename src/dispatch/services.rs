@@ -96,7 +96,13 @@ impl<P: Parts> Dispatcher<P> {
 
     fn has_room_for_services(&self, lane: usize, ahead: usize) -> bool {
         let profile = self.flows[self.lanes[lane].unkeyed].profile(false);
+        let ahead = ahead + self.waiting_for_a_first_thread(lane);
         self.judge(lane, profile, self.rules.max, ahead).is_ok()
+    }
+
+    /// The calls that hold no place only because the pool has no thread yet. The room is theirs.
+    pub(super) fn waiting_for_a_first_thread(&self, lane: usize) -> usize {
+        if self.world.started == 0 { self.lanes[lane].counts.waiting } else { 0 }
     }
 
     /// The service that could be given a place now, and its serial.
