@@ -4,16 +4,17 @@
 mod support;
 
 use std::net::Ipv4Addr;
-use std::sync::{Barrier, Mutex, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::task::{Context, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::error_handling::HandleErrorLayer;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::routing::get_service;
-use ringpool::{Builder, Error, Executor, Lane, Reason, Stats, ThreadPool, current};
+use ringpool::{Builder, Error, Executor, JoinError, Lane, Reason, Stats, ThreadPool, current};
 use support::Client;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -42,6 +43,24 @@ fn occupy(pool: &Executor) -> mpsc::Sender<()> {
     let (release, gate) = mpsc::channel();
     pool.execute(move || _ = gate.recv()).unwrap();
     release
+}
+
+/// A `Balance` whose only endpoint is the pool.
+fn balanced(pool: &Executor) -> impl Service<u32, Response = u32, Error = BoxError> + use<> {
+    Balance::new(ServiceList::new([Constant::new(pool.service(double), 0)]))
+}
+
+fn buffered(pool: &Executor) -> impl Service<u32, Response = u32, Error = BoxError> + use<> {
+    ServiceBuilder::new().buffer(10).service(pool.service(double))
+}
+
+/// Makes one call, and unwraps the pool's error from tower's. The service itself must not fail.
+async fn ask(
+    service: &mut impl Service<u32, Response = u32, Error = BoxError>,
+    number: u32,
+) -> Result<u32, Error> {
+    let response = soon(service.ready()).await.unwrap().call(number);
+    soon(response).await.map_err(|error| *error.downcast().unwrap())
 }
 
 fn is_pending(service: &mut impl Service<u32>) -> bool {
@@ -86,18 +105,11 @@ async fn a_call_after_poll_ready_is_never_refused() {
 }
 
 #[tokio::test]
-async fn a_ready_service_keeps_one_place_until_it_is_dropped() {
+async fn a_call_that_no_poll_ready_has_cleared_does_not_wait_for_room() {
     let pool = pool(1, 0);
-    let mut service = pool.service(double);
-    soon(service.ready()).await.unwrap();
-    assert!(!is_pending(&mut service));
-
-    // A clone has no place, and a call that was not cleared does not wait for one.
-    let mut clone = service.clone();
-    assert_eq!(clone.call(1).await.unwrap_err().reason(), Some(Reason::Full));
-    assert!(is_pending(&mut clone));
-    drop(service);
-    assert_eq!(soon(clone.oneshot(1)).await.unwrap(), 2);
+    let _busy = occupy(&pool);
+    let error = soon(pool.service(double).call(1)).await.unwrap_err();
+    assert_eq!(error.reason(), Some(Reason::Full));
 }
 
 #[tokio::test]
@@ -136,16 +148,38 @@ async fn while_a_start_hook_runs_load_shed_lets_in_as_many_calls_as_there_are_pl
     }
 }
 
-#[tokio::test]
-async fn a_call_fails_if_no_thread_can_start() {
-    let pool = Builder::fixed(1)
-        .on_thread_start(|_| Err(std::io::Error::other("no database")))
-        .build()
-        .unwrap();
+/// Calls through `layer` while the pool's thread factory fails, and again once it works.
+async fn assert_outlives_a_failing_factory<S>(layer: fn(&Executor) -> S)
+where
+    S: Service<u32, Response = u32, Error = BoxError>,
+{
+    let works = Arc::new(AtomicBool::new(false));
+    let factory_works = works.clone();
+    let builder = Builder::fixed(1).thread_factory(move |worker| {
+        if !factory_works.load(Relaxed) {
+            return Err(std::io::Error::other("out of threads"));
+        }
+        std::thread::Builder::new().spawn(|| worker.run())
+    });
+    let pool = builder.build().unwrap();
+    let mut service = layer(&pool);
     for _ in 0..3 {
-        let error = soon(pool.service(double).oneshot(1)).await.unwrap_err();
-        assert_eq!(error.reason(), Some(Reason::SpawnFailed));
+        assert_eq!(ask(&mut service, 1).await.unwrap_err().reason(), Some(Reason::SpawnFailed));
     }
+    works.store(true, Relaxed);
+    for number in 0..3 {
+        assert_eq!(ask(&mut service, number).await.unwrap(), 2 * number);
+    }
+}
+
+#[tokio::test]
+async fn buffer_serves_again_after_the_thread_factory_has_failed() {
+    assert_outlives_a_failing_factory(buffered).await;
+}
+
+#[tokio::test]
+async fn balance_keeps_an_endpoint_whose_thread_factory_has_failed() {
+    assert_outlives_a_failing_factory(balanced).await;
 }
 
 #[test]
@@ -180,16 +214,101 @@ async fn load_shed_sheds_only_while_the_pool_is_full() {
 }
 
 #[tokio::test]
-async fn a_service_that_has_shed_a_call_keeps_its_turn_and_then_its_place() {
+async fn connections_that_were_shed_once_and_stay_open_do_not_make_load_shed_shed_again() {
+    for count in [10, 1000] {
+        let pool = pool(2, 6);
+        let service = LoadShed::new(pool.service(double));
+        let overload = [(); 8].map(|()| occupy(&pool));
+        let mut connections = vec![service.clone(); count];
+        for connection in &mut connections {
+            let shed = connection.ready().await.unwrap().call(1);
+            assert!(shed.await.unwrap_err().is::<Overloaded>());
+        }
+        drop(overload);
+
+        // Between them they may hold one of the 8 places. New clients take the other 7 at once, and
+        // then the old connections come back, a few at a time.
+        let mut newcomers = vec![service; 100];
+        for clients in newcomers.chunks_mut(5).chain(connections.chunks_mut(5)) {
+            soon(pool.idle()).await;
+            let busy = [occupy(&pool), occupy(&pool)];
+            let mut responses = Vec::new();
+            for client in clients {
+                responses.push(client.ready().await.unwrap().call(21));
+            }
+            drop(busy);
+            for response in responses {
+                assert_eq!(soon(response).await.unwrap(), 42);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn idle_balances_do_not_use_up_the_queue_limit_of_a_target() {
+    const TARGET: Duration = Duration::from_secs(1);
+    let pool = Builder::fixed(2).target_delay(TARGET).build().unwrap();
+    // These are the run times that bring the limit below the number of `Balance`s.
+    while pool.stats().queue_limit > 8 {
+        soon(pool.run(|| std::thread::sleep(TARGET / 2))).await.unwrap();
+    }
+    let mut idle = [(); 12].map(|()| balanced(&pool));
+    for balance in &mut idle {
+        assert!(!is_pending(balance), "{:?}", pool.stats());
+    }
+    let service = LoadShed::new(pool.service(double));
+    assert_eq!(soon(service.oneshot(21)).await.unwrap(), 42);
+    for balance in &mut idle {
+        assert_eq!(ask(balance, 21).await.unwrap(), 42);
+    }
+}
+
+#[tokio::test]
+async fn idle_balances_let_their_places_go_and_can_still_be_called() {
+    let pool = Builder::fixed(2).queue_capacity(6).target_delay(PATIENCE).build().unwrap();
+    // There are more of them than places, so the last are ready only once the first have let go.
+    let mut idle = [(); 12].map(|()| balanced(&pool));
+    for balance in &mut idle {
+        soon(balance.ready()).await.unwrap();
+    }
+    await_stats(&pool, |stats| stats.reserved == 0).await;
+    let service = LoadShed::new(pool.service(double));
+    assert_eq!(soon(service.oneshot(21)).await.unwrap(), 42);
+    for balance in &mut idle {
+        assert_eq!(soon(balance.call(21)).await.unwrap(), 42);
+    }
+}
+
+/// Calls through `layer` while the pool stays full, so that only `max_queue_wait` can end the wait.
+async fn assert_expires_on_a_full_pool<S>(layer: fn(&Executor) -> S)
+where
+    S: Service<u32, Response = u32, Error = BoxError>,
+{
+    const LONGEST: Duration = Duration::from_millis(100);
     let pool = pool(1, 0);
-    let mut service = ServiceBuilder::new().load_shed().service(pool.service(double));
     let busy = occupy(&pool);
-    assert!(service.ready().await.unwrap().call(1).await.unwrap_err().is::<Overloaded>());
+    pool.reconfigure().max_queue_wait(LONGEST).apply().unwrap();
+    let mut service = layer(&pool);
+    for _ in 0..2 {
+        let began = Instant::now();
+        assert!(matches!(ask(&mut service, 1).await, Err(Error::Join(JoinError::Expired))));
+        assert!(began.elapsed() >= LONGEST);
+    }
+    pool.reconfigure().max_queue_wait(PATIENCE).apply().unwrap();
     drop(busy);
+    assert_eq!(ask(&mut service, 21).await.unwrap(), 42);
     soon(pool.idle()).await;
-    assert_eq!(pool.try_execute(|| ()).unwrap_err().reason(), Reason::Full);
-    drop(service);
-    assert_eq!(soon(pool.run(|| 42)).await.unwrap(), 42);
+    assert_eq!((pool.stats().expired, pool.stats().completed), (2, 2));
+}
+
+#[tokio::test]
+async fn max_queue_wait_ends_the_wait_of_a_call_under_buffer() {
+    assert_expires_on_a_full_pool(buffered).await;
+}
+
+#[tokio::test]
+async fn max_queue_wait_ends_the_wait_of_a_call_under_balance() {
+    assert_expires_on_a_full_pool(balanced).await;
 }
 
 #[tokio::test]
@@ -261,19 +380,24 @@ async fn a_panic_fails_one_call() {
 
 #[tokio::test]
 async fn shutdown_serves_accepted_calls_and_fails_the_rest() {
-    let pool = pool(1, 2);
+    let pool = pool(1, 1);
     let busy = occupy(&pool);
-    let mut ready = pool.service(double);
-    let accepted = soon(ready.ready()).await.unwrap().call(1);
-    soon(ready.ready()).await.unwrap();
-    let waiting = tokio::spawn(ready.clone().oneshot(2));
+    let accepted = soon(pool.service(double).ready()).await.unwrap().call(1);
+    let waiting = tokio::spawn(pool.service(double).oneshot(2));
     await_stats(&pool, |stats| stats.waiting == 1).await;
 
     pool.shutdown();
     assert_eq!(soon(waiting).await.unwrap().unwrap_err().reason(), Some(Reason::ShutDown));
     drop(busy);
     assert_eq!(soon(accepted).await.unwrap(), 2);
-    // The place that `ready` holds does not delay the end.
+}
+
+#[tokio::test]
+async fn a_service_that_was_ready_before_shutdown_fails_after_it() {
+    let pool = pool(1, 0);
+    let mut ready = pool.service(double);
+    soon(ready.ready()).await.unwrap();
+    pool.shutdown();
     soon(pool.terminated()).await;
     assert_eq!(ready.call(3).await.unwrap_err().reason(), Some(Reason::ShutDown));
     assert_eq!(soon(ready.ready()).await.unwrap_err().reason(), Some(Reason::ShutDown));
