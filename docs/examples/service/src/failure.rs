@@ -18,24 +18,29 @@ pub enum Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let (status, wait) = match &self {
+        match &self {
+            Self::Pool(error) if error.is_overload() => {
+                let status = match error.reason() {
+                    Some(Reason::KeyFull) => StatusCode::TOO_MANY_REQUESTS,
+                    _ => StatusCode::SERVICE_UNAVAILABLE,
+                };
+                // The header counts whole seconds, and 0 would ask for a retry at once.
+                let seconds = error.retry_after().unwrap_or_default().as_secs_f64().ceil().max(1.0);
+                let retry_after = [(header::RETRY_AFTER, seconds.to_string())];
+                (status, retry_after, error.to_string()).into_response()
+            }
             Self::Pool(Error::Join(error)) if error.is_panic() => {
-                return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+                StatusCode::INTERNAL_SERVER_ERROR.into_response()
             }
             Self::Database(error) => {
                 eprintln!("database: {error}");
-                return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+                StatusCode::INTERNAL_SERVER_ERROR.into_response()
             }
-            Self::Pool(error) if error.reason() == Some(Reason::KeyFull) => {
-                (StatusCode::TOO_MANY_REQUESTS, error.retry_after())
+            // The service is shutting down, or cannot start a thread. Nothing says for how long.
+            Self::Pool(_) | Self::Stopped => {
+                (StatusCode::SERVICE_UNAVAILABLE, self.to_string()).into_response()
             }
-            // The lane is full or shut down, the task expired, or the grace ran out before it started.
-            Self::Pool(error) => (StatusCode::SERVICE_UNAVAILABLE, error.retry_after()),
-            Self::Stopped => (StatusCode::SERVICE_UNAVAILABLE, None),
-        };
-        // The header counts whole seconds, and 0 would ask for a retry at once.
-        let seconds = wait.unwrap_or_default().as_secs_f64().ceil().max(1.0);
-        (status, [(header::RETRY_AFTER, seconds.to_string())], self.to_string()).into_response()
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod settings;
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use ringpool::{Builder, Config, Executor, Keyed, Stats, ThreadPool};
+use ringpool::{Builder, Config, Executor, KeyStats, Keyed, Stats, ThreadPool};
 use ringpool_service::store::Store;
 use ringpool_service::{Failure, Job, ledger};
 use serde::Serialize;
@@ -20,10 +21,6 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-
-/// The most hashes that may queue for each CPU, unless the settings say. The target delay does not
-/// limit what one tenant queues, so this does: a tenant gets half.
-const QUEUE_PER_CPU: usize = 16;
 
 /// A task that has run for this long is logged.
 const SLOW: Duration = Duration::from_secs(5);
@@ -35,6 +32,9 @@ const LAST_CALL: Duration = Duration::from_secs(1);
 const MAX_THREADS: usize = 256;
 const MAX_QUEUE: usize = 10_000;
 
+/// How many tenants the admin route lists for each lane.
+const BUSIEST: usize = 10;
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let Settings { port, grace, database, hash: hashing, readers, writer } = Settings::load()?;
@@ -42,8 +42,7 @@ async fn main() -> anyhow::Result<()> {
     // The recorder comes first: a pool registers its metrics as it is built.
     let metrics = install_recorder()?;
     let builder = || Builder::new().on_slow_task(SLOW, |task| eprintln!("slow: {task}"));
-    let capacity = QUEUE_PER_CPU * std::thread::available_parallelism()?.get();
-    let pool = builder().queue_capacity(capacity).config(hashing).build().context("bad [hash]")?;
+    let pool = builder().config(hashing).build().context("bad [hash]")?;
     let batch = pool.lane("batch").context("[hash] has no lane called batch")?;
     let readers = builder().config(readers).build().context("bad [readers]")?;
     let writer = builder().config(writer).build().context("bad [writer]")?;
@@ -58,9 +57,14 @@ async fn main() -> anyhow::Result<()> {
     };
     let store = Store::open(database, ledger::SCHEMA, &readers, &writer).await?;
 
+    let (tenants, batch_tenants) = (tenants_of(&pool), tenants_of(&batch));
     let routes = Router::new()
-        .route("/hash", post(hash).with_state(tenants_of(&pool)))
-        .route("/batch", post(hash).with_state(tenants_of(&batch)))
+        .route("/hash", post(hash).with_state(tenants.clone()))
+        .route("/batch", post(hash).with_state(batch_tenants.clone()))
+        .route(
+            "/admin/tenants",
+            get(busiest).with_state([("default", tenants), ("batch", batch_tenants)]),
+        )
         .route("/health", get("ok\n"))
         .route("/metrics", get(async move || metrics.render()))
         .route("/admin/pool", get(stats).patch(resize))
@@ -121,6 +125,22 @@ async fn running(State(pool): State<Executor>) -> Json<Vec<Running>> {
     Json(tasks.collect())
 }
 
+#[derive(Serialize)]
+struct Tenant {
+    tenant: Option<u64>,
+    #[serde(flatten)]
+    stats: KeyStats,
+}
+
+/// For each lane, the tenants that have lately used the most thread time.
+async fn busiest(
+    State(lanes): State<[(&'static str, Tenants); 2]>,
+) -> Json<BTreeMap<&'static str, Vec<Tenant>>> {
+    let row = |(tenant, stats)| Tenant { tenant, stats };
+    let rows = |tenants: Tenants| tenants.busiest(BUSIEST).into_iter().map(row).collect();
+    Json(lanes.map(|(lane, tenants)| (lane, rows(tenants))).into())
+}
+
 async fn stats(State(pool): State<Executor>) -> Json<Stats> {
     Json(pool.stats())
 }
@@ -130,12 +150,19 @@ async fn resize(
     Json(config): Json<Config>,
 ) -> Result<Json<Stats>, (StatusCode, String)> {
     let invalid = |why| (StatusCode::UNPROCESSABLE_ENTITY, why);
-    if config.max_threads > Some(MAX_THREADS) || config.queue_capacity > Some(MAX_QUEUE) {
+    if is_too_large(&config) {
         let why = format!("max_threads may be {MAX_THREADS}, and queue_capacity {MAX_QUEUE}");
         return Err(invalid(why + ", at most"));
     }
     pool.reload(config).map_err(|error| invalid(error.to_string()))?;
     Ok(Json(pool.stats()))
+}
+
+fn is_too_large(config: &Config) -> bool {
+    // A maximum that has never been set follows `core_threads` up.
+    config.max_threads.max(config.core_threads) > Some(MAX_THREADS)
+        || config.queue_capacity > Some(MAX_QUEUE)
+        || config.lanes.values().any(is_too_large)
 }
 
 /// Ends the pools side by side, within `grace` and `LAST_CALL`.

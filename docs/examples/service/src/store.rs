@@ -47,7 +47,8 @@ impl Store {
         Ok(pool.try_run(connections.bind(query)).await??)
     }
 
-    /// Makes a change. Once the pool has accepted it, it runs even if the future is dropped.
+    /// Makes a change, after waiting in turn for a place in the writer's queue. Once it has one, it
+    /// runs even if the future is dropped.
     ///
     /// If `change` panics, its connection is closed, and SQLite rolls back what was not committed.
     pub async fn write<T: Send + 'static>(
@@ -55,7 +56,7 @@ impl Store {
         change: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Failure> {
         let (pool, connections) = &self.writer;
-        let handle = pool.try_submit(connections.bind(change)).map_err(Error::from)?;
+        let handle = pool.enqueue(connections.bind(change)).await.map_err(Error::from)?;
         Ok(handle.await.map_err(Error::from)??)
     }
 }

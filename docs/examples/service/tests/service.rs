@@ -55,7 +55,7 @@ impl Service {
     async fn full(grace: &str) -> (Self, Pending, Pending) {
         let service = Self::start(grace).await;
         let running = service.begin_hash(MAX_ROUNDS);
-        service.await_stats(json!({"active": 1, "accepted": 1})).await;
+        service.await_a_running_task().await;
         let queued = service.begin_hash(1);
         service.await_stats(json!({"queued": 1})).await;
         (service, running, queued)
@@ -97,6 +97,11 @@ impl Service {
         serde_json::from_str(self.client.get("/admin/running").await.unwrap().body()).unwrap()
     }
 
+    /// `Stats::active` would also count a task that has yet to start, which another could pass.
+    async fn await_a_running_task(&self) {
+        eventually("a task runs", async || self.running().await.len() == 1).await;
+    }
+
     async fn resize(&self, config: Value) -> Response<String> {
         self.client.send(Method::PATCH, "/admin/pool", &config.to_string()).await.unwrap()
     }
@@ -134,6 +139,10 @@ async fn answer(request: Pending) -> Response<String> {
     timeout(PATIENCE, request).await.unwrap().unwrap()
 }
 
+fn retry_after(response: &Response<String>) -> u64 {
+    response.headers()["retry-after"].to_str().unwrap().parse().unwrap()
+}
+
 #[track_caller]
 fn assert_says(response: &Response<String>, status: u16, text: &str) {
     assert!(response.status() == status && response.body().contains(text), "{response:?}");
@@ -169,9 +178,8 @@ async fn input_beyond_the_limits_never_reaches_the_pool() {
 async fn a_full_pool_answers_503_stays_healthy_and_recovers() {
     let (service, running, queued) = Service::full("1h").await;
     let refused = service.client.hash(1).await.unwrap();
-    assert_says(&refused, 503, r#"pool "hash" is full"#);
-    // No task has been measured, so the pool's estimate is its target.
-    assert_eq!(refused.headers()["retry-after"], "3600");
+    assert_says(&refused, 503, r#"pool "hash" (lane "default") is full (max_threads 1,"#);
+    assert!(retry_after(&refused) >= 1);
     assert_says(&service.client.get("/health").await.unwrap(), 200, "ok");
 
     running.abort();
@@ -184,23 +192,23 @@ async fn slow_hashes_shorten_the_queue_and_lengthen_retry_after() {
     let service = Service::start("1h").await;
     service.resize(json!({"queue_capacity": 100, "target_delay": "3s"})).await;
     let slow = service.begin_hash(MAX_ROUNDS);
-    service.await_stats(json!({"active": 1})).await;
+    service.await_a_running_task().await;
     // This is the run time that the pool measures.
     tokio::time::sleep(Duration::from_secs(4)).await;
     slow.abort();
     service.await_stats(json!({"completed": 1, "active": 0})).await;
 
     let _running = service.begin_hash(MAX_ROUNDS);
-    service.await_stats(json!({"active": 1})).await;
-    // One may queue, and expires. The other is refused.
-    let (first, second) = (service.begin("/hash?tenant=1"), service.begin("/hash?tenant=2"));
-    let mut answers = [answer(first).await, answer(second).await];
-    answers.sort_by_key(|answer| answer.body().contains("is full"));
-    let [expired, refused] = answers;
-    assert_says(&expired, 503, "expired");
-    assert_says(&refused, 503, "is full");
-    let seconds: u64 = refused.headers()["retry-after"].to_str().unwrap().parse().unwrap();
-    assert!(seconds >= 4, "{refused:?}");
+    service.await_a_running_task().await;
+    // Two may queue, and expire. The third is refused.
+    let queued = [service.begin("/hash?tenant=1"), service.begin("/hash?tenant=2")];
+    service.await_stats(json!({"queued": 2})).await;
+    let refused = answer(service.begin("/hash?tenant=3")).await;
+    assert_says(&refused, 503, "for target_delay 3s");
+    assert!(retry_after(&refused) >= 4, "{refused:?}");
+    for request in queued {
+        assert_says(&answer(request).await, 503, "expired");
+    }
 }
 
 #[tokio::test]
@@ -208,18 +216,18 @@ async fn a_request_that_queues_past_the_default_target_gets_503() {
     let service = Service::run(&mut support::service()).await;
     service.resize(json!({"threads": 1})).await;
     let _running = service.begin(&format!("/batch?rounds={MAX_ROUNDS}"));
-    service.await_stats(json!({"active": 1})).await;
+    service.await_a_running_task().await;
     let expired = answer(service.begin_hash(1)).await;
     assert_says(&expired, 503, "expired");
     assert_eq!(expired.headers()["retry-after"], "1");
 }
 
 #[tokio::test]
-async fn a_noisy_tenant_gets_429_and_leaves_room_for_another() {
+async fn a_noisy_tenant_gets_429_leaves_room_for_another_and_is_listed_first() {
     let service = Service::start("1h").await;
     service.resize(json!({"queue_capacity": 4})).await;
     let running = service.begin(&format!("/hash?tenant=1&rounds={MAX_ROUNDS}"));
-    service.await_stats(json!({"active": 1})).await;
+    service.await_a_running_task().await;
     let noisy = [(); 2].map(|()| service.begin("/hash?tenant=1&rounds=1"));
     service.await_stats(json!({"queued": 2})).await;
 
@@ -228,6 +236,13 @@ async fn a_noisy_tenant_gets_429_and_leaves_room_for_another() {
     assert_eq!(refused.headers()["retry-after"], "1");
     let quiet = service.begin("/hash?tenant=2&rounds=1");
     service.await_stats(json!({"queued": 3})).await;
+
+    let busiest = service.client.get("/admin/tenants").await.unwrap();
+    let expected = json!({"batch": [], "default": [
+        {"tenant": 1, "running": 1, "queued": 2, "refused": 1},
+        {"tenant": 2, "running": 0, "queued": 1, "refused": 0},
+    ]});
+    assert_eq!(serde_json::from_str::<Value>(busiest.body()).unwrap(), expected);
 
     running.abort();
     for request in noisy.into_iter().chain([quiet]) {
@@ -240,7 +255,7 @@ async fn batch_work_takes_one_thread_and_requests_pass_it() {
     let service = Service::start("1h").await;
     service.resize(json!({"threads": 2})).await;
     let running = service.begin(&format!("/batch?rounds={MAX_ROUNDS}"));
-    service.await_stats(json!({"active": 1})).await;
+    service.await_a_running_task().await;
     let queued = service.begin("/batch?rounds=1");
     service.await_stats(json!({"queued": 1})).await;
 
@@ -254,7 +269,7 @@ async fn batch_work_takes_one_thread_and_requests_pass_it() {
 async fn the_admin_route_lists_the_running_tasks() {
     let service = Service::start("1h").await;
     let running = service.begin(&format!("/batch?rounds={MAX_ROUNDS}"));
-    eventually("a task is listed", async || service.running().await.len() == 1).await;
+    service.await_a_running_task().await;
     let task = &service.running().await[0];
     assert_eq!([&task["label"], &task["thread"], &task["lane"]], ["hash", "hash-1", "batch"]);
     assert!(task["seconds"].as_f64() > Some(0.0), "{task}");
@@ -320,6 +335,13 @@ async fn adding_a_thread_serves_the_backlog() {
 }
 
 #[tokio::test]
+async fn a_lane_can_be_resized_up_to_the_cap() {
+    let service = Service::start("1h").await;
+    let resized = service.resize(json!({"lanes": {"batch": {"queue_capacity": 10_000}}})).await;
+    assert_says(&resized, 200, r#""queue_capacity":10001"#);
+}
+
+#[tokio::test]
 async fn a_bad_resize_names_the_field_and_changes_nothing() {
     let service = Service::start("1h").await;
     let before = service.stats().await;
@@ -328,7 +350,12 @@ async fn a_bad_resize_names_the_field_and_changes_nothing() {
         (json!({"queue_capacity": 5, "keep_alive": "soon"}), "keep_alive: invalid value"),
         (json!({"queue_capacity": 5, "core_threads": 2}), "core_threads is 2"),
         (json!({"threads": 257}), "max_threads may be 256"),
+        (json!({"core_threads": 257}), "max_threads may be 256"),
         (json!({"queue_capacity": 10_001}), "queue_capacity 10000"),
+        (json!({"lanes": {"default": {"queue_capacity": 10_001}}}), "queue_capacity 10000"),
+        (json!({"lanes": {"batch": {"queue_capacity": 10_001}}}), "queue_capacity 10000"),
+        (json!({"lanes": {"default": {"threads": 257}}}), "max_threads may be 256"),
+        (json!({"queue_capacity": 5, "lanes": {"bulk": {"weight": 2}}}), "bulk"),
     ] {
         assert_says(&service.resize(config).await, 422, cause);
     }
@@ -355,7 +382,9 @@ async fn work_that_outlasts_the_grace_is_stopped_and_answered() {
     service.signal(Signal::SIGTERM);
     assert_says(&answer(running).await, 503, "asked to stop");
     assert!(signalled.elapsed() >= Duration::from_millis(200));
-    assert_says(&answer(queued).await, 503, "cancelled");
+    let cancelled = answer(queued).await;
+    assert_says(&cancelled, 503, "cancelled");
+    assert!(!cancelled.headers().contains_key("retry-after"), "this is no overload");
     assert!(service.last_words().await.contains("1 never started"));
 }
 

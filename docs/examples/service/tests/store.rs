@@ -1,6 +1,8 @@
 //! The ledger's routes and its store, on a real database, with handlers that misbehave.
 
+use std::pin::{Pin, pin};
 use std::sync::mpsc;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use axum::Router;
@@ -138,21 +140,40 @@ async fn a_query_whose_caller_has_left_is_interrupted_and_its_connection_serves_
     assert_eq!(ledger.balances().await, ["0", "0"]);
 }
 
+/// Polls a request once, which takes it as far as the writer.
+fn begin(request: Pin<&mut impl Future>) {
+    assert!(request.poll(&mut Context::from_waker(Waker::noop())).is_pending());
+}
+
 #[tokio::test]
-async fn an_accepted_write_is_made_though_its_caller_has_left_and_a_full_writer_answers_503() {
+async fn a_write_whose_caller_has_left_is_made_if_it_had_a_place_and_withdrawn_if_not() {
     let ledger = Ledger::open().await;
     let (release, released) = mpsc::channel::<()>();
     ledger.writer.execute(move || _ = released.recv()).unwrap();
-    // The first poll queues the write, and then the future is dropped.
-    tokio::select! {
-        biased;
-        status = ledger.transfer(1, 2, 30) => panic!("a busy writer answered {status}"),
-        () = async {} => {}
+    for amount in [30, 5] {
+        begin(pin!(ledger.transfer(1, 2, amount)));
     }
-    assert_eq!(ledger.transfer(1, 2, 5).await, 503);
     assert_eq!(ledger.balances().await, ["0", "0"]);
 
     drop(release);
     ledger.writer.wait_idle(PATIENCE).unwrap();
+    assert_eq!(ledger.balances().await, ["-30", "30"]);
+}
+
+#[tokio::test]
+async fn writes_wait_for_a_full_writer_and_none_is_refused() {
+    let ledger = Ledger::open().await;
+    let (release, released) = mpsc::channel::<()>();
+    ledger.writer.execute(move || _ = released.recv()).unwrap();
+    let mut writes = [(); 10].map(|()| Box::pin(ledger.transfer(1, 2, 3)));
+    for write in &mut writes {
+        begin(write.as_mut());
+    }
+    assert_eq!(ledger.writer.stats().waiting, 9);
+
+    drop(release);
+    for write in writes {
+        assert_eq!(write.await, 204);
+    }
     assert_eq!(ledger.balances().await, ["-30", "30"]);
 }
