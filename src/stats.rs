@@ -75,7 +75,8 @@ pub struct Stats {
     pub queue_capacity: usize,
     /// How many tasks that could run may queue at present. It moves only under a
     /// [`target_delay`](crate::Builder::target_delay), between 1 and `queue_capacity`. In a lasting
-    /// overload, keys that have used little thread time may queue as many again.
+    /// overload, keys that have used little thread time may queue as many again. At a limit of 1 a
+    /// second task may queue, so that such a key always has room.
     pub queue_limit: usize,
 
     /// Tasks that the pool has accepted. A waiter counts once it has a place, or ends as `Expired`.

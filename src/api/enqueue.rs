@@ -14,8 +14,9 @@ use crate::task::{JoinHandle, Name, Standing};
 impl Executor {
     /// Waits in turn for room, and gives the task's handle once it has been accepted.
     ///
-    /// Use it where [`run`](Self::run) would lose work: the task outlives a caller that goes away, and
-    /// only its own [`start_by`](crate::TaskBuilder::start_by) expires it. It never applies the policy.
+    /// Use it where [`run`](Self::run) would lose work: once accepted, the task outlives a caller that
+    /// goes away, and only its own [`start_by`](crate::TaskBuilder::start_by) expires it. It never applies
+    /// the policy. To bound the wait for room alone, drop the future at a timeout.
     ///
     /// The future does nothing until it is polled. From then on the task is accepted in its turn, whether
     /// or not the future is polled again. Dropping the future withdraws a task that is still waiting, and
@@ -24,7 +25,7 @@ impl Executor {
     /// ```
     /// async fn save(pool: &ringpool::Executor, line: String) -> Result<(), ringpool::Error> {
     ///     let written = pool.enqueue(move || println!("{line}")).await?;
-    ///     Ok(written.await?) // It is written even if this wait is given up.
+    ///     Ok(written.await?) // It is written even if this second wait is given up.
     /// }
     /// ```
     ///

@@ -251,12 +251,13 @@ impl Error {
     }
 
     /// Whether the pool or the key was full, or the task expired: the cases for a 429 or a 503.
+    /// The 429 is [`Reason::KeyFull`]. [`retry_after`](Self::retry_after) may say when to try again.
     pub fn is_overload(&self) -> bool {
         matches!(self.reason(), Some(Reason::Full | Reason::KeyFull))
             || matches!(self, Self::Join(JoinError::Expired))
     }
 
-    /// See [`Rejected::retry_after`].
+    /// A refusal's [`retry_after`](Rejected::retry_after), and `None` for a task that was accepted.
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::Rejected(rejected) => rejected.retry_after(),
