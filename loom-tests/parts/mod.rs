@@ -1,5 +1,8 @@
 //! The building blocks, each by itself. These models are small, and are explored deepest.
 
+mod bell;
+mod board;
+mod compacting;
 mod idle;
 mod pointers;
 mod queue;

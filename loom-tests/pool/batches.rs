@@ -3,9 +3,8 @@
 use std::future::poll_fn;
 use std::time::Duration;
 
-use super::{asleep, build, gated, sized};
+use super::{asleep, gated, sized};
 use crate::loom_tests::harness::{Plain, block_on, model, race, rest, spawn};
-use crate::pool::parker::Parker;
 use crate::sync::{advance_clock, thread_number};
 use crate::{RunState, WaitError, current};
 
@@ -89,21 +88,6 @@ fn invoke_any_returns_the_first_success_and_cancels_the_rest() {
         assert_eq!(pool.invoke_any([7, 8].map(|value| move || Ok::<_, ()>(value))).unwrap(), 7);
         rest();
         pool.stats().completed
-    });
-}
-
-#[test]
-fn a_parked_owner_sees_what_it_was_woken_for() {
-    model(4, 2).reaches([1], || {
-        let (pool, work) = (build(sized(1, 1, 0)), Plain::new());
-        let ((parker, waker), task) = (Parker::new(&pool), work.task());
-        race();
-        spawn(&waker, |waker| {
-            task();
-            waker.wake();
-        });
-        parker.park();
-        work.get()
     });
 }
 

@@ -99,7 +99,8 @@ fn a_worker_does_not_wait_for_a_thread_that_has_failed_to_start() {
         race();
         let result = reason(pool.try_execute(|| ()));
         rest();
-        assert_eq!(task.unwrap().join().unwrap(), Err(Reason::SpawnFailed));
+        // It is `Full` if the last place was reserved, just then, for the other submitter's thread.
+        assert!(matches!(task.unwrap().join().unwrap(), Err(Reason::SpawnFailed | Reason::Full)));
         result
     });
 }

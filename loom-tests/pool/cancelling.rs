@@ -166,7 +166,7 @@ fn a_task_that_polls_for_a_stop_request_sees_what_came_before_it() {
 }
 
 /// Has `shutdown_now` race a compaction that moves two tasks, and returns those that it got.
-fn returned_during_a_compaction(earlier_compactions: usize) -> Vec<u8> {
+fn returned_during_a_compaction() -> Vec<u8> {
     let pool = asleep(sized(1, 1, 0));
     let [(start, starts), (_end, ends)] = [gated(), gated()];
     let (executor, (runs, ran)) = (pool.executor(), std::sync::mpsc::channel());
@@ -176,7 +176,6 @@ fn returned_during_a_compaction(earlier_compactions: usize) -> Vec<u8> {
             executor.task().force().submit(move || _ = runs.send(number)).unwrap()
         };
         let _live = [1, 2].map(force);
-        (0..earlier_compactions).for_each(|_| assert!(force(0).cancel()));
         let lingering = force(0);
         starts();
         lingering.cancel();
@@ -194,12 +193,7 @@ fn returned_during_a_compaction(earlier_compactions: usize) -> Vec<u8> {
 
 #[test]
 fn shutdown_now_misses_at_most_one_task_of_a_compaction() {
-    model(2, 1).reaches([vec![1, 2], vec![1], vec![2]], || returned_during_a_compaction(0));
-}
-
-#[test]
-fn shutdown_now_keeps_the_order_as_a_compaction_changes_fronts() {
-    model(3, 1).reaches([vec![1, 2], vec![1], vec![2]], || returned_during_a_compaction(1));
+    model(2, 1).reaches([vec![1, 2], vec![1], vec![2]], returned_during_a_compaction);
 }
 
 /// The canceller may find the pool running. The worker must then find the place free.

@@ -1,24 +1,14 @@
-//! Keys: order, turns, the key's line, and forgetting.
+//! Keys: what a task sees, and keyed calls beside workers that sleep, retire or are shut down.
 
-use std::hash::{Hash, Hasher};
-use std::task::Waker;
 use std::time::Duration;
 
-use super::{
-    Checked, FOR_EVER, Gate, asleep, build, busy, cancel_beside, gated, line_up, reason, sized,
-};
-use crate::loom_tests::harness::{Plain, block_on, model, poll, race, rest, spawn};
-use crate::sync::{self, Arc};
-use crate::{JoinHandle, Keyed, Policy, Reason};
+use super::{Checked, FOR_EVER, Gate, asleep, build, busy, cancel_beside, gated};
+use super::{line_up, nth, reason, sized};
+use crate::loom_tests::harness::{Plain, block_on, model, race, rest, spawn};
+use crate::sync;
+use crate::{JoinHandle, Keyed, Reason, Task};
 
-/// A task that must be the `nth` to run, counted from 0, and must see what the earlier ones did.
-fn nth(turns: &Plain, nth: u32) -> impl FnOnce() + Send + use<> {
-    let turns = turns.clone();
-    move || {
-        assert_eq!(turns.get(), nth);
-        turns.bump();
-    }
-}
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// A pool whose one worker is held, and a key that is full though a place is free. Cancelling the
 /// key's one task makes room in it.
@@ -77,7 +67,7 @@ fn a_cancel_that_races_the_keys_turn_leaves_the_next_task_to_run() {
 /// The outcome is how many tasks were returned. They run here, after those that the worker took.
 #[test]
 fn shutdown_now_returns_in_order_the_tasks_that_a_turn_does_not_take() {
-    model(2, 1).with_held_locks().reaches([0, 1, 2], || {
+    model(2, 1).reaches([0, 1, 2], || {
         let ((pool, gate), turns) = (busy(sized(1, 1, 4)), Plain::new());
         let keys = Keyed::new(&pool);
         (0..2).for_each(|n| keys.task(()).execute(nth(&turns, n)).unwrap());
@@ -85,7 +75,7 @@ fn shutdown_now_returns_in_order_the_tasks_that_a_turn_does_not_take() {
         race();
         let unrun = pool.shutdown_now();
         rest();
-        let returned = unrun.into_iter().map(crate::Task::run).count();
+        let returned = unrun.into_iter().map(Task::run).count();
         assert_eq!(turns.get(), 2);
         returned
     });
@@ -106,19 +96,6 @@ fn a_task_that_races_shutdown_runs_or_is_refused() {
 }
 
 #[test]
-fn a_future_that_joins_the_line_is_given_the_room_that_races_it() {
-    model(1, 1).reaches([(1, 0)], || {
-        let (pool, _gate, keys, queued) = full_key();
-        let mut future = keys.task(()).run(|| ());
-        race();
-        cancel_beside(&queued);
-        assert!(poll(&mut future, Waker::noop()).is_pending());
-        rest();
-        (pool.stats().queued, pool.stats().waiting)
-    });
-}
-
-#[test]
 fn a_thread_that_joins_the_line_is_given_the_room_that_races_it() {
     model(1, 1).reaches([Ok(())], || {
         let (_pool, _gate, keys, queued) = full_key();
@@ -127,60 +104,6 @@ fn a_thread_that_joins_the_line_is_given_the_room_that_races_it() {
         let result = reason(keys.task(()).execute(|| ()));
         rest();
         result
-    });
-}
-
-/// The outcome is how many tasks were cancelled. The dropped future's counts if it got in first.
-#[test]
-fn a_future_that_leaves_the_line_as_room_comes_passes_it_on() {
-    model(2, 1).reaches([1, 2], || {
-        let (pool, gate, keys, queued) = full_key();
-        let first = line_up(keys.task(()).run(|| unreachable!()));
-        let second = line_up(keys.task(()).run(|| ()));
-        race();
-        cancel_beside(&queued);
-        drop(first);
-        rest();
-        assert_eq!((pool.stats().queued, pool.stats().waiting), (1, 0));
-        drop(gate);
-        block_on(second).unwrap();
-        pool.stats().cancelled
-    });
-}
-
-#[test]
-fn a_thread_whose_time_runs_out_in_the_line_passes_the_room_on() {
-    const TIMEOUT: Duration = Duration::from_secs(1);
-    model(2, 1).reaches([(Ok(()), 1), (Err(Reason::KeyFull), 0), (Err(Reason::Full), 0)], || {
-        let (pool, gate, keys, queued) = full_key();
-        let hasty =
-            spawn(&keys, |keys| reason(keys.task(()).policy(Policy::Wait(TIMEOUT)).execute(|| ())));
-        rest();
-        let future = line_up(keys.task(()).run(|| ()));
-        sync::advance_clock(TIMEOUT);
-        race();
-        assert!(queued.cancel());
-        rest();
-        assert_eq!(pool.stats().queued, 1);
-        let outcome = (hasty.join(), pool.stats().waiting);
-        drop(gate);
-        block_on(future).unwrap();
-        outcome
-    });
-}
-
-#[test]
-fn a_newcomer_does_not_pass_one_who_waits_in_the_line() {
-    model(2, 1).reaches([2], || {
-        let ((_pool, gate, keys, queued), turns) = (full_key(), Plain::new());
-        let _first = line_up(keys.task(()).run(nth(&turns, 0)));
-        race();
-        cancel_beside(&queued);
-        let _second = line_up(keys.task(()).run(nth(&turns, 1)));
-        rest();
-        drop(gate);
-        rest();
-        turns.get()
     });
 }
 
@@ -211,62 +134,83 @@ fn a_future_in_the_line_that_races_room_and_shutdown_runs_or_is_refused() {
     });
 }
 
-/// A key that was forgotten while in use would get a second mailbox, which is not full.
+/// The outcome is how many tasks were returned. They run here, in order, unless the second was refused.
 #[test]
-fn a_key_that_is_found_as_it_falls_idle_is_not_forgotten() {
-    model(3, 1).with_held_locks().reaches([Err(Reason::KeyFull)], || {
-        let (pool, _gate) = busy(sized(1, 1, 2));
-        let keys = Keyed::new(&pool);
-        let idle = keys.task(());
+fn shutdown_now_returns_in_order_a_task_that_is_being_submitted() {
+    model(3, 2).reaches([1, 2], || {
+        let ((pool, _gate), turns) = (busy(sized(1, 1, 4)), Plain::new());
+        let (keys, second) = (Keyed::new(&pool), nth(&turns, 1));
+        keys.task(()).execute(nth(&turns, 0)).unwrap();
         race();
-        let finder = spawn(&keys, |keys| keys.task(()).execute(|| ()).unwrap());
-        drop(idle);
+        let submitter = spawn(&keys, |keys| keys.task(()).execute(second).is_ok());
+        let unrun = pool.shutdown_now();
         rest();
-        finder.join();
-        reason(keys.task(()).execute(|| ()))
+        unrun.into_iter().for_each(Task::run);
+        assert_eq!(turns.get(), 1 + u32::from(submitter.join()));
+        turns.get()
     });
 }
 
-/// The outcome is how many hold the key, which the directory does until it forgets it.
+/// The outcome is the thread that ran the task: the old worker, or a new one.
 #[test]
-fn a_key_that_falls_idle_while_another_is_being_found_is_forgotten() {
-    /// All of these have one hash, and so are found under one lock.
-    #[derive(Clone, PartialEq, Eq)]
-    struct Key(Arc<u8>);
-
-    impl Hash for Key {
-        fn hash<H: Hasher>(&self, _: &mut H) {}
-    }
-
-    model(3, 2).with_held_locks().with_racing_fences().reaches([1], || {
-        let (pool, key) = (build(sized(1, 1, 0)), Key(Arc::new(1)));
+fn a_task_that_races_a_retiring_worker_runs() {
+    model(2, 1).reaches([1, 2], || {
+        let pool = build(sized(0, 1, 1).keep_alive(KEEP_ALIVE));
         let keys = Keyed::new(&pool);
-        let idle = keys.task(key.clone());
-        // It keeps its own key, since to let go of that would clear the shard once more.
-        let (_gate, linger) = gated();
-        race();
-        spawn(&keys, |keys| {
-            let _kept = keys.task(Key(Arc::new(2)));
-            linger();
-        });
-        drop(idle);
-        rest();
-        Arc::strong_count(&key.0)
-    });
-}
-
-/// A key that is full beside another task. The end of that one gives it room.
-#[test]
-fn a_future_that_joins_the_line_is_given_the_room_that_another_task_frees() {
-    model(2, 1).reaches([(2, 0)], || {
-        let (pool, _gate) = busy(sized(1, 1, 3));
-        let (keys, other) = (Keyed::new(&pool), pool.submit(|| ()).unwrap());
         keys.task(()).execute(|| ()).unwrap();
-        let mut future = keys.task(()).run(|| ());
-        race();
-        cancel_beside(&other);
-        assert!(poll(&mut future, Waker::noop()).is_pending());
         rest();
-        (pool.stats().queued, pool.stats().waiting)
+        sync::advance_clock(KEEP_ALIVE);
+        race();
+        let task = keys.task(()).submit(sync::thread_number).unwrap();
+        rest();
+        task.join().unwrap()
+    });
+}
+
+/// The other worker is busy. The outcome is how many threads are left.
+#[test]
+fn a_task_that_races_one_of_two_workers_retiring_gets_a_thread() {
+    model(2, 1).reaches([2], || {
+        let (pool, work) = (build(sized(1, 2, 0).keep_alive(KEEP_ALIVE)), Plain::new());
+        let (keys, (_gate, long)) = (Keyed::new(&pool), gated());
+        keys.task(1).execute(long).unwrap();
+        keys.task(2).execute(|| ()).unwrap();
+        rest();
+        assert_eq!(pool.stats().threads, 2);
+        sync::advance_clock(KEEP_ALIVE);
+        race();
+        keys.task(2).execute(work.task()).unwrap();
+        rest();
+        assert_eq!(work.get(), 1);
+        pool.stats().threads
+    });
+}
+
+#[test]
+fn a_first_task_that_races_shutdown_runs_or_is_refused() {
+    model(2, 1).reaches([(Ok(()), 1), (Err(Reason::ShutDown), 0)], || {
+        let (pool, work) = (build(sized(1, 1, 1)), Plain::new());
+        let keys = Keyed::new(&pool);
+        race();
+        pool.beside(|pool| pool.shutdown());
+        let result = reason(keys.task(()).execute(work.task()));
+        rest();
+        (result, work.get())
+    });
+}
+
+/// A key that was forgotten while a caller had found it would get a second queue, which is not full.
+#[test]
+fn a_key_that_is_found_as_it_is_forgotten_keeps_one_queue() {
+    model(3, 1).reaches([Err(Reason::KeyFull)], || {
+        let (pool, _gate) = busy(sized(1, 1, 4));
+        let keys = Keyed::new(&pool);
+        let last = keys.task(()).submit(|| ()).unwrap();
+        race();
+        cancel_beside(&last);
+        keys.task(()).execute(|| ()).unwrap();
+        rest();
+        keys.task(()).execute(|| ()).unwrap();
+        reason(keys.task(()).execute(|| ()))
     });
 }

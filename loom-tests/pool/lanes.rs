@@ -1,41 +1,14 @@
-//! Lanes: the cap on running tasks, and places of their own.
+//! Lanes: a turn or a place that comes free must reach the thread that needs it.
 
-use super::{Checked, FOR_EVER, Gate, asleep, busy, gated, reason, sized};
-use crate::loom_tests::harness::{Plain, model, race, rest, share, spawn};
-use crate::sync::Tally;
-use crate::{Executor, Lane, Reason};
+use super::{Checked, FOR_EVER, asleep, gated, hold, reason, sized};
+use crate::loom_tests::harness::{Plain, model, race, rest};
+use crate::{Executor, Lane};
 
 /// A pool of two sleeping workers, and a lane that may use one.
 fn capped() -> (Checked, Executor) {
     let pool = asleep(sized(2, 2, 2).lane("capped", Lane::new().max_running(1)));
     let lane = pool.lane("capped").unwrap();
     (pool, lane)
-}
-
-/// Holds a worker in one of the lane's tasks until the gate is dropped.
-fn hold(lane: &Executor) -> Gate {
-    let (gate, task) = gated();
-    lane.execute(task).unwrap();
-    rest();
-    gate
-}
-
-/// The outcome is how many of the lane's tasks have started. None of them ends.
-#[test]
-fn two_workers_that_race_for_a_lane_keep_to_its_cap() {
-    model(1, 1).reaches([1], || {
-        let ((pool, lane), started) = (capped(), share(Tally::new()));
-        let workers = [hold(&pool), hold(&pool)];
-        let _gates = [gated(), gated()].map(|(gate, task)| {
-            let started = started.clone();
-            lane.execute(move || (started.bump(), task()).1).unwrap();
-            gate
-        });
-        drop(workers);
-        race();
-        rest();
-        started.get()
-    });
 }
 
 /// The submitter wakes nobody if it finds the lane at its cap.
@@ -67,32 +40,6 @@ fn a_task_behind_the_cap_starts_though_the_worker_that_lifts_it_takes_another() 
 }
 
 #[test]
-fn a_task_that_arrives_as_the_cap_is_raised_is_not_stranded() {
-    model(1, 1).with_epochs().reaches([1], || {
-        let ((_pool, lane), work) = (capped(), Plain::new());
-        let _gate = hold(&lane);
-        race();
-        spawn(&lane, |lane| lane.reconfigure().max_running(2).apply().unwrap());
-        lane.execute(work.task()).unwrap();
-        rest();
-        work.get()
-    });
-}
-
-#[test]
-fn of_two_submitters_one_gets_a_lanes_last_place() {
-    model(2, 1).reaches([(Ok(()), Err(Reason::Full)), (Err(Reason::Full), Ok(()))], || {
-        let (pool, _gate) = busy(sized(1, 1, 2).lane("small", Lane::new().queue_capacity(0)));
-        let lane = pool.lane("small").unwrap();
-        race();
-        let other = spawn(&lane, |lane| reason(lane.execute(|| ())));
-        let result = reason(lane.execute(|| ()));
-        rest();
-        (result, other.join())
-    });
-}
-
-#[test]
 fn a_waiting_submitter_gets_the_place_that_a_worker_frees_in_its_lane() {
     model(2, 1).reaches([Ok(())], || {
         let pool = asleep(sized(1, 1, 0).policy(FOR_EVER).lane("other", Lane::new()));
@@ -119,9 +66,9 @@ fn shutdown_runs_the_task_behind_the_cap_and_ends_every_worker() {
     });
 }
 
-/// The other worker needs the lane's only slot for its batch, and the holder joins that worker's task.
+/// The other worker needs the lane's only turn for its batch, and the holder joins that worker's task.
 #[test]
-fn a_slot_that_is_lent_reaches_the_worker_that_waits_for_it() {
+fn a_turn_that_is_lent_reaches_the_worker_that_waits_for_it() {
     model(1, 1).reaches([1], || {
         let ((pool, lane), work) = (capped(), Plain::new());
         let (own, capped, task) = (pool.executor(), lane.clone(), work.task());
@@ -138,7 +85,7 @@ fn a_slot_that_is_lent_reaches_the_worker_that_waits_for_it() {
 
 /// The lane's worker runs the task that the other has joined, and then one that blocks.
 #[test]
-fn a_worker_that_waits_for_a_slot_learns_that_its_task_has_run() {
+fn a_worker_that_waits_for_a_turn_learns_that_its_task_has_run() {
     model(1, 1).reaches([1], || {
         let ((pool, lane), work) = (capped(), Plain::new());
         let (first, (_gate, long), done) = (hold(&lane), gated(), work.task());

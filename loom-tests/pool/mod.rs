@@ -4,9 +4,13 @@ mod admission;
 mod batches;
 mod blocked;
 mod cancelling;
+mod caps;
+mod desk;
 mod handles;
 mod keys;
 mod lanes;
+mod local;
+mod managed;
 mod monitor;
 mod permits;
 mod room;
@@ -22,7 +26,7 @@ use std::ops::Range;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::harness::{Spawned, poll, rest, share, spawn};
+use super::harness::{Plain, Spawned, poll, rest, share, spawn};
 use crate::sync::{self, Arc, Tally, handoff};
 use crate::{Builder, Executor, Idle, JoinHandle, Policy, Reason, Rejected, RunState};
 
@@ -61,9 +65,7 @@ fn asleep(builder: Builder) -> Checked {
 /// A pool with one worker, which is held inside a task until the gate is dropped.
 fn busy(builder: Builder) -> (Checked, Gate) {
     let pool = build(builder);
-    let (gate, task) = gated();
-    pool.execute(task).unwrap();
-    rest();
+    let gate = hold(&pool);
     (pool, gate)
 }
 
@@ -73,6 +75,23 @@ type Gate = handoff::Sender<()>;
 fn gated() -> (Gate, impl FnOnce() + Send) {
     let (gate, opened) = handoff::channel();
     (gate, || _ = opened.receive())
+}
+
+/// A task that must be the `nth` to run, counted from 0, and must see what the earlier ones did.
+fn nth(turns: &Plain, nth: u32) -> impl FnOnce() + Send + use<> {
+    let turns = turns.clone();
+    move || {
+        assert_eq!(turns.get(), nth);
+        turns.bump();
+    }
+}
+
+/// Holds a worker in one of the lane's tasks until the gate is dropped.
+fn hold(lane: &Executor) -> Gate {
+    let (gate, task) = gated();
+    lane.execute(task).unwrap();
+    rest();
+    gate
 }
 
 fn cancel_beside(task: &JoinHandle<()>) {

@@ -103,19 +103,6 @@ fn a_thread_and_a_future_are_served_in_their_order() {
     });
 }
 
-#[test]
-fn a_future_that_is_never_polled_again_is_given_the_place_that_races_it() {
-    model(2, 1).reaches([1], || {
-        let ((pool, gate), work) = (busy(sized(1, 1, 0)), Plain::new());
-        drop(gate);
-        race();
-        let mut future = pool.run(work.task());
-        let _ = poll(&mut future, Waker::noop());
-        rest();
-        work.get()
-    });
-}
-
 /// The outcome is how many tasks were accepted, and how many were cancelled.
 #[test]
 fn a_future_that_is_dropped_as_room_comes_counts_once_or_nowhere() {
