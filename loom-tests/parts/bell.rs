@@ -8,7 +8,7 @@ use crate::sync::{AtomicUsize, Relaxed, handoff};
 
 #[test]
 fn a_sleeper_sees_what_it_was_woken_for() {
-    model(4, 2).reaches([1], || {
+    model(5, 3).reaches([1], || {
         let (bell, work) = (share(Bell::for_this_thread()), Plain::new());
         let task = work.task();
         race();
@@ -21,7 +21,7 @@ fn a_sleeper_sees_what_it_was_woken_for() {
 /// The end of a wait clears the bell. It must not swallow a ring without showing what that was for.
 #[test]
 fn a_ring_that_comes_as_a_wait_ends_is_seen_or_ends_the_next() {
-    model(4, 2).reaches([1, 2], || {
+    model(5, 3).reaches([1, 2], || {
         let (bell, news) = (share(Bell::for_this_thread()), share(AtomicUsize::new(0)));
         bell.wake_by_ref();
         race();

@@ -24,7 +24,7 @@ fn a_notice_and_a_freed_place_do_not_miss_each_other() {
 #[test]
 fn a_nudge_and_an_unlock_do_not_miss_each_other() {
     let outcomes = [(true, true), (true, false), (false, true)];
-    model(4, 2).with_held_locks().with_racing_fences().reaches(outcomes, || {
+    model(5, 3).with_held_locks().with_racing_fences().reaches(outcomes, || {
         let (board, lock) = (share(Board::default()), share(Mutex::new(())));
         let held = lock.lock();
         race();

@@ -58,7 +58,7 @@ fn a_pop_does_not_hide_what_a_later_compaction_moves() {
 /// The outcome is whether the compaction saw the sleeper after its move, and whether the sleeper saw the value.
 #[test]
 fn a_sleeper_and_a_compaction_do_not_miss_each_other() {
-    model(3, 2).with_racing_fences().reaches([(true, true), (true, false), (false, true)], || {
+    model(4, 3).with_racing_fences().reaches([(true, true), (true, false), (false, true)], || {
         let (queue, asleep) = (queue_of(&[1], 0), share(AtomicUsize::new(0)));
         race();
         let compactor = spawn(&(queue.clone(), asleep.clone()), |(queue, asleep)| {
@@ -75,7 +75,7 @@ fn a_sleeper_and_a_compaction_do_not_miss_each_other() {
 
 #[test]
 fn take_all_keeps_the_order_as_a_compaction_changes_fronts() {
-    model(3, 1).reaches([vec![1, 2], vec![1], vec![2]], || {
+    model(4, 2).reaches([vec![1, 2], vec![1], vec![2]], || {
         let (queue, stop) = (queue_of(&[1, 2], 1), share(AtomicUsize::new(0)));
         race();
         spawn(&(queue.clone(), stop.clone()), |(queue, stop)| {
@@ -88,7 +88,7 @@ fn take_all_keeps_the_order_as_a_compaction_changes_fronts() {
 
 #[test]
 fn a_compaction_sees_what_one_that_gave_way_to_it_had_seen() {
-    model(3, 2).reaches([None, Some(1)], || {
+    model(4, 3).reaches([None, Some(1)], || {
         let (queue, work, gave_way) = (queue_of(&[], 0), Plain::new(), share(Tally::new()));
         let task = work.task();
         race();

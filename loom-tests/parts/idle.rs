@@ -50,7 +50,7 @@ impl Shop {
 
 #[test]
 fn a_sleeper_sees_the_work_or_is_woken_for_it() {
-    model(4, 2).reaches([Woken::ForWork], || {
+    model(5, 3).reaches([Woken::ForWork], || {
         let shop = share(Shop::new());
         race();
         spawn(&shop, |shop| shop.add_work());
@@ -62,7 +62,7 @@ fn a_sleeper_sees_the_work_or_is_woken_for_it() {
 
 #[test]
 fn a_spinner_that_is_claimed_finds_the_work_and_one_that_gives_up_loses_none() {
-    model(4, 2).reaches([Woken::ForWork, Woken::TimedOut], || {
+    model(5, 3).reaches([Woken::ForWork, Woken::TimedOut], || {
         let shop = share(Shop::new());
         let seat = shop.idle.handle(0);
         race();
@@ -114,7 +114,7 @@ fn racing_wakers_claim_different_sleepers() {
 /// The first sleeper's time runs out as the work comes. It takes the work, or the other does.
 #[test]
 fn a_sleeper_that_times_out_does_not_swallow_a_wake_up() {
-    model(3, 1).reaches([Woken::ForWork, Woken::TimedOut], || {
+    model(4, 2).reaches([Woken::ForWork, Woken::TimedOut], || {
         let shop = share(Shop::new());
         let until = sync::deadline_after(TIMEOUT);
         let timed = spawn(&shop, move |shop| shop.idle.handle(0).sleep(until, || shop.has_work()));
@@ -187,7 +187,7 @@ fn no_claim_is_lost_when_a_lower_worker_displaces_the_spinner() {
 /// The outcome is whether the nap was cut short. The sleep after it uses the same slot.
 #[test]
 fn waking_all_cuts_a_nap_short_or_misses_it_and_spoils_no_later_sleep() {
-    model(3, 2).reaches([true, false], || {
+    model(4, 3).reaches([true, false], || {
         let (shop, until) = (share(Shop::new()), sync::now() + TIMEOUT);
         race();
         let worker = spawn(&shop, move |shop| {
@@ -208,7 +208,7 @@ fn waking_all_cuts_a_nap_short_or_misses_it_and_spoils_no_later_sleep() {
 /// Under `Idle::Spin` no sleep follows the spin, so nothing would make up for a missed claim.
 #[test]
 fn a_spinner_that_never_gives_up_sees_the_work_or_is_claimed() {
-    model(4, 2).reaches([Some(Woken::ForWork)], || {
+    model(5, 3).reaches([Some(Woken::ForWork)], || {
         let shop = share(Shop::new());
         race();
         spawn(&shop, |shop| shop.add_work());

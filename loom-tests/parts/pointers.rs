@@ -21,7 +21,7 @@ fn racing_builders_of_a_link_get_the_same_whole_value() {
 
 #[test]
 fn what_is_left_in_a_slot_is_taken_once_and_whole() {
-    model(4, 2).reaches(
+    model(5, 3).reaches(
         [[Some(1), None, None], [None, Some(1), None], [None, None, Some(1)]],
         || {
             let slot = share(Slot::default());

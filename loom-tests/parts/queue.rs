@@ -42,7 +42,7 @@ fn drain(queue: &Queue<u8>) -> Vec<u8> {
 
 #[test]
 fn two_pushes_grow_it_together() {
-    model(3, 2).reaches([vec![1, 2, 3], vec![1, 3, 2]], || {
+    model(4, 3).reaches([vec![1, 2, 3], vec![1, 3, 2]], || {
         let queue = full_queue();
         race();
         spawn(&queue, |queue| push(&queue, 3));
@@ -66,7 +66,7 @@ fn pops_follow_it_into_the_new_ring_in_order() {
 /// A pop makes room in the first ring while another thread is starting a chain.
 #[test]
 fn a_push_that_races_the_start_of_a_chain_is_not_left_behind() {
-    model(3, 1).reaches([(2, vec![3]), (3, vec![2])], || {
+    model(4, 2).reaches([(2, vec![3]), (3, vec![2])], || {
         let queue = full_queue();
         race();
         spawn(&queue, |queue| push(&queue, 3));

@@ -32,7 +32,7 @@ fn racing_pushes_keep_each_threads_order() {
 
 #[test]
 fn racing_pops_take_each_value_once() {
-    model(3, 2).reaches([(1, 2, 3), (1, 3, 2), (2, 3, 1)], || {
+    model(4, 3).reaches([(1, 2, 3), (1, 3, 2), (2, 3, 1)], || {
         let ring = ring_of(3, &[1, 2, 3]);
         race();
         let other = spawn(&ring, |ring| ring.pop().unwrap());
@@ -42,7 +42,7 @@ fn racing_pops_take_each_value_once() {
 
 #[test]
 fn one_of_two_pushes_gets_the_last_place() {
-    model(4, 2).reaches([(vec![1, 2], 3), (vec![1, 3], 2)], || {
+    model(5, 3).reaches([(vec![1, 2], 3), (vec![1, 3], 2)], || {
         let ring = ring_of(2, &[1]);
         race();
         let other = spawn(&ring, |ring| ring.push(3));
@@ -70,7 +70,7 @@ fn a_pop_after_its_own_push_is_never_empty_nor_the_push_full() {
 
 #[test]
 fn a_value_arrives_with_all_that_was_done_before_its_push() {
-    model(4, 2).reaches([None, Some(1)], || {
+    model(5, 3).reaches([None, Some(1)], || {
         let (ring, work) = (share(Ring::new(1)), Plain::new());
         race();
         spawn(&ring, move |ring| {
@@ -83,7 +83,7 @@ fn a_value_arrives_with_all_that_was_done_before_its_push() {
 
 #[test]
 fn a_ring_of_one_passes_values_in_order_as_its_laps_wrap() {
-    model(4, 2).reaches([vec![1], vec![1, 2], vec![1, 3], vec![1, 2, 3]], || {
+    model(5, 3).reaches([vec![1], vec![1, 2], vec![1, 3], vec![1, 2, 3]], || {
         let ring = share(Ring::starting_at_lap(1, u64::MAX));
         ring.push(1).unwrap();
         race();
@@ -120,7 +120,7 @@ fn a_stale_hint_makes_the_ring_neither_full_nor_empty() {
 
 #[test]
 fn a_push_lands_before_the_close_or_is_handed_back() {
-    model(4, 2).reaches(
+    model(5, 3).reaches(
         [(Ok(()), Ok(1)), (Err(PushError::Closed(1)), Err(TryPopError::Closed))],
         || {
             let ring = ring_of(2, &[]);
@@ -136,7 +136,7 @@ fn a_push_lands_before_the_close_or_is_handed_back() {
 #[test]
 fn a_pop_from_a_full_ring_does_not_undo_its_closing() {
     let outcomes = [Ok(()), Err(PushError::Full(2)), Err(PushError::Closed(2))];
-    model(3, 1).reaches(outcomes, || {
+    model(4, 2).reaches(outcomes, || {
         let ring = ring_of(1, &[1]);
         race();
         let consumer = spawn(&ring, |ring| ring.pop());
@@ -167,7 +167,7 @@ fn the_supply_of_spares_grows_under_three_pushes() {
 /// Linearizability composes, so one of the pushes comes before the other thread's pop.
 #[test]
 fn two_rings_are_never_both_empty_after_a_push_to_each() {
-    model(4, 2).reaches([(Some(2), Some(1)), (Some(2), None), (None, Some(1))], || {
+    model(5, 3).reaches([(Some(2), Some(1)), (Some(2), None), (None, Some(1))], || {
         let (left, right) = (ring_of(1, &[]), ring_of(1, &[]));
         race();
         let other = spawn(&(left.clone(), right.clone()), |(left, right)| {

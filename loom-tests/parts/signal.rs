@@ -18,7 +18,7 @@ fn fire_after(work: &Plain, signal: &Arc<Signal>) -> Spawned<bool> {
 
 #[test]
 fn a_waiting_thread_is_woken_and_sees_the_work() {
-    model(4, 2).reaches([false, true], || {
+    model(5, 3).reaches([false, true], || {
         let (signal, work) = (share(Signal::new()), Plain::new());
         race();
         let firer = fire_after(&work, &signal);
@@ -30,7 +30,7 @@ fn a_waiting_thread_is_woken_and_sees_the_work() {
 
 #[test]
 fn a_future_is_woken_through_its_latest_waker() {
-    model(4, 2).reaches(["first poll", "second poll", "woken"], || {
+    model(5, 3).reaches(["first poll", "second poll", "woken"], || {
         let (signal, work) = (share(Signal::new()), Plain::new());
         race();
         fire_after(&work, &signal);
@@ -70,7 +70,7 @@ fn of_firing_and_closing_the_second_knows_of_the_first() {
 #[test]
 fn a_wait_that_times_out_can_be_taken_up_again() {
     const TIMEOUT: Duration = Duration::from_secs(1);
-    model(3, 2).reaches([false, true], || {
+    model(4, 3).reaches([false, true], || {
         let (signal, work) = (share(Signal::new()), Plain::new());
         let until = sync::deadline_after(TIMEOUT);
         race();
@@ -86,7 +86,7 @@ fn a_wait_that_times_out_can_be_taken_up_again() {
 /// No caller does this, but the signal's safe methods allow it.
 #[test]
 fn two_threads_never_register_at_once() {
-    model(4, 2).reaches([true], || {
+    model(5, 3).reaches([true], || {
         let signal = share(Signal::new());
         race();
         let other = spawn(&signal, |signal| signal.poll(Waker::noop()));

@@ -27,7 +27,7 @@ fn a_task_reaches_a_worker_that_is_giving_up_its_spin() {
 /// The first task cannot end until the second has run.
 #[test]
 fn two_tasks_get_a_worker_each() {
-    model(2, 1).reaches([2], || {
+    model(1, 2).reaches([2], || {
         let pool = build(sized(2, 2, 0).prestart(true));
         let (gate, first) = gated();
         race();
@@ -51,7 +51,7 @@ fn a_pool_with_no_queue_has_room_as_soon_as_join_returns() {
 
 #[test]
 fn one_of_two_submitters_gets_the_last_place() {
-    model(3, 2).reaches([(Ok(()), Err(Reason::Full)), (Err(Reason::Full), Ok(()))], || {
+    model(4, 3).reaches([(Ok(()), Err(Reason::Full)), (Err(Reason::Full), Ok(()))], || {
         let (pool, _gate) = busy(sized(1, 1, 1));
         race();
         let other = pool.beside(|pool| reason(pool.execute(|| ())));

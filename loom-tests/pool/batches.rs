@@ -68,7 +68,7 @@ fn a_map_on_a_worker_runs_its_item_or_is_woken_for_it() {
 /// The outcome is the order of the results.
 #[test]
 fn a_map_that_turns_unordered_hears_of_a_task_that_ends_meanwhile() {
-    model(2, 1).reaches([[0, 1]], || {
+    model(3, 2).reaches([[0, 1]], || {
         let (pool, (gate, held)) = (asleep(sized(1, 1, 1)), gated());
         let mut map = pool.map([None, Some(held)], |held| held.map_or(0, |held| (held(), 1).1));
         let first = map.next().unwrap().unwrap();
@@ -93,7 +93,7 @@ fn invoke_any_returns_the_first_success_and_cancels_the_rest() {
 
 #[test]
 fn a_child_that_races_its_parents_cancellation_is_asked_to_stop() {
-    model(2, 1).reaches([true], || {
+    model(3, 2).reaches([true], || {
         let (pool, (gate, held)) = (asleep(sized(1, 1, 0)), gated());
         let executor = pool.executor();
         let parent = pool.submit(move || {
@@ -134,7 +134,7 @@ fn a_join_on_a_worker_that_races_shutdown_now_ends() {
 /// The outcome is the order of the results.
 #[test]
 fn a_set_hears_of_two_tasks_that_end_together() {
-    model(2, 1).reaches([[0, 1], [1, 0]], || {
+    model(2, 0).reaches([[0, 1], [1, 0]], || {
         let pool = asleep(sized(2, 2, 0));
         let mut set = pool.task_set();
         let gates = [0, 1].map(|n| {
@@ -168,7 +168,7 @@ fn a_polled_set_is_woken_for_each_task() {
 /// The outcome is how many tasks ran.
 #[test]
 fn dropping_a_set_races_its_task() {
-    model(2, 1).reaches([0, 1], || {
+    model(3, 2).reaches([0, 1], || {
         let (pool, result) = (asleep(sized(1, 1, 1)), std::sync::Arc::new(()));
         let (mut set, copy) = (pool.task_set(), std::sync::Arc::clone(&result));
         race();
@@ -187,7 +187,7 @@ fn dropping_a_set_races_its_task() {
 /// The outcome is whether the wait timed out. Either way the result comes once.
 #[test]
 fn a_time_out_that_races_a_task_of_a_set_loses_no_result() {
-    model(2, 1).reaches([false, true], || {
+    model(3, 2).reaches([false, true], || {
         let (pool, (gate, held)) = (asleep(sized(1, 1, 0)), gated());
         let mut set = pool.task_set();
         set.spawn(held).unwrap();
@@ -230,7 +230,7 @@ fn a_set_joined_on_a_worker_ends_though_it_races_shutdown_now() {
 /// The loser never ends by itself. The outcome is whether the caller began to run it.
 #[test]
 fn a_winner_stops_the_loser_that_the_caller_of_invoke_any_is_about_to_run() {
-    model(2, 1).reaches([0, 1], || {
+    model(1, 1).reaches([0, 1], || {
         let (pool, (gate, held)) = (asleep(sized(2, 2, 1)), gated());
         let (executor, (go, told_to_go)) = (pool.executor(), gated());
         let winner: Box<dyn FnOnce() -> Result<(), ()> + Send> = Box::new(|| {

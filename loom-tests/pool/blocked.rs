@@ -62,7 +62,7 @@ fn a_worker_does_not_wait_for_room_once_the_other_has_left() {
 /// One worker ends the other's scope, and then waits for the room that the other is about to make.
 #[test]
 fn a_worker_whose_scope_has_ended_does_not_count_as_blocked() {
-    model(2, 0).reaches([Ok(())], || {
+    model(1, 1).reaches([Ok(())], || {
         let pool = asleep(sized(2, 2, 1).policy(FOR_EVER));
         let [(outer_gate, outer_held), (inner_gate, inner_held)] = [gated(), gated()];
         let executor = pool.executor();

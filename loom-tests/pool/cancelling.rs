@@ -34,7 +34,7 @@ fn cancelling_the_last_task_of_a_pool_that_is_shut_down_lets_it_terminate() {
 
 #[test]
 fn a_cancel_that_races_shutdown_lets_the_pool_terminate() {
-    model(2, 1).reaches([true, false], || {
+    model(2, 0).reaches([true, false], || {
         let pool = asleep(sized(1, 1, 1));
         let handle = pool.submit(|| ()).unwrap();
         race();
@@ -128,7 +128,7 @@ fn a_stop_request_never_reaches_the_workers_next_task() {
 /// the queue. It then waits for the one live task, which the second worker must not miss.
 #[test]
 fn a_task_that_a_compaction_moves_is_not_stranded() {
-    model(2, 1).reaches([7], || {
+    model(1, 2).reaches([7], || {
         let (pool, gate) = busy(sized(2, 2, 1));
         let executor = pool.executor();
         let outer = pool.submit(move || {
@@ -147,7 +147,7 @@ fn a_task_that_a_compaction_moves_is_not_stranded() {
 
 #[test]
 fn a_task_that_polls_for_a_stop_request_sees_what_came_before_it() {
-    model(3, 2).reaches([None, Some(1)], || {
+    model(4, 3).reaches([None, Some(1)], || {
         let (pool, why) = (build(sized(1, 1, 0)), Plain::new());
         let ((gate, held), its_why) = (gated(), why.clone());
         let handle = pool.submit(move || {

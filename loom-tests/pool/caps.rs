@@ -1,6 +1,7 @@
 //! Setting a cap, which has the dispatcher adopt the ring, and raising a cap or the threads.
 
-use super::{Checked, asleep, busy, cancel_beside, gated, hold, nth, sized};
+use super::{asleep, build, busy, cancel_beside, gated, hold, nth, sized};
+use crate::config::MAX_THREADS;
 use crate::loom_tests::harness::{Plain, model, race, rest, share, spawn};
 use crate::sync::Tally;
 use crate::{Executor, Keyed, Lane};
@@ -37,7 +38,7 @@ fn a_task_that_reaches_the_ring_after_its_adoption_runs() {
 /// The outcome is how many tasks start while the cap's one turn is held.
 #[test]
 fn a_permit_from_before_a_cap_keeps_to_it() {
-    model(2, 1).with_epochs().reaches([0], || {
+    model(3, 2).with_epochs().reaches([0], || {
         let (pool, started) = (asleep(sized(2, 2, 1)), share(Tally::new()));
         let (gate, permit, count) = (hold(&pool), pool.try_reserve().unwrap(), started.clone());
         set_cap(&pool, 1);
@@ -113,22 +114,25 @@ fn a_task_that_arrives_as_the_cap_is_taken_away_is_not_stranded() {
         set_cap(&pool, 1);
         let _gate = hold(&pool);
         race();
-        pool.beside(|pool| set_cap(&pool, usize::MAX));
+        pool.beside(|pool| set_cap(&pool, MAX_THREADS));
         pool.execute(work.task()).unwrap();
         rest();
         work.get()
     });
 }
 
-/// `submit` races a second thread being allowed. The first is held, so its task needs the second.
-fn threads_are_raised_beside(lanes: bool, submit: fn(&Checked, Box<dyn FnOnce() + Send>)) {
-    model(1, 1).with_epochs().reaches([1], move || {
+/// The only worker calls `submit` as a second is allowed, and then blocks. So its task needs the second.
+fn threads_are_raised_beside(lanes: bool, submit: fn(&Executor, Box<dyn FnOnce() + Send>)) {
+    model(2, 1).with_epochs().reaches([1], move || {
         let builder = sized(1, 1, 2);
-        let (pool, _gate) = busy(if lanes { builder.lane("other", Lane::new()) } else { builder });
-        let work = Plain::new();
+        let pool = build(if lanes { builder.lane("other", Lane::new()) } else { builder });
+        let (work, [(start, starts), (_end, ends)]) = (Plain::new(), [gated(), gated()]);
+        let (own, task) = (pool.executor(), Box::new(work.task()));
+        pool.execute(move || (starts(), submit(&own, task), ends()).2).unwrap();
+        rest();
+        drop(start);
         race();
-        pool.beside(|pool| pool.reconfigure().threads(2).apply().unwrap());
-        submit(&pool, Box::new(work.task()));
+        pool.reconfigure().threads(2).apply().unwrap();
         rest();
         work.get()
     });

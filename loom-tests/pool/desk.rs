@@ -11,7 +11,7 @@ use crate::loom_tests::harness::{model, poll, race, rest};
 /// The outcome is what came of the newcomer, and how many wait.
 #[test]
 fn a_newcomer_and_a_caller_that_joins_the_line_never_share_the_last_place() {
-    model(3, 2).reaches([(Ok(()), 1), (Err(Reason::Full), 0)], || {
+    model(4, 3).reaches([(Ok(()), 1), (Err(Reason::Full), 0)], || {
         let (pool, gate) = busy(sized(1, 1, 1));
         race();
         let patient = pool.beside(|pool| line_up(pool.run(|| ())));
@@ -132,7 +132,7 @@ fn a_place_that_is_freed_while_another_caller_has_the_lock_reaches_the_waiter() 
 /// awaits is resolving, which puts the verdict off.
 #[test]
 fn a_deadlock_is_found_once_a_handle_has_resolved() {
-    model(2, 1).with_held_locks().reaches([Err(Reason::Full)], || {
+    model(1, 2).with_held_locks().reaches([Err(Reason::Full)], || {
         let pool = asleep(sized(2, 2, 0).policy(FOR_EVER));
         let (inner, (gate, held)) = (pool.executor(), gated());
         let child = pool.submit(move || (held(), reason(inner.execute(|| ()))).1).unwrap();

@@ -8,7 +8,7 @@ use crate::sync::thread_number;
 
 #[test]
 fn a_result_reaches_a_future() {
-    model(3, 1).reaches([1], || {
+    model(4, 2).reaches([1], || {
         let (pool, work) = (build(sized(1, 1, 0)), Plain::new());
         let handle = pool.submit(work.task()).unwrap();
         race();

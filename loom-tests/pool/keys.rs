@@ -37,7 +37,7 @@ fn a_task_sees_all_that_the_one_before_it_did() {
 
 #[test]
 fn a_task_that_arrives_as_the_key_takes_its_turn_is_not_stranded() {
-    model(2, 1).reaches([2], || {
+    model(3, 2).reaches([2], || {
         let (pool, turns) = (asleep(sized(1, 1, 3)), Plain::new());
         let keys = Keyed::new(&pool);
         keys.task(()).execute(nth(&turns, 0)).unwrap();
@@ -97,7 +97,7 @@ fn a_task_that_races_shutdown_runs_or_is_refused() {
 
 #[test]
 fn a_thread_that_joins_the_line_is_given_the_room_that_races_it() {
-    model(1, 1).reaches([Ok(())], || {
+    model(2, 2).reaches([Ok(())], || {
         let (_pool, _gate, keys, queued) = full_key();
         race();
         cancel_beside(&queued);
@@ -188,7 +188,7 @@ fn a_task_that_races_one_of_two_workers_retiring_gets_a_thread() {
 
 #[test]
 fn a_first_task_that_races_shutdown_runs_or_is_refused() {
-    model(2, 1).reaches([(Ok(()), 1), (Err(Reason::ShutDown), 0)], || {
+    model(1, 2).reaches([(Ok(()), 1), (Err(Reason::ShutDown), 0)], || {
         let (pool, work) = (build(sized(1, 1, 1)), Plain::new());
         let keys = Keyed::new(&pool);
         race();
@@ -202,7 +202,7 @@ fn a_first_task_that_races_shutdown_runs_or_is_refused() {
 /// A key that was forgotten while a caller had found it would get a second queue, which is not full.
 #[test]
 fn a_key_that_is_found_as_it_is_forgotten_keeps_one_queue() {
-    model(3, 1).reaches([Err(Reason::KeyFull)], || {
+    model(4, 2).reaches([Err(Reason::KeyFull)], || {
         let (pool, _gate) = busy(sized(1, 1, 4));
         let keys = Keyed::new(&pool);
         let last = keys.task(()).submit(|| ()).unwrap();

@@ -27,7 +27,7 @@ fn a_task_that_arrives_as_the_cap_lifts_is_not_stranded() {
 /// The worker that leaves the lane may turn to another, and stay there.
 #[test]
 fn a_task_behind_the_cap_starts_though_the_worker_that_lifts_it_takes_another() {
-    model(1, 1).reaches([1], || {
+    model(2, 2).reaches([1], || {
         let ((pool, lane), work) = (capped(), Plain::new());
         let (first, (_gate, long)) = (hold(&lane), gated());
         lane.execute(work.task()).unwrap();
@@ -86,7 +86,7 @@ fn a_turn_that_is_lent_reaches_the_worker_that_waits_for_it() {
 /// The lane's worker runs the task that the other has joined, and then one that blocks.
 #[test]
 fn a_worker_that_waits_for_a_turn_learns_that_its_task_has_run() {
-    model(1, 1).reaches([1], || {
+    model(2, 2).reaches([1], || {
         let ((pool, lane), work) = (capped(), Plain::new());
         let (first, (_gate, long), done) = (hold(&lane), gated(), work.task());
         let joined = lane.submit(|| ()).unwrap();

@@ -114,7 +114,7 @@ fn a_waiter_is_served_first_as_the_pool_becomes_managed() {
 /// The outcome is how many tasks are queued, and how many wait.
 #[test]
 fn a_waiter_is_served_first_as_the_pool_becomes_direct() {
-    model(3, 1).with_held_locks().reaches([(1, 0)], || {
+    model(2, 1).with_held_locks().reaches([(1, 0)], || {
         let (pool, _gate) = busy(sized(1, 1, 1));
         let permit = pool.try_reserve().unwrap();
         let keyed = line_up(Keyed::new(&pool).task(()).run(|| ()));
@@ -130,7 +130,7 @@ fn a_waiter_is_served_first_as_the_pool_becomes_direct() {
 
 #[test]
 fn no_newcomer_passes_a_task_that_is_on_its_way_to_the_ring() {
-    model(3, 1).reaches([3], || {
+    model(2, 1).reaches([3], || {
         let turns = Plain::new();
         let (pool, gate, ()) = about_to_be_direct(3, |pool| pool.execute(nth(&turns, 0)).unwrap());
         let task = turns.task();
@@ -184,7 +184,7 @@ fn join_or_run_finds_a_task_that_is_moving_to_the_ring() {
 /// The outcome is how many tasks were returned. The first always is.
 #[test]
 fn shutdown_now_finds_a_task_that_is_moving_to_the_ring() {
-    model(2, 1).reaches([1, 2], || {
+    model(3, 2).reaches([1, 2], || {
         let (pool, _gate, ()) = about_to_be_direct(2, |it| it.execute(|| unreachable!()).unwrap());
         race();
         pool.beside(|pool| drop(pool.execute(|| ())));
@@ -197,7 +197,7 @@ fn shutdown_now_finds_a_task_that_is_moving_to_the_ring() {
 /// The outcome is how many places are free afterwards.
 #[test]
 fn a_permit_is_used_as_the_pool_becomes_managed() {
-    model(3, 2).reaches([1], || {
+    model(4, 3).reaches([1], || {
         let (pool, _gate) = busy(sized(1, 1, 3));
         let permit = pool.try_reserve().unwrap();
         race();

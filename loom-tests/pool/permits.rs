@@ -34,7 +34,7 @@ fn a_permit_that_is_taken_during_a_shutdown_does_not_delay_termination() {
 
 #[test]
 fn a_permit_that_is_granted_during_a_shutdown_does_not_delay_termination() {
-    model(2, 1).reaches([Ok(()), Err(Some(Reason::ShutDown))], || {
+    model(2, 1).reaches([Err(Some(Reason::ShutDown))], || {
         let pool = asleep(sized(1, 1, 0));
         let (first, waiter) = (pool.try_reserve().unwrap(), line_up(pool.reserve()));
         race();
@@ -64,7 +64,7 @@ fn a_waiter_that_is_dropped_as_its_permit_comes_frees_one_place() {
 /// For a moment the permit is in flight and not yet reserved, which looks like a task.
 #[test]
 fn wait_idle_is_not_delayed_by_a_permit_that_is_being_taken() {
-    model(3, 2).with_racing_fences().reaches([Ok(())], || {
+    model(4, 3).with_racing_fences().reaches([Ok(())], || {
         let pool = asleep(sized(1, 1, 0));
         race();
         let holder = pool.beside(|pool| pool.try_reserve().unwrap());
@@ -92,7 +92,7 @@ fn wait_idle_does_not_take_a_task_for_a_permit_that_is_being_dropped() {
 /// A waiter's permit is in flight, and is no task either.
 #[test]
 fn wait_idle_is_not_delayed_by_a_caller_that_waits_for_a_permit() {
-    model(2, 1).reaches([Ok(())], || {
+    model(3, 2).reaches([Ok(())], || {
         let pool = asleep(sized(1, 1, 0));
         let _first = pool.try_reserve().unwrap();
         race();

@@ -183,7 +183,7 @@ fn a_future_that_joins_during_a_shutdown_is_refused() {
 
 #[test]
 fn a_future_is_given_the_thread_that_starts_for_it() {
-    model(2, 1).reaches([7], || {
+    model(3, 2).reaches([7], || {
         let pool = build(failing(sized(0, 1, 0), 0..0));
         race();
         block_on(pool.try_run(|| 7)).unwrap()
@@ -193,7 +193,7 @@ fn a_future_is_given_the_thread_that_starts_for_it() {
 /// The future may count on the submitter's thread, which then does not start.
 #[test]
 fn a_future_is_not_left_waiting_for_a_start_that_failed() {
-    model(2, 1).reaches([Some(Reason::SpawnFailed)], || {
+    model(1, 2).reaches([Some(Reason::SpawnFailed)], || {
         let pool = build(failing(sized(1, 1, 1), 0..u64::MAX));
         race();
         pool.beside(|pool| pool.execute(|| ()).unwrap_err());

@@ -11,7 +11,7 @@ const DELAY: Duration = Duration::from_secs(1);
 
 #[test]
 fn a_timer_that_is_cancelled_as_it_falls_due_runs_or_is_cancelled() {
-    model(2, 1).reaches([(true, 0), (false, 1)], || {
+    model(3, 2).reaches([(true, 0), (false, 1)], || {
         let (pool, work) = (asleep(sized(1, 1, 1)), Plain::new());
         let scheduler = Scheduler::new(&pool).unwrap();
         let timer = scheduler.schedule(DELAY, work.task()).unwrap();
@@ -27,7 +27,7 @@ fn a_timer_that_is_cancelled_as_it_falls_due_runs_or_is_cancelled() {
 
 #[test]
 fn a_timer_that_races_shutdown_is_refused_or_resolved() {
-    model(2, 1).reaches([Ok(true), Ok(false), Err(Reason::ShutDown)], || {
+    model(1, 2).reaches([Ok(true), Ok(false), Err(Reason::ShutDown)], || {
         let pool = asleep(sized(1, 1, 1));
         let scheduler = Scheduler::new(&pool).unwrap();
         rest();
@@ -71,7 +71,7 @@ fn a_series_that_is_cancelled_around_a_run_ends() {
 
 #[test]
 fn an_earlier_timer_reaches_a_timer_thread_that_is_going_to_sleep() {
-    model(2, 1).reaches([7], || {
+    model(3, 2).reaches([7], || {
         let pool = asleep(sized(1, 1, 1));
         let scheduler = Scheduler::new(&pool).unwrap();
         let _later = scheduler.schedule(DELAY, || unreachable!()).unwrap();

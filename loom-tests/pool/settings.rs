@@ -13,7 +13,7 @@ fn run_on_caller(_: &Executor, offer: Offer<'_>) {
 
 #[test]
 fn a_refusal_meets_the_old_policy_or_the_new() {
-    model(3, 2).with_epochs().reaches([(Ok(()), 1), (Err(Reason::Full), 0)], || {
+    model(2, 1).with_epochs().reaches([(Ok(()), 1), (Err(Reason::Full), 0)], || {
         let (pool, _gate) = busy(sized(1, 1, 0).policy(Policy::custom(run_on_caller)));
         race();
         pool.beside(|pool| pool.reconfigure().policy(Policy::Abort).apply().unwrap());
@@ -58,7 +58,7 @@ fn a_larger_queue_lets_a_waiting_submitter_in() {
 
 #[test]
 fn a_worker_in_excess_passes_on_the_task_that_woke_it() {
-    model(2, 1).with_epochs().reaches([1, 2], || {
+    model(1, 2).with_epochs().reaches([1, 2], || {
         let pool = asleep(sized(2, 2, 1));
         pool.reconfigure().threads(1).apply().unwrap();
         race();

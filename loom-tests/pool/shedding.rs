@@ -22,7 +22,7 @@ fn at_its_limit() -> (Checked, [Permit; 2]) {
 /// The worker reports its short task only as it goes to sleep, and frees no place after that.
 #[test]
 fn a_limit_that_a_worker_raises_reaches_a_waiter_that_is_joining() {
-    model(2, 2).reaches([2], || {
+    model(3, 3).reaches([2], || {
         let ((pool, _permits), (gate, short)) = (at_its_limit(), gated());
         pool.task().force().execute(short).unwrap();
         rest();

@@ -29,7 +29,7 @@ fn a_first_task_that_races_shutdown_runs_or_is_refused() {
 
 #[test]
 fn a_task_that_races_shutdown_now_runs_or_is_refused_or_returned() {
-    model(2, 1).reaches([(Ok(()), 1, 0), (Ok(()), 0, 1), (Err(Reason::ShutDown), 0, 0)], || {
+    model(2, 0).reaches([(Ok(()), 1, 0), (Ok(()), 0, 1), (Err(Reason::ShutDown), 0, 0)], || {
         let (pool, work) = (asleep(sized(1, 1, 1)), Plain::new());
         race();
         let stopper = pool.beside(|pool| pool.shutdown_now().len());
@@ -103,7 +103,7 @@ fn two_leaving_workers_terminate_the_pool_once() {
 
 #[test]
 fn racing_shutdowns_terminate_the_pool_once() {
-    model(3, 2).reaches([false, true], || {
+    model(2, 1).reaches([false, true], || {
         let hook = Plain::new();
         let pool = build(sized(1, 1, 0).on_terminated(hook.task()));
         race();

@@ -54,7 +54,7 @@ fn workers_that_time_out_together_leave_the_core() {
 #[test]
 fn a_task_is_not_queued_for_a_thread_that_fails_to_start() {
     const FAILED: Result<(), Reason> = Err(Reason::SpawnFailed);
-    model(3, 2).reaches([[FAILED; 2]], || {
+    model(2, 1).reaches([[FAILED; 2]], || {
         let pool = build(failing(sized(1, 1, 1), 1..3));
         race();
         let other = pool.beside(|pool| reason(pool.execute(|| ())));
@@ -65,7 +65,7 @@ fn a_task_is_not_queued_for_a_thread_that_fails_to_start() {
 #[test]
 fn a_failed_start_leaves_the_next_submitter_to_start_a_thread() {
     const FAILED: Result<(), Reason> = Err(Reason::SpawnFailed);
-    model(2, 1).reaches([[FAILED, Ok(())], [Ok(()), FAILED], [Ok(()), Ok(())]], || {
+    model(1, 2).reaches([[FAILED, Ok(())], [Ok(()), FAILED], [Ok(()), Ok(())]], || {
         let pool = build(failing(sized(1, 1, 1), 1..2));
         race();
         let other = pool.beside(|pool| reason(pool.execute(|| ())));

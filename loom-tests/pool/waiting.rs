@@ -31,7 +31,7 @@ fn of_two_workers_that_finish_together_one_sees_the_pool_idle() {
 
 #[test]
 fn wait_idle_sees_the_work_of_a_task_that_panicked() {
-    model(2, 2).reaches([1], || {
+    model(3, 3).reaches([1], || {
         let (pool, work) = (asleep(sized(1, 1, 0)), Plain::new());
         let task = work.task();
         let panicking = || {

@@ -1,4 +1,4 @@
-//! Weakening one ordering in `src/` at run time, for `.ci/weaken`.
+//! Weakening orderings in `src/` at run time, for `.ci/weaken`.
 //!
 //! An ordering is named `FILE:LINE:COLUMN:N`: the place of the call, and which of its orderings.
 
@@ -10,16 +10,18 @@ use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
 
 struct Weakening {
-    name: String,
-    line: u32,
+    file: String,
+    /// The line, the column, and which of the call's orderings.
+    place: [u32; 3],
     /// A fence that is made `Relaxed` is left out.
     to: Ordering,
 }
 
-/// Given as `NAME=ORDERING`.
-static WEAKENING: LazyLock<Option<Weakening>> = LazyLock::new(|| {
-    let text = env::var("RINGPOOL_LOOM_WEAKEN").ok()?;
-    Some(parse(&text).expect("RINGPOOL_LOOM_WEAKEN must be like src/signal.rs:90:20:0=Relaxed"))
+/// Given as `NAME=ORDERING`, with spaces between them.
+static WEAKENINGS: LazyLock<Vec<Weakening>> = LazyLock::new(|| {
+    let text = env::var("RINGPOOL_LOOM_WEAKEN").unwrap_or_default();
+    let all: Option<_> = text.split_whitespace().map(parse).collect();
+    all.expect("RINGPOOL_LOOM_WEAKEN must be like src/signal.rs:90:20:0=Relaxed")
 });
 
 /// Whether to print each ordering when a model first uses it.
@@ -30,11 +32,13 @@ thread_local!(static USED: RefCell<HashSet<(*const Location<'static>, usize)>> =
 fn parse(text: &str) -> Option<Weakening> {
     let (name, to) = text.split_once('=')?;
     let to = [Relaxed, Acquire, Release, AcqRel].into_iter().find(|it| format!("{it:?}") == to)?;
-    Some(Weakening { name: name.to_owned(), line: name.split(':').nth(1)?.parse().ok()?, to })
+    let (file, place) = name.split_once(':')?;
+    let place: Vec<u32> = place.split(':').map(|it| it.parse().ok()).collect::<Option<_>>()?;
+    Some(Weakening { file: file.to_owned(), place: place.try_into().ok()?, to })
 }
 
 pub(crate) fn is_active() -> bool {
-    WEAKENING.is_some()
+    !WEAKENINGS.is_empty()
 }
 
 /// What the caller's `nth` ordering, written as `order`, is to be in this run.
@@ -44,8 +48,9 @@ pub(super) fn ordering(nth: usize, order: Ordering) -> Ordering {
     if *SURVEYS && order != Relaxed && USED.with_borrow_mut(|used| used.insert((call, nth))) {
         eprintln!("uses: {call}:{nth}");
     }
-    match &*WEAKENING {
-        Some(it) if it.line == call.line() && it.name == format!("{call}:{nth}") => it.to,
-        _ => order,
-    }
+    let place = [call.line(), call.column(), nth as u32];
+    WEAKENINGS
+        .iter()
+        .find(|it| it.place == place && it.file == call.file())
+        .map_or(order, |it| it.to)
 }
