@@ -4,6 +4,7 @@ mod bell;
 mod board;
 mod compacting;
 mod idle;
+mod implied_fences;
 mod pointers;
 mod queue;
 mod ring;

@@ -79,3 +79,20 @@ fn a_worker_that_is_going_to_sleep_for_good_retires_when_core_is_lowered() {
         pool.stats().threads
     });
 }
+
+/// The idle worker may have been told to stay, just before the second thread made it surplus. The outcome
+/// is how many threads have been started, and how many are left.
+#[test]
+fn an_idle_worker_retires_when_core_is_lowered_as_another_starts() {
+    model(1, 1).with_epochs().reaches([(1, 1), (2, 1)], || {
+        let pool = build(sized(2, 2, 1).keep_alive(Duration::ZERO));
+        pool.execute(|| ()).unwrap();
+        rest();
+        let (_gate, long) = gated();
+        race();
+        pool.beside(|pool| pool.reconfigure().core_threads(1).apply().unwrap());
+        pool.execute(long).unwrap();
+        rest();
+        (pool.stats().largest_threads, pool.stats().threads)
+    });
+}
