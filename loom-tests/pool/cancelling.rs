@@ -176,9 +176,11 @@ fn returned_during_a_compaction() -> Vec<u8> {
             executor.task().force().submit(move || _ = runs.send(number)).unwrap()
         };
         let _live = [1, 2].map(force);
-        let lingering = force(0);
+        // A compaction begins once there are as many dead tasks as live ones.
+        assert!(force(0).cancel());
+        let last = force(0);
         starts();
-        lingering.cancel();
+        last.cancel();
         ends();
     };
     pool.execute(compact).unwrap();
@@ -193,7 +195,7 @@ fn returned_during_a_compaction() -> Vec<u8> {
 
 #[test]
 fn shutdown_now_misses_at_most_one_task_of_a_compaction() {
-    model(2, 1).reaches([vec![1, 2], vec![1], vec![2]], returned_during_a_compaction);
+    model(2, 0).reaches([vec![1, 2], vec![1], vec![2]], returned_during_a_compaction);
 }
 
 /// The canceller may find the pool running. The worker must then find the place free.
