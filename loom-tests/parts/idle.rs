@@ -256,6 +256,22 @@ fn racing_wakers_lose_no_wake_up_at_the_bound() {
     });
 }
 
+/// The wake-up in flight has been told to relay, and may end before there is any work to relay.
+#[test]
+fn work_is_not_deferred_to_a_wake_up_that_has_ended() {
+    model(3, 2).with_racing_fences().reaches([()], || {
+        let shop = share(Shop::with_bound(1));
+        spawn(&shop, |shop| shop.idle.handle(0).sleep(None, || shop.has_work()));
+        let other = spawn(&shop, |shop| shop.sleep_for_work(&shop.idle.handle(1)));
+        let _busy = shop.idle.handle(8);
+        rest();
+        (0..2).for_each(|_| shop.idle.wake_one());
+        race();
+        shop.add_work();
+        other.join();
+    });
+}
+
 /// The first sleeper times out under a waker's hands, and takes no work. The work may have been
 /// deferred to that failed wake-up.
 fn race_a_time_out(wake: fn(&IdleSet)) {

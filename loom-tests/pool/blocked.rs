@@ -87,7 +87,7 @@ fn a_worker_whose_scope_has_ended_does_not_count_as_blocked() {
 /// The outcome is that of a second submitter.
 #[test]
 fn a_worker_does_not_wait_for_a_thread_that_has_failed_to_start() {
-    model(2, 1).reaches([Ok(()), Err(Reason::Full), Err(Reason::SpawnFailed)], || {
+    model(2, 0).reaches([Ok(()), Err(Reason::Full), Err(Reason::SpawnFailed)], || {
         let pool = build(failing(sized(2, 2, 0).policy(FOR_EVER), 2..u64::MAX));
         let (executor, (gate, held)) = (pool.executor(), gated());
         let task = pool.submit(move || {

@@ -86,11 +86,12 @@ fn a_worker_that_is_going_to_sleep_for_good_retires_when_core_is_lowered() {
 fn an_idle_worker_retires_when_core_is_lowered_as_another_starts() {
     model(1, 1).with_epochs().reaches([(1, 1), (2, 1)], || {
         let pool = build(sized(2, 2, 1).keep_alive(Duration::ZERO));
-        pool.execute(|| ()).unwrap();
+        let (own, [(start, starts), (_gate, long)]) = (pool.executor(), [gated(), gated()]);
+        let lower = move || (starts(), own.reconfigure().core_threads(1).apply().unwrap()).1;
+        pool.execute(lower).unwrap();
         rest();
-        let (_gate, long) = gated();
+        drop(start);
         race();
-        pool.beside(|pool| pool.reconfigure().core_threads(1).apply().unwrap());
         pool.execute(long).unwrap();
         rest();
         (pool.stats().largest_threads, pool.stats().threads)
