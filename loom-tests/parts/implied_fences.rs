@@ -4,7 +4,7 @@
 use crate::lockfree::idle::Woken;
 use crate::lockfree::queue::Queue;
 use crate::lockfree::stack::Stack;
-use crate::loom_tests::harness::{model, race, share, spawn};
+use crate::loom_tests::harness::{Plain, model, race, share, spawn};
 use crate::state::admission::Admission;
 use crate::state::monitor::Monitor;
 use crate::state::workers::Workers;
@@ -101,6 +101,21 @@ fn news_and_a_monitor_that_stops_ticking() {
         let sees_news = news.load(Relaxed) == 1;
         submitter.join();
         (sees_news, monitor.begin_round(false).1)
+    });
+}
+
+#[test]
+fn a_monitor_that_is_woken_sees_what_it_was_woken_for() {
+    model(4, 3).reaches([None, Some(1)], || {
+        let (monitor, work) = (share(Monitor::default()), Plain::new());
+        let task = work.task();
+        monitor.begin_round(false);
+        race();
+        spawn(&monitor, |monitor| {
+            task();
+            assert!(monitor.wake().is_none());
+        });
+        monitor.begin_round(false).1.then(|| work.get())
     });
 }
 
