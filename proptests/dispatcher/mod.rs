@@ -1,6 +1,7 @@
 //! The shipped dispatcher, driven with no threads: by any events in any order, and by traffic on a
 //! virtual clock.
 
+mod cases;
 mod events;
 mod grid;
 mod rules;

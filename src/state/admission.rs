@@ -312,3 +312,6 @@ impl Admission {
         self.refresh();
     }
 }
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests;
