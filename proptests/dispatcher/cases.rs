@@ -220,7 +220,7 @@ mod books {
     fn only_a_target_a_service_or_a_blocked_thread_needs_the_time() {
         let [mut blocked, mut served] = [(); 2].map(|()| Pool::managed(1, 1, &[room(0)]));
         let task = blocked.run(blocked.plain(0));
-        assert!(!blocked.dispatcher.needs_the_time() && !blocked.dispatcher.has_waits());
+        assert!(!blocked.dispatcher.needs_the_time());
         assert!(!blocked.block(worker_in(task), Target::Lane(0)).may_deadlock);
         assert_eq!(blocked.dispatcher.blocked(), 1);
         served.ask::<2>(served.plain(0), Kind::Service);
@@ -271,6 +271,24 @@ mod books {
         assert_eq!(pool.told(), [Forgot(0)]);
         pool.world.is_running = false;
         assert_eq!(pool.told().len(), 4096);
+    }
+
+    #[test]
+    fn a_waiter_is_told_how_many_tasks_are_ahead_of_its_place() {
+        let mut pool = Pool::managed(1, 1, &[room(4)]);
+        let [first, ..] = pool.add::<5>(pool.plain(0));
+        pool.ask::<1>(pool.plain(0), Kind::Permit);
+        let (.., effects) = pool.dispatcher.step(pool.world, |it| it.withdraw(first));
+        assert!(matches!(effects[..], [Effect::Wake(5, 3)]));
+    }
+
+    #[test]
+    fn a_cause_that_nobody_heard_is_handed_out_to_be_dropped() {
+        let mut pool = Pool::managed(1, 1, &[room(0)]);
+        let [_, waiter] = pool.ask(pool.plain(0), Kind::Permit);
+        pool.with(|it| it.give_up(waiter));
+        let (.., effects) = pool.dispatcher.step(pool.world, |it| it.withdraw(waiter));
+        assert!(matches!(effects[..], [Effect::DropCause(_)]));
     }
 }
 
@@ -345,6 +363,15 @@ mod direct_places {
         pool.world.direct.tasks = 2;
         pool.add::<3>(pool.plain(0));
         assert_eq!((pool.outlook().startable, pool.outlook().demand), (1, 3));
+    }
+
+    #[test]
+    fn dead_tasks_and_permits_take_places() {
+        for (dead, permits) in [(1, 0), (0, 1)] {
+            let mut pool = Pool::direct(1, 1, &[room(1)]);
+            pool.world.direct = Direct { tasks: 1, dead, permits };
+            assert!(pool.try_add(pool.plain(0)).is_err());
+        }
     }
 }
 
@@ -527,6 +554,16 @@ mod services {
         pool.world.claimed = 1;
         assert_eq!(pool.told(), [Woke(0)]);
     }
+
+    #[test]
+    fn the_calls_that_wait_for_the_first_thread_leave_a_service_no_room() {
+        let mut pool = Pool::direct(0, 1, &[room(1)]);
+        let [_, last] = pool.add(pool.plain(0));
+        let [service] = pool.ask(pool.plain(0), Kind::Service);
+        assert!(!pool.dispatcher.has_place(service));
+        pool.with(|it| it.withdraw(last));
+        assert_eq!(pool.told(), [Woke(2)]);
+    }
 }
 
 mod turns {
@@ -600,17 +637,6 @@ mod turns {
     }
 
     #[test]
-    fn a_lane_with_no_thread_goes_first_while_the_pool_may_grow() {
-        for (max, lane) in [(2, 0), (3, 1)] {
-            let mut pool = Pool::managed(2, max, &[LaneRules { weight: 9, ..LANE }, LANE]);
-            let [first, _] = [0, 1].map(|lane| pool.add::<3>(pool.plain(lane))).map(|it| it[0]);
-            assert_eq!(pool.start(), first);
-            pool.order::<1>(10);
-            assert_eq!(pool.with(Dispatcher::next).unwrap().lane, lane);
-        }
-    }
-
-    #[test]
     fn a_lane_or_a_key_earns_no_credit_by_being_idle() {
         for is_keyed in [false, true] {
             let mut pool = Pool::managed(1, 1, &[LANE, LANE]);
@@ -621,6 +647,38 @@ mod turns {
             let late = pool.add::<10>(idle);
             let turns = pool.order::<10>(10).into_iter().filter(|id| late.contains(id)).count();
             assert!((5..=6).contains(&turns), "{turns}");
+        }
+    }
+
+    #[test]
+    fn a_new_thread_serves_a_lane_that_has_none() {
+        for (started, lane) in [(2, 0), (3, 1)] {
+            let mut pool = Pool::managed(2, 3, &[LaneRules { weight: 9, ..LANE }, LANE]);
+            let [first, _] = [0, 1].map(|lane| pool.add::<3>(pool.plain(lane))[0]);
+            assert_eq!(pool.start(), first);
+            pool.order::<1>(10);
+            pool.world.started = started;
+            assert_eq!(pool.with(Dispatcher::next).unwrap().lane, lane);
+        }
+    }
+
+    #[test]
+    fn lanes_share_one_thread_by_weight() {
+        let mut pool = Pool::managed(1, 1, &[6, 2].map(|weight| LaneRules { weight, ..LANE }));
+        let [heavy, _] = [0, 1].map(|lane| pool.add::<40>(pool.plain(lane)));
+        assert_eq!(pool.order::<40>(10).iter().filter(|id| heavy.contains(id)).count(), 30);
+    }
+
+    #[test]
+    fn a_lane_or_a_key_keeps_its_whole_threads_whatever_it_has_used() {
+        for is_keyed in [false, true] {
+            let mut pool = Pool::managed(6, 6, &[LaneRules { weight: 2, ..LANE }; 2]);
+            let flows = [0, 1].map(|it| if is_keyed { pool.key(it, 6) } else { pool.plain(it) });
+            let [tasks, _] = flows.map(|flow| pool.add::<6>(flow));
+            (0..6).for_each(|_| _ = pool.start());
+            pool.pass(100);
+            pool.finish(tasks[0]);
+            assert_eq!(pool.start(), tasks[3]);
         }
     }
 }
@@ -676,6 +734,69 @@ mod deadlocks {
             assert_eq!(pool.deadlocks(worker, pool.plain(0)), dead == 0);
         }
     }
+
+    #[test]
+    fn a_join_that_has_a_time_limit_or_awaits_a_moving_lane_will_end() {
+        for (lane, is_timed, is_stuck) in [(0, false, true), (0, true, false), (1, false, false)] {
+            let mut pool = Pool::managed(2, 2, &[room(0), LANE]);
+            let [waiter, joiner] = [(); 2].map(|()| pool.run(pool.plain(0)));
+            pool.with(|it| it.free_turn(it.unkeyed(1)));
+            let (caller, target) = (worker_in(joiner), Target::Lane(lane));
+            let sleeper = Some((0, Rc::new(Cell::new(Some(target)))));
+            pool.with(|it| it.block(Wait { sleeper, caller, target, is_timed }));
+            assert_eq!(pool.deadlocks(worker_in(waiter), pool.plain(0)), is_stuck);
+        }
+    }
+
+    #[test]
+    fn a_direct_pool_that_can_grow_has_room_coming() {
+        let mut pool = Pool::direct(1, 2, &[room(0)]);
+        pool.world.direct.tasks = 1;
+        assert!(!pool.deadlocks(Caller { is_worker: true, ..Caller::default() }, pool.plain(0)));
+    }
+
+    #[test]
+    fn other_tasks_help_a_stuck_key_only_if_their_places_would_be_enough() {
+        for has_a_place in [true, false] {
+            let mut pool = Pool::managed(2, 2, &[room(2)]);
+            let (key, plain) = (pool.key(0, 1), pool.plain(0));
+            let task = pool.run(key);
+            pool.ask::<2>(plain, Kind::Permit);
+            pool.ask::<1>(plain, if has_a_place { Kind::Task } else { Kind::Permit });
+            pool.with(|it| it.free_turn(plain));
+            assert_eq!(pool.deadlocks(worker_in(task), key), !has_a_place);
+        }
+    }
+
+    #[test]
+    fn a_task_of_the_waiter_s_own_flow_can_make_room_for_a_key() {
+        let mut pool = Pool::managed(2, 2, &[room(0)]);
+        let (key, [waiter, _]) = (pool.key(0, 1), [(); 2].map(|()| pool.run(pool.plain(0))));
+        assert!(!pool.deadlocks(worker_in(waiter), key));
+    }
+
+    #[test]
+    fn tasks_in_the_ring_do_not_move_a_key() {
+        let mut pool = Pool::managed(2, 2, &[room(1)]);
+        let key = pool.key(0, 1);
+        let [task, _] = [pool.run(key), pool.add::<1>(key)[0]];
+        pool.world.direct.tasks = 2;
+        assert!(pool.deadlocks(worker_in(task), key));
+    }
+
+    #[test]
+    fn a_task_that_an_outsider_awaits_makes_room_on_the_waiter_s_turn() {
+        for is_keyed in [false, true] {
+            let cap = if is_keyed { 3 } else { 2 };
+            let mut pool = Pool::managed(3, 3, &[LaneRules { cap, ..room(1) }]);
+            let flow = if is_keyed { pool.key(0, 2) } else { pool.plain(0) };
+            let ([waiter, joiner], [queued]) = ([(); 2].map(|()| pool.run(flow)), pool.add(flow));
+            pool.block(Caller::default(), Target::Task(queued));
+            assert_eq!(pool.dispatcher.blocked(), 0);
+            pool.block(worker_in(joiner), Target::Task(waiter));
+            assert!(!pool.deadlocks(worker_in(waiter), flow));
+        }
+    }
 }
 
 mod growth {
@@ -722,17 +843,6 @@ mod growth {
     }
 
     #[test]
-    fn a_key_gets_a_thread_before_it_meets_its_share_and_all_it_can_use_once_refused() {
-        let mut pool = Pool::managed(1, 8, &[room(4)]);
-        let (key, ordered) = (pool.key(0, 8), pool.key(1, 1));
-        pool.run(ordered);
-        let wanted = [(); 3].map(|()| (pool.add::<1>(key), pool.outlook().wanted).1);
-        assert_eq!(wanted, [1, 1, 2]);
-        while pool.try_add(ordered).is_ok() {}
-        assert_eq!(pool.outlook().wanted, 4);
-    }
-
-    #[test]
     fn tasks_that_have_waited_for_a_third_of_the_target_get_threads() {
         let mut pool = Pool::managed(1, 8, &[LaneRules { target: Some(millis(300)), ..LANE }]);
         let plain = pool.plain(0);
@@ -745,6 +855,45 @@ mod growth {
         assert_eq!(pool.outlook().alarm, at(100));
         assert_eq!([99, 1].map(|time| pool.pass(time).wanted), [1, 3]);
         pool.with(|it| (it.finish(first, true), it.next().is_some()));
+        assert_eq!(pool.outlook().wanted, 2);
+    }
+
+    #[test]
+    fn a_key_gets_one_more_thread_where_it_would_otherwise_meet_its_share() {
+        for (starting, wanted) in [(0, [1, 1, 2, 3]), (1, [1, 1, 1, 3])] {
+            let mut pool = Pool::managed(1, 8, &[room(4)]);
+            let key = pool.key(0, 8);
+            pool.run(pool.plain(0));
+            pool.world.starting = starting;
+            let add = |_| {
+                pool.add::<1>(key);
+                let wanted = pool.outlook().wanted;
+                pool.world.starting = pool.world.starting.max(wanted - 1);
+                wanted
+            };
+            assert_eq!([(); 4].map(add), wanted);
+        }
+    }
+
+    #[test]
+    fn a_refusal_gets_threads_for_all_that_could_run() {
+        let mut pool = Pool::managed(1, 2, &[room(8)]);
+        let key = pool.key(0, 1);
+        pool.run(key);
+        pool.add::<1>(pool.plain(0));
+        pool.add::<4>(key);
+        assert_eq!(pool.outlook().wanted, 1);
+        assert!(pool.try_add(key).is_err());
+        assert_eq!(pool.outlook().wanted, 2);
+    }
+
+    #[test]
+    fn while_anybody_waits_for_room_each_new_task_gets_a_thread() {
+        let mut pool = Pool::managed(1, 2, &[room(8)]);
+        let key = pool.key(0, 1);
+        pool.run(key);
+        pool.add::<6>(key);
+        pool.add::<1>(pool.plain(0));
         assert_eq!(pool.outlook().wanted, 2);
     }
 }
@@ -838,17 +987,75 @@ mod measurements {
     }
 
     #[test]
-    fn a_slow_key_is_held_to_its_own_limit_but_its_follow_ups_are_not() {
-        let mut pool = Pool::managed(8, 8, &[TIMED]);
+    fn tasks_over_the_limit_get_threads_and_a_fixed_pool_sets_no_alarm_for_them() {
+        let mut pool = steady(0, 1000);
+        pool.world.direct.tasks += pool.figures(0).limit + 3;
+        assert_eq!(pool.outlook().alarm, Tick::NEVER);
+        pool.with(|it| it.reconfigure(rules(8, &[TIMED])));
+        assert_eq!(pool.outlook().wanted, 2 + 3);
+    }
+
+    #[test]
+    fn evidence_from_calm_times_lasts_as_long_as_that_from_a_backlog() {
+        let mut pool = steady(0, 1000);
+        pool.world.direct.tasks += 1;
+        pool.outlook();
+        pool.pass(200);
+        assert_near(pool.figures(0).limit as f64, 14.0, 0.1);
+    }
+
+    #[test]
+    fn only_the_expiry_of_a_task_with_no_key_lowers_the_lane_s_limit() {
+        let mut pool = steady(1, 400);
+        pool.dispatcher.become_managed();
+        let before = pool.figures(0).limit;
+        for (flow, limit) in [(pool.key(0, 2), before), (pool.plain(0), 1)] {
+            for _ in 0..100 {
+                let request = Request { is_forced: true, ..call(flow, Kind::Task, Patience::None) };
+                let id = pool.offer(request).unwrap();
+                pool.with(|it| it.expire(id));
+            }
+            assert_eq!(pool.figures(0).limit, limit);
+        }
+    }
+
+    /// An ordered key that runs four tasks in a target, and its running task.
+    fn slow_key(lane: LaneRules) -> (Pool, Id, Id) {
+        let mut pool = Pool::managed(8, 8, &[lane]);
         let key = pool.key(0, 1);
         for _ in 0..40 {
             pool.add::<1>(key);
             pool.order::<1>(25);
         }
         let task = pool.run(key);
+        (pool, key, task)
+    }
+
+    #[test]
+    fn a_key_is_held_to_its_own_limit_but_its_follow_ups_are_not() {
+        let (mut pool, key, task) = slow_key(TIMED);
         assert_eq!((0..20).take_while(|_| pool.try_add(key).is_ok()).count(), 4);
-        let [waiter] = pool.add(key);
-        let request = Request { caller: worker_in(task), ..call(key, Kind::Task, Patience::None) };
-        assert!(pool.offer(request).is_ok() && !pool.dispatcher.has_place(waiter));
+        let callers = [pool.run(pool.plain(0)), task].map(worker_in);
+        let request = call(key, Kind::Task, Patience::None);
+        assert_eq!(
+            callers.map(|caller| pool.offer(Request { caller, ..request }).is_ok()),
+            [false, true]
+        );
+    }
+
+    #[test]
+    fn a_follow_up_passes_its_key_s_waiters_only_under_a_target() {
+        for target in [TIMED.target, None] {
+            let (mut pool, key, task) = slow_key(LaneRules { target, ..room(2) });
+            let [queued, _, waiter] = pool.add(key);
+            let request =
+                Request { caller: worker_in(task), ..call(key, Kind::Task, Patience::Endless) };
+            let ids = [waiter, pool.offer(request).unwrap()];
+            pool.with(|it| it.withdraw(queued));
+            assert_eq!(
+                ids.map(|id| pool.dispatcher.has_place(id)),
+                [target.is_none(), target.is_some()]
+            );
+        }
     }
 }
