@@ -367,9 +367,9 @@ mod direct_places {
 
     #[test]
     fn dead_tasks_and_permits_take_places() {
-        for (dead, permits) in [(1, 0), (0, 1)] {
+        for (tasks, dead, permits) in [(1, 1, 0), (1, 0, 1), (0, 1, 1)] {
             let mut pool = Pool::direct(1, 1, &[room(1)]);
-            pool.world.direct = Direct { tasks: 1, dead, permits };
+            pool.world.direct = Direct { tasks, dead, permits };
             assert!(pool.try_add(pool.plain(0)).is_err());
         }
     }
@@ -492,6 +492,15 @@ mod refusals {
         (pool.world.started, pool.world.direct.tasks) = (2, 2);
         assert_eq!(pool.told(), [Refused(0)]);
     }
+
+    #[test]
+    fn forced_tasks_behind_their_own_key_never_take_the_places_of_the_threads() {
+        let mut pool = Pool::managed(8, 8, &[room(2)]);
+        let key = pool.key(0, 1);
+        pool.run(key);
+        let forced = Request { is_forced: true, ..call(key, Kind::Task, Patience::None) };
+        assert_eq!((0..20).take_while(|_| pool.offer(forced).is_ok()).count(), 2 + 3);
+    }
 }
 
 mod services {
@@ -563,6 +572,13 @@ mod services {
         assert!(!pool.dispatcher.has_place(service));
         pool.with(|it| it.withdraw(last));
         assert_eq!(pool.told(), [Woke(2)]);
+    }
+
+    #[test]
+    fn a_service_does_not_wait_for_the_first_thread() {
+        let mut pool = Pool::direct(0, 1, &[LANE]);
+        let [service] = pool.ask(pool.plain(0), Kind::Service);
+        assert_eq!((pool.dispatcher.has_place(service), pool.told()), (true, vec![]));
     }
 }
 
@@ -672,7 +688,7 @@ mod turns {
     #[test]
     fn a_lane_or_a_key_keeps_its_whole_threads_whatever_it_has_used() {
         for is_keyed in [false, true] {
-            let mut pool = Pool::managed(6, 6, &[LaneRules { weight: 2, ..LANE }; 2]);
+            let mut pool = Pool::managed(6, 6, &[LaneRules { weight: 2, ..LANE }; 3]);
             let flows = [0, 1].map(|it| if is_keyed { pool.key(it, 6) } else { pool.plain(it) });
             let [tasks, _] = flows.map(|flow| pool.add::<6>(flow));
             (0..6).for_each(|_| _ = pool.start());
@@ -680,6 +696,30 @@ mod turns {
             pool.finish(tasks[0]);
             assert_eq!(pool.start(), tasks[3]);
         }
+    }
+
+    #[test]
+    fn a_worker_that_is_in_no_task_has_no_turn_to_lend() {
+        let mut pool = Pool::managed(2, 2, &[LaneRules { cap: 1, ..LANE }]);
+        let [_, queued] = pool.add(pool.plain(0));
+        pool.start();
+        let worker = Caller { is_worker: true, ..Caller::default() };
+        assert!(pool.with(|it| it.start_now(queued, worker, false)).is_none());
+    }
+
+    #[test]
+    fn keys_that_start_together_are_each_charged_their_usual_time() {
+        let mut pool = Pool::managed(1, 1, &[LANE]);
+        let [slow, quick] = [0, 1].map(|key| pool.key(key, 100));
+        let slow_tasks = pool.add::<30>(slow);
+        pool.add::<70>(quick);
+        for _ in 0..60 {
+            let task = pool.start();
+            pool.pass(if slow_tasks.contains(&task) { 30 } else { 10 });
+            pool.finish(task);
+        }
+        let started = [(); 16].map(|()| pool.start());
+        assert_eq!(started.iter().filter(|task| slow_tasks.contains(task)).count(), 4);
     }
 }
 
@@ -796,6 +836,17 @@ mod deadlocks {
             pool.block(worker_in(joiner), Target::Task(waiter));
             assert!(!pool.deadlocks(worker_in(waiter), flow));
         }
+    }
+
+    #[test]
+    fn a_keyed_task_that_joins_a_running_direct_one_is_not_stuck() {
+        let mut pool = Pool::managed(3, 3, &[room(1)]);
+        let keys = [0, 1].map(|key| pool.key(key, 1));
+        let [joiner, waiter] = keys.map(|key| pool.run(key));
+        pool.add::<1>(keys[0]);
+        pool.world.direct.tasks = 1;
+        pool.block(worker_in(joiner), Target::Lane(0));
+        assert!(!pool.deadlocks(worker_in(waiter), keys[0]));
     }
 }
 
@@ -1057,5 +1108,13 @@ mod measurements {
                 [target.is_none(), target.is_some()]
             );
         }
+    }
+
+    #[test]
+    fn a_key_s_limit_falls_while_its_task_hangs() {
+        let (mut pool, key, _) = slow_key(TIMED);
+        pool.add::<1>(key);
+        pool.pass(400);
+        assert!(pool.try_add(key).is_err());
     }
 }
