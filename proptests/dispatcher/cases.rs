@@ -719,7 +719,66 @@ mod turns {
             pool.finish(task);
         }
         let started = [(); 16].map(|()| pool.start());
-        assert_eq!(started.iter().filter(|task| slow_tasks.contains(task)).count(), 4);
+        let slow_ones = started.iter().filter(|task| slow_tasks.contains(task)).count();
+        // A quarter, or a little more while its mean is still rising.
+        assert!((4..=5).contains(&slow_ones), "{slow_ones}");
+    }
+
+    #[test]
+    fn a_lane_that_waited_behind_a_long_task_is_owed_that_time() {
+        let mut pool = Pool::managed(1, 1, &[LANE, LANE]);
+        let [_, waiting] = [0, 1].map(|lane| pool.add::<10>(pool.plain(lane)));
+        pool.order::<1>(100);
+        assert_eq!(pool.order(10), waiting);
+    }
+
+    #[test]
+    fn a_share_that_a_capped_lane_left_unused_is_no_credit_for_a_newcomer() {
+        let mut pool = Pool::managed(2, 2, &[LANE, LANE, LaneRules { cap: 1, weight: 9, ..LANE }]);
+        pool.run(pool.plain(2));
+        pool.add::<30>(pool.plain(0));
+        pool.order::<20>(10);
+        let late = pool.add::<8>(pool.plain(1));
+        let turns = pool.order::<8>(10).into_iter().filter(|id| late.contains(id)).count();
+        assert!((4..=5).contains(&turns), "{turns}");
+    }
+
+    #[test]
+    fn a_light_key_passes_only_a_queue_that_is_mostly_heavy() {
+        for plain_tasks in [2, 3] {
+            let mut pool = Pool::managed(1, 1, &[TIMED]);
+            let [heavy, light] = [0, 1].map(|key| pool.key(key, 100));
+            pool.add::<1>(heavy);
+            pool.order::<1>(1);
+            pool.add::<3>(heavy);
+            (0..plain_tasks).for_each(|_| _ = pool.add::<1>(pool.plain(0)));
+            let [task] = pool.add(light);
+            assert_eq!(pool.start() == task, plain_tasks < 3);
+        }
+    }
+
+    #[test]
+    fn a_new_key_starts_level_with_the_busy_ones() {
+        let mut pool = Pool::managed(1, 1, &[LANE]);
+        let [first, second, new] = [0, 1, 2].map(|key| pool.key(key, 1));
+        [first, second].into_iter().for_each(|key| _ = pool.add::<20>(key));
+        pool.order::<20>(10);
+        let late = pool.add::<9>(new);
+        assert_eq!(pool.order::<9>(10).iter().filter(|id| late.contains(id)).count(), 3);
+    }
+
+    #[test]
+    fn a_lane_owes_at_most_two_of_its_tasks() {
+        let mut pool = Pool::managed(4, 4, &[LANE, LaneRules { weight: 4, ..LANE }]);
+        let long = [(); 3].map(|()| pool.run(pool.plain(0)));
+        let others = pool.add::<20>(pool.plain(1));
+        pool.order::<1>(0);
+        pool.add::<1>(pool.plain(0));
+        pool.pass(100);
+        long.into_iter().for_each(|task| pool.finish(task));
+        pool.world.started = 1;
+        // Its share was 60 ms, so it stands at 260, and each of the others counts for 25.
+        assert_eq!(pool.order::<15>(100).iter().take_while(|id| others.contains(id)).count(), 11);
     }
 }
 
@@ -839,7 +898,7 @@ mod deadlocks {
     }
 
     #[test]
-    fn a_keyed_task_that_joins_a_running_direct_one_is_not_stuck() {
+    fn a_keyed_task_that_joins_a_direct_one_is_stuck_only_once_that_one_is() {
         let mut pool = Pool::managed(3, 3, &[room(1)]);
         let keys = [0, 1].map(|key| pool.key(key, 1));
         let [joiner, waiter] = keys.map(|key| pool.run(key));
@@ -847,6 +906,7 @@ mod deadlocks {
         pool.world.direct.tasks = 1;
         pool.block(worker_in(joiner), Target::Lane(0));
         assert!(!pool.deadlocks(worker_in(waiter), keys[0]));
+        assert!(pool.deadlocks(Caller { is_worker: true, ..Caller::default() }, keys[0]));
     }
 }
 
@@ -1116,5 +1176,22 @@ mod measurements {
         pool.add::<1>(key);
         pool.pass(400);
         assert!(pool.try_add(key).is_err());
+    }
+
+    #[test]
+    fn a_key_among_many_may_queue_only_twice_its_part_of_the_limit() {
+        let mut pool = steady(1, 400);
+        pool.dispatcher.become_managed();
+        let keys: Vec<_> = (0..20).map(|key| pool.key(key, 100)).collect();
+        keys[1..].iter().for_each(|&key| _ = pool.add::<1>(key));
+        let part = (2 * pool.figures(0).limit).div_ceil(keys.len());
+        assert_eq!((0..50).take_while(|_| pool.try_add(keys[0]).is_ok()).count(), part);
+    }
+
+    #[test]
+    fn expiries_set_no_limit_before_any_time_has_been_measured() {
+        let mut pool = steady(0, 0);
+        pool.with(|it| it.count_ends(it.unkeyed(0), Ends { expired: 9, ..Ends::default() }));
+        assert_eq!(pool.figures(0).limit, usize::MAX);
     }
 }
