@@ -760,7 +760,7 @@ mod turns {
     #[test]
     fn a_new_key_starts_level_with_the_busy_ones() {
         let mut pool = Pool::managed(1, 1, &[LANE]);
-        let [first, second, new] = [0, 1, 2].map(|key| pool.key(key, 1));
+        let [first, second, new] = [0, 1, 2].map(|key| pool.key(key, 100));
         [first, second].into_iter().for_each(|key| _ = pool.add::<20>(key));
         pool.order::<20>(10);
         let late = pool.add::<9>(new);
