@@ -12,7 +12,7 @@ fn set_cap(lane: &Executor, tasks: usize) {
 
 #[test]
 fn a_worker_takes_each_task_once_and_in_order_as_the_ring_is_adopted() {
-    model(2, 1).with_epochs().reaches([2], || {
+    model(3, 1).with_epochs().reaches([2], || {
         let ((pool, gate), turns) = (busy(sized(1, 1, 2)), Plain::new());
         (0..2).for_each(|n| pool.execute(nth(&turns, n)).unwrap());
         drop(gate);

@@ -70,7 +70,7 @@ impl<K: Hash + Eq> Directory<K> {
 
     fn shard(&self, hash: u64) -> &Mutex<Shard<K>> {
         // The map itself uses the lowest bits and the highest.
-        &self.shards[(hash >> 32) as usize % sync::STRIPES]
+        &self.shards[(hash >> 32) as usize % self.shards.len()]
     }
 }
 

@@ -123,8 +123,7 @@ impl IdleSet {
     #[inline]
     pub(crate) fn wake_one(&self) {
         // ORDERING: pairs with the fence in `IdleHandle::sees_work`. Either we see the worker enlisted,
-        // or it sees our work.
-        // ORDERING: `SeqCst` is what implies that fence.
+        // or it sees our work. `SeqCst` here stands in for a fence of our own.
         if !self.claim_spinner() && self.summary.sleepers.load(SeqCst) > 0 && !self.is_deferring() {
             self.wake_sleeper(Purpose::Direct);
         }

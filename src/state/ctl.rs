@@ -225,7 +225,7 @@ impl Ctl {
     #[inline]
     pub(crate) fn load(&self) -> Snapshot {
         // ORDERING: pairs with `update`. A thread that sees another leave also sees the tasks that
-        // it finished.
+        // it finished. Callers rely on `SeqCst` in place of a fence.
         Snapshot(self.0.load(SeqCst))
     }
 

@@ -68,6 +68,8 @@ impl Monitor {
     }
 
     pub(crate) fn is_running(&self) -> bool {
+        // ORDERING: pairs with `wake`. Either termination sees a monitor that is starting, or that monitor
+        // sees the pool's new state.
         self.state.load(SeqCst) >= WOKEN
     }
 
