@@ -49,7 +49,7 @@ pub(crate) fn time_left(until: Deadline) -> Duration {
 /// that the holder takes several turns in a row with the data in its cache, and nobody makes a system call.
 #[inline]
 pub(crate) fn lock_with_backoff<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    const STAY_AWAY: Duration = Duration::from_micros(3);
+    const STAY_AWAY: Duration = Duration::from_micros(5);
     // To a model, each try is only another way of waiting for the lock.
     let tries = if cfg!(ringpool_loom) { 0 } else { 8 };
     for _ in 0..tries {

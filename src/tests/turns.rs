@@ -405,7 +405,7 @@ fn a_holder_is_not_refused_room_that_a_later_loan_will_make() {
     let holder = |then: Box<dyn FnOnce() + Send>| {
         let (own, slow, hold) = (pool.executor().clone(), borrowers.task(), holders.task());
         let (started, seen, both_run) = (started.clone(), started.clone(), Arc::clone(&both_run));
-        keys.task(1).submit(move || {
+        let holder = keys.task(1).submit(move || {
             both_run.wait();
             let mut child = own.submit(move || (started.bump(), slow())).unwrap();
             while seen.get() < 2 {
@@ -413,12 +413,13 @@ fn a_holder_is_not_refused_room_that_a_later_loan_will_make() {
             }
             hold();
             then();
-        })
+        });
+        holder.unwrap()
     };
     let ((send, receive), own) =
         (std::sync::mpsc::channel::<crate::JoinHandle<()>>(), keys.clone());
-    let joiner = holder(Box::new(move || receive.recv().unwrap().join().unwrap())).unwrap();
-    let feeder = holder(Box::new(move || own.task(1).execute(|| ()).unwrap())).unwrap();
+    let joiner = holder(Box::new(move || receive.recv().unwrap().join().unwrap()));
+    let feeder = holder(Box::new(move || own.task(1).execute(|| ()).unwrap()));
     holders.await_arrivals(2);
     send.send(keys.task(1).submit(|| ()).unwrap()).unwrap();
     holders.open();
