@@ -214,6 +214,12 @@ impl Pool {
         self.queue.push_with(timing, make, || self.limits().max + self.limits().capacity);
     }
 
+    /// Whether a quarter of the ring's places are free.
+    fn has_room_for_a_batch(&self) -> bool {
+        let limit = self.lanes[0].queue_limit();
+        self.queue.len() <= limit - limit / 4
+    }
+
     /// Where the figures about threads and direct tasks are kept.
     #[inline]
     fn metrics(&self) -> &Metrics {

@@ -32,13 +32,14 @@ impl Producers {
         self.unwoken.push(bell);
     }
 
-    /// A worker has run so many tasks.
+    /// A worker has run so many tasks. While other producers keep the queue full, it wakes none.
     #[inline]
-    pub(crate) fn count(&self, tasks: u64) {
+    pub(crate) fn count(&self, tasks: u64, has_room: impl FnOnce() -> bool) {
         if !self.unwoken.is_empty() {
             match self.countdown.get().checked_sub(tasks) {
                 Some(left) => self.countdown.set(left),
-                None => self.wake_all(),
+                None if has_room() => self.wake_all(),
+                None => {}
             }
         }
     }

@@ -158,7 +158,9 @@ where
 #[inline]
 fn prefetch<C: ?Sized>(cell: &Arc<C>) {
     let counts = Arc::as_ptr(cell).cast::<usize>().wrapping_sub(2).cast::<[u8; 64]>();
-    (0..4).for_each(|line| sync::prefetch(counts.wrapping_add(line), Intent::Write));
+    // A line beyond the cell would be taken from the thread that is about to make the next.
+    let lines = (counts.addr() % 64 + 2 * size_of::<usize>() + size_of_val::<C>(cell)).div_ceil(64);
+    (0..lines.min(4)).for_each(|line| sync::prefetch(counts.wrapping_add(line), Intent::Write));
 }
 
 /// A shared reference to a task that has a handle.

@@ -6,7 +6,7 @@ use crate::pool::Pool;
 use crate::pool::submit::Reservation;
 use crate::pool::watch::watch;
 use crate::state::monitor::Watched;
-use crate::sync::{Arc, Mutex};
+use crate::sync::{Arc, Mutex, Slot};
 use crate::util::time::Tick;
 
 pub(super) enum Leased {
@@ -19,6 +19,10 @@ pub(super) enum Leased {
 #[derive(Default)]
 pub(super) struct Lease(Option<Arc<Mutex<Term>>>);
 
+/// The term of a lease that is over. The monitor still watches it, so the next lease costs nothing to set up.
+#[derive(Default)]
+pub(super) struct Spare(Slot<Mutex<Term>>);
+
 struct Term {
     held: Option<(Leased, Tick)>,
     /// When the monitor will look next.
@@ -26,9 +30,9 @@ struct Term {
 }
 
 impl Lease {
-    pub(super) fn hold(&mut self, pool: &Pool, leased: Leased, until: Tick) {
+    pub(super) fn hold(&mut self, pool: &Pool, spare: &Spare, leased: Leased, until: Tick) {
         let new = || Arc::new(Mutex::new(Term { held: None, alarm: Tick::NEVER }));
-        let shared = self.0.get_or_insert_with(new);
+        let shared = self.0.get_or_insert_with(|| spare.0.replace(None).unwrap_or_else(new));
         let mut term = shared.lock();
         let (replaced, is_sooner) = (term.held.replace((leased, until)), until < term.alarm);
         term.alarm = term.alarm.min(until);
@@ -42,15 +46,18 @@ impl Lease {
     }
 
     /// What it holds, unless the term has run out.
-    pub(super) fn take(&mut self) -> Option<Leased> {
-        self.0.as_ref()?.lock().held.take().map(|(leased, _)| leased)
+    pub(super) fn take(&mut self, spare: &Spare) -> Option<Leased> {
+        let term = self.0.take()?;
+        let held = term.lock().held.take();
+        spare.0.replace(Some(term));
+        held.map(|(leased, _)| leased)
     }
 }
 
 impl Drop for Lease {
     /// The monitor may be holding the last reference, and would free the place only later.
     fn drop(&mut self) {
-        self.take();
+        let _held = self.0.as_ref().and_then(|term| term.lock().held.take());
     }
 }
 

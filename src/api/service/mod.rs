@@ -16,7 +16,7 @@ use crate::stats::Fate;
 use crate::sync::Arc;
 use crate::task::JoinHandle;
 use crate::util::time::Tick;
-use lease::{Lease, Leased};
+use lease::{Lease, Leased, Spare};
 
 impl Executor {
     /// A tower service that answers each request by running `handler` on the pool.
@@ -41,7 +41,7 @@ impl Executor {
         R: Send + 'static,
         T: Send + 'static,
     {
-        PoolService::new(self, Arc::new(handler))
+        PoolService::new(self, Arc::new(Shared { handler, spare: Spare::default() }))
     }
 }
 
@@ -59,7 +59,7 @@ impl Executor {
 #[must_use = "a service does nothing until it is called"]
 pub struct PoolService<F> {
     executor: Executor,
-    handler: Arc<F>,
+    shared: Arc<Shared<F>>,
     readiness: Readiness,
     spot: Option<Spot>,
     lease: Lease,
@@ -75,10 +75,16 @@ enum Readiness {
     Overdue(Tick),
 }
 
+/// What all the clones of a service have in common.
+struct Shared<F> {
+    handler: F,
+    spare: Spare,
+}
+
 impl<F> PoolService<F> {
-    fn new(executor: &Executor, handler: Arc<F>) -> Self {
+    fn new(executor: &Executor, shared: Arc<Shared<F>>) -> Self {
         let (executor, lease) = (executor.clone(), Lease::default());
-        Self { executor, handler, readiness: Readiness::Unasked, spot: None, lease }
+        Self { executor, shared, readiness: Readiness::Unasked, spot: None, lease }
     }
 
     /// Asks for a place, for a service that has waited `since` this time, or that begins to `now`.
@@ -90,7 +96,7 @@ impl<F> PoolService<F> {
         let limit = executor.target().settings.max_queue_wait();
         Ok(match (polled, limit.map_or(Tick::NEVER, |limit| since.after(limit))) {
             (Poll::Ready(Ok(place)), _) => {
-                self.lease.hold(pool, Leased::Place(place), now.after(LEASE));
+                self.lease.hold(pool, &self.shared.spare, Leased::Place(place), now.after(LEASE));
                 Readiness::Ready
             }
             (Poll::Ready(Err(Cause::ShutDown)), _) => return Err(Cause::ShutDown),
@@ -98,7 +104,7 @@ impl<F> PoolService<F> {
             (Poll::Ready(Err(_)), _) => Readiness::Ready,
             (Poll::Pending, Tick::NEVER) => Readiness::Pending(since),
             (Poll::Pending, due) if now < due => {
-                self.lease.hold(pool, Leased::Waker(cx.waker().clone()), due);
+                self.lease.hold(pool, &self.shared.spare, Leased::Waker(cx.waker().clone()), due);
                 Readiness::Pending(since)
             }
             (Poll::Pending, due) => {
@@ -140,12 +146,12 @@ where
     }
 
     fn call(&mut self, request: R) -> ResponseFuture<T> {
-        let (executor, handler) = (self.executor.clone(), Arc::clone(&self.handler));
-        let task = move || handler(request);
+        let (executor, shared) = (self.executor.clone(), Arc::clone(&self.shared));
+        let task = move || (shared.handler)(request);
         let options = SubmitOptions::DEFAULT.with_handle().named_after::<F>();
         let readiness = std::mem::replace(&mut self.readiness, Readiness::Unasked);
         self.spot = None;
-        let handle = match self.lease.take() {
+        let handle = match self.lease.take(&self.shared.spare) {
             // A place is given before the pool has a thread, and a task only once it has.
             Some(Leased::Place(place)) if executor.pool.admission.ctl().started() > 0 => {
                 Permit(place)
@@ -178,7 +184,7 @@ fn refuse(executor: &Executor, readiness: Readiness, cause: Cause) -> Error {
 
 impl<F> Clone for PoolService<F> {
     fn clone(&self) -> Self {
-        Self::new(&self.executor, Arc::clone(&self.handler))
+        Self::new(&self.executor, Arc::clone(&self.shared))
     }
 }
 

@@ -268,9 +268,8 @@ fn wait_in_line(
     .map_err(NoPlace::into_cause)?;
     if let (Some(soon), Poll::Ready(Ok(Place::Provisional))) = (soon, &polled) {
         // Its place came too quickly for it to sleep. If it went on, it would spin through every task.
-        let (ahead, limit) = (pool.queue.len(), executor.target().queue_limit());
-        if ahead > limit - limit / 4 {
-            pool.producers.wake_behind(Arc::clone(&bell), ahead);
+        if !pool.has_room_for_a_batch() {
+            pool.producers.wake_behind(Arc::clone(&bell), pool.queue.len());
             bell.wait(soon, drop);
         }
     }

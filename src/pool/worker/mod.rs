@@ -173,7 +173,7 @@ impl Worker<'_> {
         self.keep_alive = KeepAlive::NotStarted;
         self.tasks_run = self.tasks_run.wrapping_add(1);
         if self.tasks_run % TASKS_PER_LOOK == 0 {
-            self.pool.producers.count(TASKS_PER_LOOK.into());
+            self.pool.producers.count(TASKS_PER_LOOK.into(), || self.pool.has_room_for_a_batch());
         }
         if self.has_chores {
             self.do_chores();
