@@ -154,6 +154,8 @@ pub(crate) struct Outlook {
     /// What is left of [`World::claimed`], now that some places have become direct ones.
     pub(crate) claimed: usize,
     pub(crate) has_waiters: bool,
+    /// Whether anybody, a waiter or a service, could use a place that comes free.
+    pub(crate) wants_places: bool,
     /// Whether a step must follow a fall in [`World::resolving`].
     pub(crate) may_deadlock: bool,
     /// When it needs a step, even if nothing happens.
@@ -320,6 +322,7 @@ impl<P: Parts> Dispatcher<P> {
             tasks,
             claimed: self.world.claimed,
             has_waiters,
+            wants_places: has_waiters || self.lanes.iter().any(|lane| !lane.services.is_empty()),
             may_deadlock: self.may_deadlock(),
             alarm: alarm.min(threads.alarm),
         }

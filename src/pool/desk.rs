@@ -497,7 +497,7 @@ impl Locked {
         let dispatcher = &self.dispatcher;
         let most = if dispatcher.is_managed() { pool.limits().max } else { 0 };
         let threads = |count: usize| count.min(most);
-        let is_concerned = outlook.claims > 0 || dispatcher.is_managed();
+        let is_concerned = outlook.wants_places || dispatcher.is_managed();
         let new = Notice {
             startable: threads(outlook.startable) as u16,
             demand: threads(outlook.demand) as u16,
