@@ -190,11 +190,10 @@ impl<'a> Visit<'a> {
     #[inline]
     fn lock(self) -> MutexGuard<'a, Locked> {
         let locked = &self.pool.desk.locked;
-        if self.pool.options.idle == Idle::Park {
-            locked.lock()
-        } else {
-            sync::lock_with_backoff(locked)
-        }
+        // In a direct pool the lock is taken too seldom for a run of steps to pay for the wait.
+        let backs_off =
+            self.pool.options.idle != Idle::Park && self.pool.admission.ctl().is_managed();
+        if backs_off { sync::lock_with_backoff(locked) } else { locked.lock() }
     }
 
     /// Has a managed pool that needs no managing be direct again.
