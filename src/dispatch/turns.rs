@@ -265,6 +265,11 @@ impl<P: Parts> Dispatcher<P> {
         self.onlookers.push(wait);
     }
 
+    pub(crate) fn has_a_blocked_worker(&mut self) -> bool {
+        self.update_waits();
+        self.waits.iter().any(|wait| wait.caller.is_worker)
+    }
+
     /// The batches in a lane that have found neither room nor a turn for a task.
     #[inline]
     pub(super) fn waiting_guests(&self, lane: usize) -> usize {

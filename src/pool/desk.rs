@@ -250,13 +250,12 @@ fn take_in_news(pool: &Pool, dispatcher: &mut Dispatcher) {
         dispatcher.count_ends(dispatcher.unkeyed(0), pool.board.take_ends());
     }
     // Tasks that were accepted before the pool was given a cap have to keep to it too.
-    // A lone worker moves them itself. Beside another thread it could pop one more, out of its order.
-    let may_move = || pool.admission.ctl().started() != 1 || caller_is(pool, Role::Worker);
-    if dispatcher.has_a_cap()
-        && !pool.queue.is_empty()
-        && !pool.workers.version().has_drain()
-        && may_move()
-    {
+    if !dispatcher.has_a_cap() || pool.queue.is_empty() || pool.workers.version().has_drain() {
+        return;
+    }
+    // A lone worker must not be about to pop one more, which would then be out of its order.
+    let is_alone = pool.admission.ctl().started() == 1;
+    if !is_alone || caller_is(pool, Role::Worker) || dispatcher.has_a_blocked_worker() {
         dispatcher
             .adopt(|it| pool.queue.take_all().into_iter().for_each(|job| adopt(pool, it, job)));
     }

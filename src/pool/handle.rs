@@ -119,11 +119,15 @@ fn run_held(pool: &Arc<Pool>, task: &TaskRef) -> bool {
     true
 }
 
-/// Runs a task that is in the ring, or in its scope's own list. False if it has left there.
+/// Runs a task that is in the ring, or in its scope's own list. False if it has left there, or has no turn.
 fn run_unheld(pool: &Arc<Pool>, task: &TaskRef, standing: Standing) -> bool {
     let (executor, _resolving) = (Executor::of_lane(pool, task.lane), Resolving::new(pool));
-    let turn =
-        (standing == Standing::Deferred || pool.has_caps()).then(|| Turn::wait_for(&executor));
+    let turn = if standing == Standing::Deferred || depends_on_caller(pool) {
+        Some(Turn::wait_for(&executor))
+    } else {
+        Turn::take(&executor, None)
+    };
+    let Some(turn) = turn else { return false };
     let Some(task) = withdraw(pool, task, standing, Fate::RanOutside) else { return false };
     let (ended, _) = act_as(pool, Role::Outside, || task.run());
     drop(turn);

@@ -10,11 +10,15 @@ use super::bell::Bell;
 use crate::lockfree::stack::Stack;
 use crate::sync::{Arc, Tally};
 
+/// A wake-up is put off for at most this many times as long as was first planned.
+const MOST_DELAYS: u64 = 64;
+
 #[derive(Default)]
 pub(crate) struct Producers {
     unwoken: Stack<Arc<Bell>>,
-    /// How many more tasks are to end first.
-    countdown: Tally,
+    /// How many tasks are to end first, and how many have.
+    due: Tally,
+    ended: Tally,
 }
 
 impl Producers {
@@ -27,19 +31,21 @@ impl Producers {
             return bell.wake();
         }
         if self.unwoken.is_empty() {
-            self.countdown.set(ahead as u64 / 4);
+            self.due.set(ahead as u64 / 4);
+            self.ended.set(0);
         }
         self.unwoken.push(bell);
     }
 
-    /// A worker has run so many tasks. While other producers keep the queue full, it wakes none.
+    /// A worker has run so many tasks. While other producers keep the queue full, a wake-up would be in
+    /// vain, and is put off further. But not for ever, or the bells of those who woke by themselves would pile up.
     #[inline]
     pub(crate) fn count(&self, tasks: u64, has_room: impl FnOnce() -> bool) {
         if !self.unwoken.is_empty() {
-            match self.countdown.get().checked_sub(tasks) {
-                Some(left) => self.countdown.set(left),
-                None if has_room() => self.wake_all(),
-                None => {}
+            let (ended, due) = (self.ended.get() + tasks, self.due.get());
+            self.ended.set(ended);
+            if ended > due && (ended > MOST_DELAYS * due || has_room()) {
+                self.wake_all();
             }
         }
     }
@@ -47,6 +53,21 @@ impl Producers {
     pub(crate) fn wake_all(&self) {
         if !self.unwoken.is_empty() {
             self.unwoken.take_each(Bell::wake);
+        }
+    }
+}
+
+#[cfg(all(test, not(ringpool_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bells_do_not_pile_up_while_the_queue_stays_full() {
+        let (producers, bell) = (Producers::default(), Arc::new(Bell::for_this_thread()));
+        for _ in 0..10_000 {
+            producers.wake_behind(Arc::clone(&bell), 64);
+            producers.count(16, || false);
+            assert!(Arc::strong_count(&bell) < 100);
         }
     }
 }

@@ -442,3 +442,23 @@ fn no_tiny_keyed_task_waits_behind_a_long_one_while_a_worker_is_idle() {
     settles_on("tiny tasks", 2000, || ran.get());
     gate.open();
 }
+
+#[test]
+fn a_lone_worker_that_was_blocked_before_its_cap_lends_its_turn() {
+    let pool = Builder::fixed(1).build().unwrap();
+    let own = pool.executor().clone();
+    let parent = pool.submit(move || own.submit(|| 7).unwrap().join()).unwrap();
+    settles_on("blocked workers", 1, || pool.blocked());
+    pool.reconfigure().threads(4).max_running(1).apply().unwrap();
+    assert_is!(parent.join_timeout(PATIENCE), Ok(Ok(Ok(7))));
+}
+
+#[test]
+fn an_outside_joiner_that_finds_no_turn_for_a_task_in_the_ring_hears_of_its_expiry() {
+    let pool = Builder::fixed(1).build().unwrap();
+    let gate = Gate::occupying(&pool, 1);
+    let task = pool.task().start_by(std::time::Instant::now() + 100 * A_MOMENT).submit(|| ());
+    pool.reconfigure().max_running(1).apply().unwrap();
+    assert_is!(task.unwrap().join_or_run(), Err(JoinError::Expired));
+    gate.open();
+}

@@ -177,6 +177,19 @@ fn workers_that_drain_a_backlog_together_give_its_memory_back() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "it takes a long backlog")]
+fn a_backlog_of_many_keys_gives_its_memory_back() {
+    let (_alone, (pool, gate)) = (alone(), blocked(sized(1, 1, 1 << 24)));
+    let (before, keys) = (BYTES_IN_USE.load(Relaxed), ringpool::Keyed::new(&pool));
+    (0..50_000).for_each(|key| keys.task(key).execute(|| ()).unwrap());
+    // The directory is swept only as keys are added, and goes with the last handle.
+    drop(keys);
+    gate.open();
+    drained(&pool);
+    eventually("the memory is back", || BYTES_IN_USE.load(Relaxed) < before + (1 << 20));
+}
+
+#[test]
 fn once_a_backlog_has_drained_the_queue_allocates_nothing() {
     let (_alone, (pool, gate)) = (alone(), blocked(sized(1, 1, 1 << 24)));
     let before = BYTES_IN_USE.load(Relaxed);

@@ -1,0 +1,98 @@
+//! How many threads are wanted.
+
+use super::*;
+
+#[test]
+fn a_plain_queue_that_is_over_its_capacity_grows_only_to_make_up_for_a_failed_start() {
+    let mut pool = Pool::direct(1, 8, &[room(2)]);
+    pool.world.direct.tasks = 5;
+    assert_eq!(pool.outlook().wanted, 1);
+    assert_eq!(pool.with(|it| it.start_failed(&Cause::ZeroPeriod, true)), 3);
+    assert_eq!(pool.outlook().wanted, 3);
+    pool.world.started = 3;
+    pool.outlook();
+    pool.world.direct.tasks = 7;
+    assert_eq!(pool.outlook().wanted, 3);
+}
+
+#[test]
+fn a_service_is_given_a_place_before_its_thread() {
+    for (kind, wanted) in [(Kind::Permit, 1), (Kind::Service, 2)] {
+        let mut pool = Pool::direct(1, 8, &[room(1)]);
+        pool.world.direct.tasks = wanted;
+        pool.ask::<1>(pool.plain(0), kind);
+        pool.world.direct.tasks = 2;
+        assert_eq!(pool.outlook().wanted, wanted);
+    }
+}
+
+#[test]
+fn a_managed_pool_grows_for_the_tasks_that_overfill_its_queue() {
+    let mut pool = Pool::managed(1, 8, &[room(2)]);
+    pool.run(pool.plain(0));
+    let wanted = [(); 4].map(|()| (pool.add::<1>(pool.plain(0)), pool.outlook().wanted).1);
+    assert_eq!(wanted, [1, 1, 2, 3]);
+}
+
+#[test]
+fn a_lane_with_work_and_nothing_running_gets_a_thread() {
+    let mut pool = Pool::managed(1, 8, &[LANE, LANE]);
+    pool.run(pool.plain(0));
+    pool.add::<3>(pool.plain(1));
+    assert_eq!(pool.outlook().wanted, 2);
+}
+
+#[test]
+fn tasks_that_have_waited_for_a_third_of_the_target_get_threads() {
+    let mut pool = Pool::managed(1, 8, &[LaneRules { target: Some(millis(300)), ..LANE }]);
+    let plain = pool.plain(0);
+    let first = pool.run(plain);
+    assert_eq!(pool.outlook().alarm, Tick::NEVER);
+    pool.with(|it| {
+        let request = call(plain, Kind::Task, Patience::None);
+        [0, 1].map(|job| it.offer(request, |_, _| Some((job, false))).unwrap())
+    });
+    assert_eq!(pool.outlook().alarm, at(100));
+    assert_eq!([99, 1].map(|time| pool.pass(time).wanted), [1, 3]);
+    pool.with(|it| (it.finish(first, true), it.next().is_some()));
+    assert_eq!(pool.outlook().wanted, 2);
+}
+
+#[test]
+fn a_key_gets_one_more_thread_where_it_would_otherwise_meet_its_share() {
+    for (starting, wanted) in [(0, [1, 1, 2, 3]), (1, [1, 1, 1, 3])] {
+        let mut pool = Pool::managed(1, 8, &[room(4)]);
+        let key = pool.key(0, 8);
+        pool.run(pool.plain(0));
+        pool.world.starting = starting;
+        let add = |_| {
+            pool.add::<1>(key);
+            let wanted = pool.outlook().wanted;
+            pool.world.starting = pool.world.starting.max(wanted - 1);
+            wanted
+        };
+        assert_eq!([(); 4].map(add), wanted);
+    }
+}
+
+#[test]
+fn a_refusal_gets_threads_for_all_that_could_run() {
+    let mut pool = Pool::managed(1, 2, &[room(8)]);
+    let key = pool.key(0, 1);
+    pool.run(key);
+    pool.add::<1>(pool.plain(0));
+    pool.add::<4>(key);
+    assert_eq!(pool.outlook().wanted, 1);
+    assert!(pool.try_add(key).is_err());
+    assert_eq!(pool.outlook().wanted, 2);
+}
+
+#[test]
+fn while_anybody_waits_for_room_each_new_task_gets_a_thread() {
+    let mut pool = Pool::managed(1, 2, &[room(8)]);
+    let key = pool.key(0, 1);
+    pool.run(key);
+    pool.add::<6>(key);
+    pool.add::<1>(pool.plain(0));
+    assert_eq!(pool.outlook().wanted, 2);
+}
