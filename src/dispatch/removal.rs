@@ -92,6 +92,15 @@ impl<P: Parts> Dispatcher<P> {
         self.place_anew(flow)
     }
 
+    /// Frees the direct place of a dead task that has left the ring.
+    pub(crate) fn free_dead_place(&mut self) {
+        self.world.claimed += 1;
+        // It may have died since the world was read.
+        let direct = &mut self.world.direct;
+        let count = if direct.dead > 0 { &mut direct.dead } else { &mut direct.tasks };
+        *count = count.saturating_sub(1);
+    }
+
     /// Has `adopt` queue the ring's tasks, and puts them ahead of the newer ones that have no key.
     pub(crate) fn adopt(&mut self, adopt: impl FnOnce(&mut Self)) {
         let unkeyed = self.lanes[0].unkeyed;

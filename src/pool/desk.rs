@@ -263,18 +263,14 @@ fn take_in_news(pool: &Pool, dispatcher: &mut Dispatcher) {
 
 /// Moves a job from the ring to the dispatcher, with its permit if it has one.
 fn adopt(pool: &Pool, dispatcher: &mut Dispatcher, job: Job) {
-    let standing = job.set_standing(Standing::Held);
-    if let Err(tombstone) = standing {
+    if let Err(tombstone) = job.set_standing(Standing::Held) {
         pool.queue.remove_tombstone(tombstone);
-    }
-    if standing == Err(Tombstone::Freed) {
+        if tombstone == Tombstone::Lingering {
+            dispatcher.free_dead_place();
+        }
         return;
     }
     let id = dispatcher.take_over_direct_place(dispatcher.unkeyed(0));
-    if standing.is_err() {
-        dispatcher.withdraw(id);
-        return;
-    }
     if let Some(task) = job.task() {
         task.entry.set(id.to_bits());
     }

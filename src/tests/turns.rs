@@ -462,3 +462,27 @@ fn an_outside_joiner_that_finds_no_turn_for_a_task_in_the_ring_hears_of_its_expi
     assert_is!(task.unwrap().join_or_run(), Err(JoinError::Expired));
     gate.open();
 }
+
+#[test]
+fn the_places_of_dead_tasks_reach_a_waiter_when_a_cap_has_the_ring_adopted() {
+    let pool = sized(1, 1, 2).build().unwrap();
+    let gate = Gate::occupying(&pool, 1);
+    (0..4).for_each(|_| assert!(pool.submit(|| ()).unwrap().cancel()));
+    pool.reconfigure().queue_capacity(0).max_running(1).apply().unwrap();
+    let waiter = Polled::pending(pool.run(|| 7));
+    gate.open();
+    assert_is!(waiter.finish(), Ok(7));
+}
+
+#[test]
+fn a_task_that_evicts_one_from_the_ring_goes_behind_those_that_the_dispatcher_holds() {
+    let (pool, order) = (sized(1, 1, 3).build().unwrap(), Journal::new());
+    let (keys, gate) = (Keyed::new(&pool), Gate::occupying(&pool, 1));
+    pool.execute(order.task(0)).unwrap();
+    keys.task(1).execute(|| ()).unwrap();
+    pool.execute(order.task(1)).unwrap();
+    pool.task().policy(Policy::DiscardOldest).execute(order.task(2)).unwrap();
+    gate.open();
+    drained(&pool);
+    assert_eq!(order.take(), [1, 2]);
+}

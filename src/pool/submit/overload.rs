@@ -182,7 +182,8 @@ fn evict(
         }
     }
     let victim = evict_from_ring(pool)?.ok();
-    if key.is_none() {
+    // In a managed pool, the ring would put the new task ahead of those that the dispatcher holds.
+    if key.is_none() && !pool.admission.ctl().is_managed() {
         return Some((Place::Provisional, victim));
     }
     let id = visit().run(|dispatcher| {
