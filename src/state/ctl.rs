@@ -16,9 +16,6 @@ use crate::dispatch::MAX_WAITERS;
 use crate::stats::RunState;
 use crate::sync::{AtomicU64, SeqCst};
 
-/// The most permits that may be in flight.
-pub(crate) const MAX_IN_FLIGHT: usize = MAX_THREADS + 2 * MAX_PLACES + MAX_WAITERS;
-
 const THREAD_BITS: u32 = MAX_THREADS.count_ones();
 const COUNT_BITS: u32 = 29;
 const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
@@ -28,7 +25,10 @@ const STATE_SHIFT: u32 = STARTED_SHIFT + THREAD_BITS;
 const MANAGED: u64 = 7;
 
 // `in_flight` tells a true count from a stale reading by the top bit of the wrapped difference.
-const _: () = assert!(MAX_IN_FLIGHT + MAX_THREADS < 1 << (COUNT_BITS - 1));
+const _: () = {
+    let most_in_flight = MAX_THREADS + 2 * MAX_PLACES + MAX_WAITERS;
+    assert!(most_in_flight + MAX_THREADS < 1 << (COUNT_BITS - 1));
+};
 
 /// What becomes of a task that is offered.
 #[must_use]
