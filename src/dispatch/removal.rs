@@ -111,6 +111,8 @@ impl<P: Parts> Dispatcher<P> {
             self.vacate(id, State::Guest);
             self.place(id);
         }
+        // The places of dead tasks are the waiters', and not for a newcomer later in this step.
+        self.serve_lane(0);
     }
 
     fn place_anew(&mut self, flow: Id) -> Id {

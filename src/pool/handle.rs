@@ -59,7 +59,7 @@ impl Owner for Pool {
     }
 
     fn wait_for(self: Arc<Self>, task: TaskRef, done: Done<'_>, until: Deadline) -> bool {
-        let is_plain = !caller(&self).is_inside() && task.standing() != Some(Standing::Held);
+        let is_plain = !caller(&self).is_inside() && !self.may_lend_to(&task);
         let parker = (!is_plain).then(|| Parker::in_lane(&self, task.lane));
         loop {
             let wake = sync::earlier(until, stand_in(&self));

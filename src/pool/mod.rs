@@ -54,7 +54,7 @@ use crate::state::threads::Threads;
 use crate::state::workers::Workers;
 use crate::stats::RunState;
 use crate::sync::{self, Arc, Mutex, Weak, handoff};
-use crate::task::{Job, Task, Timing, Tombstone};
+use crate::task::{Header, Job, Standing, Task, Timing, Tombstone};
 use crate::util::affinity::Placement;
 use desk::Desk;
 use lane::Lane;
@@ -188,6 +188,12 @@ impl Pool {
     #[inline]
     fn has_caps(&self) -> bool {
         self.has_lanes() || self.lanes[0].settings.max_running().is_some()
+    }
+
+    /// Whether the dispatcher has the task, or will take it from the ring, and so must know who awaits it.
+    fn may_lend_to(&self, task: &Header) -> bool {
+        let standing = task.standing();
+        standing == Some(Standing::Held) || (standing == Some(Standing::Placed) && self.has_caps())
     }
 
     fn shared(&self) -> Arc<Self> {

@@ -10,7 +10,7 @@ use super::{Executor, Pool};
 use crate::dispatch::Wait;
 use crate::state::bell::Bell;
 use crate::sync::{Arc, Deadline};
-use crate::task::{Standing, TaskRef};
+use crate::task::TaskRef;
 
 pub(crate) struct Parker<'a> {
     pool: &'a Pool,
@@ -45,9 +45,7 @@ impl<'a> Parker<'a> {
             let caller = caller(self.pool);
             let is_of_interest = match &awaited {
                 Awaited::Batch => caller.is_inside(),
-                Awaited::Task(task) => {
-                    caller.is_inside() || task.standing() == Some(Standing::Held)
-                }
+                Awaited::Task(task) => caller.is_inside() || self.pool.may_lend_to(task),
                 Awaited::Turn(..) => true,
             };
             if is_of_interest {

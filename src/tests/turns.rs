@@ -486,3 +486,18 @@ fn a_task_that_evicts_one_from_the_ring_goes_behind_those_that_the_dispatcher_ho
     drained(&pool);
     assert_eq!(order.take(), [1, 2]);
 }
+
+#[test]
+fn an_outside_joiner_of_a_task_that_is_still_in_the_ring_has_it_lent_a_turn() {
+    let pool = sized(1, 2, 1).policy(Policy::Wait(FOR_EVER)).build().unwrap();
+    let (own, gate) = (pool.executor().clone(), Gate::default());
+    let hold = gate.task();
+    let holder = pool.submit(move || (hold(), refusal(own.execute(|| ()))).1).unwrap();
+    gate.await_arrivals(1);
+    let queued = pool.submit(|| 7).unwrap();
+    pool.reconfigure().max_running(1).apply().unwrap();
+    let joiner = thread::spawn(move || queued.join().unwrap());
+    settles_on("blocked threads", 1, || pool.blocked());
+    gate.open();
+    assert_eq!((joiner.join().unwrap(), holder.join().unwrap()), (7, None));
+}
