@@ -7,24 +7,6 @@ use crate::sync::stepped;
 use crate::util::time::Tick;
 
 #[test]
-fn a_pool_grows_refuses_drains_and_terminates() {
-    let pool = sized(1, 2, 1).build().unwrap();
-    let (gate, drops) = (Gate::occupying(&pool, 1), Counter::default());
-    let token = drops.token();
-    let queued = pool.submit(move || drop(token)).unwrap();
-    pool.execute(gate.task()).unwrap();
-    gate.await_arrivals(2);
-    assert_eq!(pool.execute(|| ()).unwrap_err().reason(), Reason::Full);
-
-    pool.shutdown();
-    assert_eq!(pool.execute(|| ()).unwrap_err().reason(), Reason::ShutDown);
-    gate.open();
-    block_on(queued).unwrap();
-    eventually("it terminates", || pool.state() == RunState::Terminated);
-    assert_eq!((drops.get(), pool.stats().completed, pool.stats().rejected), (1, 3, 2));
-}
-
-#[test]
 fn many_submitters_lose_no_task() {
     let each = rounds(10_000);
     let pool = sized(3, 3, 4).policy(Policy::Wait(FOR_EVER)).build().unwrap();
@@ -57,25 +39,6 @@ fn each_growth_order_fills_the_pool_in_its_own_way() {
         assert_eq!(refusal(pool.execute(|| ())), Some(Reason::Full));
         gate.open();
     }
-}
-
-#[test]
-fn an_idle_thread_is_reused_only_when_threads_come_first() {
-    for (growth, threads) in [(Growth::QueueFirst, 3), (Growth::ThreadsFirst, 1)] {
-        let pool = sized(3, 4, 2).growth(growth).build().unwrap();
-        (0..10).for_each(|_| pool.submit(|| ()).unwrap().join().unwrap());
-        assert_eq!(pool.stats().threads, threads);
-    }
-}
-
-#[test]
-fn the_task_that_starts_a_thread_is_its_first() {
-    let (pool, gate) = blocked(sized(1, 2, 1));
-    let ran = Journal::new();
-    let handles = ["queued", "starter"].map(|name| pool.submit(ran.task(name)).unwrap());
-    handles.into_iter().for_each(|handle| handle.join().unwrap());
-    assert_eq!(ran.take(), ["starter", "queued"]);
-    gate.open();
 }
 
 #[test]

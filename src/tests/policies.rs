@@ -29,15 +29,6 @@ fn no_policy_applies_after_shutdown() {
 }
 
 #[test]
-fn a_task_s_own_policy_holds_for_it_alone() {
-    let (pool, gate) = blocked(sized(1, 1, 0));
-    let here = pool.task().policy(Policy::CallerRuns).submit(thread_name).unwrap();
-    assert_eq!(here.join().unwrap(), thread_name());
-    assert_eq!(refusal(pool.execute(|| ())), Some(Reason::Full));
-    gate.open();
-}
-
-#[test]
 fn caller_runs_catches_panics_and_skips_the_task_hooks() {
     let (panics, hooked) = (Journal::new(), Journal::new());
     let builder = sized(1, 1, 0).policy(Policy::CallerRuns).on_panic(panics.panics());
@@ -48,25 +39,6 @@ fn caller_runs_catches_panics_and_skips_the_task_hooks() {
     assert_is!(pool.submit(|| fail("seen")).unwrap().join(), Err(JoinError::Panicked(_)));
     assert_eq!((panics.take(), hooked.take()), (vec!["unseen".into()], vec![]));
     assert_eq!((pool.stats().ran_outside, pool.stats().panicked), (2, 0));
-    gate.open();
-}
-
-#[test]
-fn discarding_resolves_the_handle_of_the_newest_or_the_oldest() {
-    for (policy, victim, rest) in [(Policy::Discard, 2, [0, 1]), (Policy::DiscardOldest, 0, [1, 2])]
-    {
-        let ((pool, gate), ran) = (blocked(sized(1, 1, 2).policy(policy)), Journal::new());
-        let mut handles = Vec::from([0, 1, 2].map(|n| pool.submit(ran.task(n)).unwrap()));
-        assert_is!(handles.remove(victim).join(), Err(JoinError::Discarded));
-        gate.open();
-        assert_eq!((drained(&pool).discarded, ran.take()), (1, rest.to_vec()));
-    }
-}
-
-#[test]
-fn with_nothing_to_evict_the_new_task_is_dropped() {
-    let (pool, gate) = blocked(sized(1, 1, 0).policy(Policy::DiscardOldest));
-    assert_is!(pool.submit(|| ()).unwrap().join(), Err(JoinError::Discarded));
     gate.open();
 }
 

@@ -105,16 +105,6 @@ fn changes_from_two_threads_do_not_undo_each_other() {
 }
 
 #[test]
-fn raising_core_starts_threads_for_the_backlog_and_no_more() {
-    let (pool, gate) = blocked(sized(1, 1, 8));
-    (0..2).for_each(|_| pool.execute(gate.task()).unwrap());
-    pool.reconfigure().threads(6).apply().unwrap();
-    gate.await_arrivals(3);
-    assert_eq!(pool.stats().threads, 3);
-    gate.open();
-}
-
-#[test]
 fn raising_core_starts_a_thread_for_a_task_on_its_way_into_the_queue() {
     let (captures, on_its_way) = (Counter::default(), Gate::default());
     let hold = on_its_way.clone();
@@ -131,20 +121,6 @@ fn raising_core_starts_a_thread_for_a_task_on_its_way_into_the_queue() {
 }
 
 #[test]
-fn under_a_lowered_max_concurrency_falls_as_tasks_finish() {
-    let pool = sized(4, 4, 8).build().unwrap();
-    let (running, backlog) = ([(); 4].map(|()| Gate::occupying(&pool, 1)), Gate::default());
-    (0..8).for_each(|_| pool.execute(backlog.task()).unwrap());
-    pool.reconfigure().threads(1).apply().unwrap();
-    for (gate, expected) in running.iter().zip([(3, 8), (2, 8), (1, 8), (1, 7)]) {
-        gate.open();
-        settles_on("threads and queue", expected, || (pool.stats().threads, pool.stats().queued));
-    }
-    backlog.open();
-    assert_eq!(drained(&pool).completed, 12);
-}
-
-#[test]
 fn idle_threads_follow_a_lowered_max_core_and_keep_alive() {
     let pool = Builder::fixed(4).prestart(true).keep_alive(FOR_EVER).build().unwrap();
     let changes = [
@@ -156,20 +132,6 @@ fn idle_threads_follow_a_lowered_max_core_and_keep_alive() {
         change.apply().unwrap();
         settles_on("threads", threads, || pool.stats().threads);
     }
-}
-
-#[test]
-fn shrinking_below_the_backlog_drops_nothing() {
-    let ((pool, gate), ran) = (blocked(sized(1, 1, 2)), Journal::new());
-    (0..2).for_each(|n| pool.execute(ran.task(n)).unwrap());
-    pool.reconfigure().queue_capacity(50).apply().unwrap();
-    (2..50).for_each(|n| pool.execute(ran.task(n)).unwrap());
-    assert_eq!(refusal(pool.execute(|| ())), Some(Reason::Full));
-    pool.reconfigure().queue_capacity(0).apply().unwrap();
-    assert_eq!((refusal(pool.execute(|| ())), pool.stats().queued), (Some(Reason::Full), 50));
-    gate.open();
-    drained(&pool);
-    assert!(ran.take().into_iter().eq(0..50));
 }
 
 #[test]

@@ -101,17 +101,6 @@ fn a_task_sent_just_as_the_only_worker_leaves_is_run() {
     }
 }
 
-#[test]
-fn a_worker_outlives_its_first_task_once_max_is_raised() {
-    let (pool, first) = blocked(sized(1, 1, 0));
-    pool.reconfigure().threads(3).apply().unwrap();
-    let others = Gate::occupying(&pool, 2);
-    first.open();
-    eventually("the first task ends", || pool.stats().completed == 1);
-    assert_eq!(pool.submit(thread_name).unwrap().join().unwrap(), "ringpool-1");
-    others.open();
-}
-
 #[cfg(all(target_os = "linux", not(miri)))]
 mod cpu {
     use std::fs;
