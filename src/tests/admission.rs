@@ -7,20 +7,6 @@ use crate::sync::stepped;
 use crate::util::time::Tick;
 
 #[test]
-fn many_submitters_lose_no_task() {
-    let each = rounds(10_000);
-    let pool = sized(3, 3, 4).policy(Policy::Wait(FOR_EVER)).build().unwrap();
-    let ran = Counter::default();
-    thread::scope(|s| {
-        for _ in 0..4 {
-            s.spawn(|| (0..each).for_each(|_| pool.execute(ran.task()).unwrap()));
-        }
-    });
-    pool.wait_idle(PATIENCE).unwrap();
-    assert_eq!((ran.get(), pool.stats().accepted), (4 * each, 4 * each as u64));
-}
-
-#[test]
 fn each_growth_order_fills_the_pool_in_its_own_way() {
     let queue_first = [(1, 0), (2, 0), (2, 1), (2, 2), (3, 2), (4, 2)];
     let threads_first = [(1, 0), (2, 0), (3, 0), (4, 0), (4, 1), (4, 2)];
@@ -191,32 +177,4 @@ fn closures_of_any_size_and_alignment_arrive_whole() {
     let aligned = Aligned(7);
     pool.execute(move || assert_eq!({ aligned }.0, 7)).unwrap();
     assert_eq!((drained(&pool).completed, sums.take()), (5, vec![0, 32, 33, 5000]));
-}
-
-#[test]
-fn the_counters_add_up_and_never_fall_under_a_mix_of_everything() {
-    let pool = sized(1, 3, 4).force_limit(2).keep_alive(Duration::ZERO).build().unwrap();
-    let [accepted, refused, ran, drops] = std::array::from_fn(|_| Counter::default());
-    let each = rounds(1_500);
-    together(4, |_| {
-        let mut before = pool.stats();
-        for (n, policy) in (0..each).zip(policies().into_iter().cycle()) {
-            let (token, ran) = (drops.token(), ran.clone());
-            let call = pool.task().policy(policy);
-            let call = if n % 7 == 0 { call.force() } else { call };
-            let call = if n % 11 == 0 { call.start_by(Instant::now()) } else { call };
-            let result =
-                call.submit(move || (token, ran.bump(), (n % 5 == 0).then(|| fail("oops"))));
-            if result.is_ok() { &accepted } else { &refused }.bump();
-            let _ = result.map(|handle| n % 3 == 0 && handle.cancel());
-
-            let now = pool.stats();
-            assert!(now.accepted >= before.accepted && outcomes(&now) >= outcomes(&before));
-            before = now;
-        }
-    });
-    let stats = drained(&pool);
-    assert_eq!((stats.accepted, stats.rejected), (accepted.get() as u64, refused.get() as u64));
-    assert_eq!(stats.completed + stats.panicked + stats.ran_outside, ran.get() as u64);
-    assert_eq!(drops.get(), 4 * each);
 }

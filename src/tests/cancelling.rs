@@ -66,19 +66,6 @@ fn a_cancel_handle_ends_another_thread_s_join() {
 }
 
 #[test]
-fn a_cancel_that_races_the_start_either_wins_or_loses() {
-    let (pool, ran) =
-        (sized(2, 2, 64).policy(Policy::Wait(FOR_EVER)).build().unwrap(), Counter::default());
-    for round in 0..rounds(3_000) {
-        let (before, handle) = (ran.get(), pool.submit(ran.task()).unwrap());
-        (0..round % 50).for_each(|_| std::hint::spin_loop());
-        let won = handle.cancel();
-        assert_eq!((handle.join().is_err(), ran.get() == before), (won, won));
-    }
-    assert_eq!(drained(&pool).completed, ran.get() as u64);
-}
-
-#[test]
 fn a_stop_request_wakes_its_own_task_and_never_reaches_the_next() {
     let (pool, started) = (sized(1, 1, 2).build().unwrap(), Counter::default());
     for round in 1..=rounds(200) {

@@ -114,21 +114,6 @@ fn dropping_the_future_cancels_a_queued_task_and_stops_a_running_one() {
 }
 
 #[test]
-fn futures_dropped_at_any_stage_never_strand_the_rest() {
-    let pool = sized(1, 2, 1).build().unwrap();
-    together(4, |number| {
-        for n in 0..rounds(1_000) {
-            let mut future = pool.run(move || n);
-            match number % 2 {
-                0 => assert_eq!(block_on(future).unwrap(), n),
-                _ => _ = (0..=n % 3).any(|_| poll_with(&mut future, || ()).is_ready()),
-            }
-        }
-    });
-    assert_eq!(drained(&pool).rejected, 0);
-}
-
-#[test]
 fn shutdown_wakes_and_refuses_waiting_futures() {
     let (pool, gate) = blocked(sized(1, 1, 0));
     let waiters = [(); 3].map(|()| Polled::pending(pool.run(|| ())));

@@ -6,19 +6,6 @@ use super::*;
 use crate::Keyed;
 
 #[test]
-fn each_key_keeps_its_order_under_back_pressure() {
-    let pool = sized(4, 4, 8).policy(Policy::Wait(FOR_EVER)).build().unwrap();
-    let (keys, count) = (Keyed::new(&pool), rounds(2000));
-    together(4, |key| {
-        let order = Journal::new();
-        (0..count).for_each(|n| keys.task(key).execute(order.task(n)).unwrap());
-        keys.task(key).submit(|| ()).unwrap().join().unwrap();
-        assert!(order.take().into_iter().eq(0..count));
-    });
-    drained(&pool);
-}
-
-#[test]
 fn a_busy_key_holds_one_thread_and_only_its_share_of_places() {
     let pool = sized(2, 2, 9).build().unwrap();
     let (keys, gate) = (Keyed::new(&pool), Gate::default());

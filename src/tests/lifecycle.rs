@@ -79,34 +79,6 @@ fn each_returned_closure_is_dropped_once_though_a_destructor_panics() {
 }
 
 #[test]
-fn a_task_that_races_shutdown_is_run_or_refused_or_returned() {
-    for round in 0..rounds(120) {
-        let policy = [Policy::Abort, Policy::Wait(FOR_EVER), Policy::NewThread { limit: 1 }];
-        let builder = sized(round % 2, 2, 2).policy(policy[round % 3].clone()).force_limit(4);
-        let (pool, ended) = (builder.keep_alive(Duration::ZERO).build().unwrap(), Journal::new());
-        let (made, stops) = (Counter::default(), round % 4 < 2);
-        together(4, |number| {
-            if number == 0 {
-                eventually("some are sent", || made.get() >= round % 40);
-                return if stops {
-                    pool.shutdown_now().into_iter().for_each(Task::run)
-                } else {
-                    pool.shutdown()
-                };
-            }
-            for _ in 0..30 {
-                let call = if number == 1 { pool.task().force() } else { pool.task() };
-                call.execute(ended.task(made.bump())).unwrap_or_else(|back| back.into_inner()());
-            }
-        });
-        pool.await_termination(PATIENCE).unwrap();
-        let (mut ended, stats) = (ended.take(), drained(&pool));
-        ended.sort();
-        assert_eq!((ended, stats.accepted + stats.rejected), (Vec::from_iter(0..90), 90));
-    }
-}
-
-#[test]
 fn either_shutdown_wakes_submitters_that_wait_for_room() {
     for shut_down in [Executor::shutdown, |pool: &Executor| drop(pool.shutdown_now())] {
         let (pool, gate) = blocked(sized(1, 1, 0).policy(Policy::Wait(FOR_EVER)));

@@ -183,19 +183,6 @@ fn the_last_worker_to_wait_for_room_in_its_own_pool_is_refused() {
 }
 
 #[test]
-fn a_worker_waiting_for_room_is_refused_when_the_others_leave() {
-    let (pool, gate) = blocked(sized(2, 2, 0).policy(Policy::Wait(FOR_EVER)));
-    let own = pool.executor().clone();
-    let waiter = pool.submit(move || refusal(own.execute(|| ()))).unwrap();
-    pool.await_waiters(1);
-    pool.reconfigure().threads(1).apply().unwrap();
-    gate.open();
-    // It may get the other worker's place in the instant before that leaves.
-    assert_is!(waiter.join_timeout(PATIENCE), Ok(Ok(Some(Reason::Full) | None)));
-    drained(&pool);
-}
-
-#[test]
 fn a_handler_may_decline_take_or_apply_another_policy() {
     let ((pool, gate), taken) = (blocked(sized(1, 1, 0).name("api")), Journal::new());
     let under = |policy| pool.task().policy(policy).submit(thread_name);

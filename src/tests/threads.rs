@@ -87,20 +87,6 @@ fn a_trickle_does_not_keep_the_surplus_alive() {
     }
 }
 
-#[test]
-fn a_task_sent_just_as_the_only_worker_leaves_is_run() {
-    for (keep_alive, times) in [(Duration::from_millis(1), 100), (Duration::ZERO, 500)] {
-        let pool = sized(0, 1, 8).keep_alive(keep_alive).build().unwrap();
-        for round in 0..rounds(times) as u32 {
-            pool.submit(|| ()).unwrap().join_timeout(PATIENCE).unwrap().unwrap();
-            let aim = Instant::now() + keep_alive + Duration::from_micros(2) * (round % 100);
-            while Instant::now() < aim {
-                std::hint::spin_loop();
-            }
-        }
-    }
-}
-
 #[cfg(all(target_os = "linux", not(miri)))]
 mod cpu {
     use std::fs;

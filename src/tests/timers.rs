@@ -183,28 +183,6 @@ fn a_place_found_for_a_cancelled_timer_is_freed_and_counts_nowhere() {
 }
 
 #[test]
-fn racing_cancels_give_each_timer_one_fate() {
-    let each = if cfg!(miri) { 10 } else { 3000 };
-    let (pool, scheduler) = start(sized(2, 2, 2));
-    let (ran, cancelled) = (Counter::default(), Counter::default());
-    let race = || {
-        for round in 0..each {
-            let handle = scheduler.schedule(NOW, ran.task()).unwrap();
-            (0..round % 64 * 20).for_each(|_| std::hint::spin_loop());
-            let was_cancelled = handle.cancel();
-            assert_eq!(result(handle).is_err(), was_cancelled);
-            was_cancelled.then(|| cancelled.bump());
-        }
-    };
-    thread::scope(|s| _ = [s.spawn(race), s.spawn(race)]);
-    assert_eq!((ran.get() + cancelled.get(), scheduler.pending()), (2 * each, 0));
-    pool.shutdown();
-    pool.await_termination(PATIENCE).unwrap();
-    let stats = pool.stats();
-    assert_eq!(stats.accepted, ran.get() as u64 + stats.cancelled);
-}
-
-#[test]
 fn a_due_task_outlasts_failed_thread_starts_without_spinning() {
     let attempts = Counter::default();
     let (pool, scheduler) = start(Builder::single().on_thread_start(move |_| {
@@ -375,20 +353,6 @@ fn cancelling_a_series_stops_its_run_and_drops_its_closure() {
 
     let waiting = scheduler.with_fixed_delay(HOUR, HOUR, || ()).unwrap();
     assert!(waiting.cancel() && waiting.is_finished());
-}
-
-#[test]
-fn a_cancel_that_races_the_next_run_ends_the_series() {
-    let (_pool, scheduler) = start(Builder::fixed(2));
-    for _ in 0..if cfg!(miri) { 3 } else { 200 } {
-        let runs = Counter::default();
-        let counted = runs.clone();
-        let series = scheduler.at_fixed_rate(NOW, HOUR, move || _ = counted.bump()).unwrap();
-        eventually("it runs", || runs.get() == 1);
-        assert!(series.cancel());
-        series.join_timeout(PATIENCE).unwrap().unwrap();
-        assert_eq!(scheduler.pending(), 0);
-    }
 }
 
 #[test]

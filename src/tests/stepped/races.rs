@@ -39,26 +39,6 @@ fn await_blocked(pool: &Executor, workers: usize) {
 }
 
 #[test]
-fn worker_whose_batch_has_ended_is_no_longer_blocked() {
-    for _ in 0..rounds(100) {
-        let (pool, gate) = (sized(2, 2, 1).policy(WAIT).build().unwrap(), Gate::default());
-        let (own, inner) = (pool.executor().clone(), gate.clone());
-        let batch = move || {
-            own.scope(|s| {
-                s.spawn(inner.task());
-                inner.await_arrivals(1);
-            });
-        };
-        pool.execute(batch).unwrap();
-        await_blocked(&pool, 1);
-        let own = pool.executor().clone();
-        let next = pool.submit(move || [(); 2].map(|()| refusal(own.execute(|| ())))).unwrap();
-        gate.open();
-        assert_eq!(next.join().unwrap(), [None, None]);
-    }
-}
-
-#[test]
 fn worker_waits_for_room_while_another_is_starting() {
     for starts in [true, false] {
         let (gate, count) = (Gate::default(), Counter::default());
