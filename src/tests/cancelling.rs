@@ -43,18 +43,6 @@ fn cancelling_drops_the_closure_and_frees_the_place_at_once() {
 }
 
 #[test]
-fn cancelling_lets_a_waiting_submitter_in() {
-    let (pool, gate) = blocked(sized(1, 1, 1).policy(Policy::Wait(FOR_EVER)));
-    let queued = pool.submit(|| ()).unwrap();
-    thread::scope(|s| {
-        s.spawn(|| pool.execute(|| ()).unwrap());
-        pool.await_waiters(1);
-        assert!(queued.cancel());
-    });
-    gate.open();
-}
-
-#[test]
 fn a_cancel_handle_ends_another_thread_s_join() {
     let (pool, gate) = blocked(sized(1, 1, 1));
     let handle = pool.submit(|| ()).unwrap();

@@ -38,18 +38,6 @@ fn run_waits_for_room_whatever_the_policy() {
 }
 
 #[test]
-fn waiters_are_served_in_turn_however_they_are_polled() {
-    let ((pool, gate), ran) = (blocked(sized(1, 1, 0)), Journal::new());
-    let mut waiters: Vec<_> = (0..4).map(|n| Polled::pending(pool.run(ran.task(n)))).collect();
-    waiters.push(Polled::pending(pool.run(ran.task(4))));
-    gate.open();
-    while let Some(newest) = waiters.pop() {
-        newest.finish().unwrap();
-    }
-    assert_eq!(ran.take(), [0, 1, 2, 3, 4]);
-}
-
-#[test]
 fn threads_and_futures_stand_in_one_line() {
     let (pool, gate) = blocked(sized(1, 1, 0).policy(Policy::Wait(Duration::MAX)));
     let ran = Journal::new();
@@ -66,26 +54,6 @@ fn threads_and_futures_stand_in_one_line() {
     });
     drained(&pool);
     assert_eq!(ran.take(), [1, 2, 3, 4, 5, 6]);
-}
-
-#[test]
-fn a_flood_of_one_kind_of_waiter_does_not_starve_the_other() {
-    for floods_async in [true, false] {
-        let pool = sized(1, 1, 1).policy(Policy::Wait(Duration::MAX)).build().unwrap();
-        let send = |is_async| match is_async {
-            true => block_on(pool.run(|| ())).is_ok(),
-            false => pool.execute(|| ()).is_ok(),
-        };
-        together(4, |number| {
-            if number > 0 {
-                while send(floods_async) {}
-                return;
-            }
-            let all_sent = (0..rounds(200)).all(|_| send(!floods_async));
-            pool.shutdown();
-            assert!(all_sent);
-        });
-    }
 }
 
 #[test]

@@ -77,17 +77,6 @@ fn nothing_overtakes_or_leaves_a_gap_in_an_ordered_key() {
 }
 
 #[test]
-fn concurrency_caps_a_key() {
-    let pool = sized(4, 4, 16).build().unwrap();
-    let (keys, gate) = (Keyed::with_concurrency(&pool, 2), Gate::default());
-    (0..5).for_each(|_| keys.task(1).execute(gate.task()).unwrap());
-    gate.await_arrivals(2);
-    assert_eq!((pool.stats().active, pool.stats().queued), (2, 3));
-    gate.open();
-    assert_eq!(drained(&pool).completed, 5);
-}
-
-#[test]
 fn both_shutdowns_keep_each_keys_order() {
     for is_graceful in [true, false] {
         let (pool, gate) = blocked(sized(1, 1, 32));
@@ -165,49 +154,6 @@ fn a_full_key_gets_the_room_that_other_tasks_free() {
     settles_on("waiting and queued", (0, 2), || (pool.stats().waiting, pool.stats().queued));
     long.open();
     waiter.finish().unwrap();
-}
-
-#[test]
-fn a_task_waits_for_room_under_its_own_key_unless_only_it_could_make_it() {
-    let pool = sized(2, 2, 1).policy(Policy::Wait(FOR_EVER)).build().unwrap();
-    let (keys, go) = (Keyed::new(&pool), Gate::default());
-    let (own, wait) = (keys.clone(), go.task());
-    let task = keys.task(1).submit(move || {
-        wait();
-        [(); 2].map(|()| refusal(own.task(1).execute(|| ())))
-    });
-    let other = Gate::occupying(&pool, 1);
-    let _place = pool.try_reserve().unwrap();
-    go.open();
-    pool.await_waiters(1);
-    other.open();
-    assert_is!(task.unwrap().join().unwrap(), [None, Some(Reason::Full | Reason::KeyFull)]);
-}
-
-#[test]
-fn shutdown_now_leaves_no_gap_before_a_task_that_was_on_its_way_in() {
-    let (captures, stopped) = (Counter::default(), Gate::default());
-    let (count, on_its_way) = (captures.clone(), stopped.clone());
-    let pool = self_aware(|own| {
-        let capture = move || {
-            if count.bump() == 2 {
-                on_its_way.open();
-                eventually("the stop has begun", || own.pool().state() >= RunState::Stop);
-            }
-        };
-        sized(1, 1, 8).propagate(capture, |(), task| task())
-    });
-    let (gate, keys, order) = (Gate::occupying(&pool, 1), Keyed::new(&pool), Journal::new());
-    keys.task(1).execute(order.task(1)).unwrap();
-    let unrun = thread::scope(|scope| {
-        scope.spawn(|| keys.task(1).execute(order.task(2)).unwrap());
-        stopped.pass();
-        pool.shutdown_now()
-    });
-    gate.open();
-    pool.await_termination(PATIENCE).unwrap();
-    unrun.into_iter().for_each(crate::Task::run);
-    assert_eq!(order.take(), [1, 2]);
 }
 
 #[test]

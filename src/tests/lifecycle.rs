@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use super::*;
-use crate::{Stopped, Task};
+use crate::{RunningTask, Stopped, Task};
 
 #[test]
 fn shutdown_runs_what_was_accepted_and_refuses_running_tasks_too() {
@@ -254,14 +254,20 @@ fn shutdown_timeout_stops_tasks_once_the_grace_is_over() {
 }
 
 #[test]
-fn shutdown_timeout_leaves_behind_tasks_that_will_not_stop() {
+fn shutdown_timeout_names_and_leaves_behind_tasks_that_will_not_stop() {
     for grace in [Duration::ZERO, A_MOMENT] {
-        let (pool, gate) = blocked(sized(1, 1, 1).policy(Policy::NewThread { limit: 1 }));
-        (0..2).for_each(|_| pool.execute(gate.task()).unwrap());
+        let pool = sized(1, 1, 1).policy(Policy::NewThread { limit: 1 }).build().unwrap();
+        let gate = Gate::default();
+        for label in ["on a worker", "queued", "overflow"] {
+            pool.task().label(label).execute(gate.task()).unwrap();
+        }
+        gate.await_arrivals(2);
         let start = Instant::now();
         let report = pool.shutdown_timeout(grace, grace);
         assert!(start.elapsed() >= 2 * grace);
         assert_eq!((report.terminated, report.unrun.len(), report.still_running), (false, 1, 2));
+        let labels: Vec<_> = report.running.iter().map(RunningTask::label).collect();
+        assert_eq!(labels, ["on a worker", "overflow"]);
         gate.open();
     }
 }

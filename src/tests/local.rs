@@ -84,12 +84,6 @@ fn single() -> ThreadPool {
 }
 
 #[test]
-fn the_handle_can_be_shared_though_its_value_and_its_error_cannot() {
-    fn is_shareable(_: impl Clone + Send + Sync + std::panic::UnwindSafe + 'static) {}
-    is_shareable(WorkerLocal::<Rc<Cell<u8>>, Rc<()>>::new(|| Ok(Rc::default())));
-}
-
-#[test]
 fn each_worker_opens_one_value_at_its_first_use_and_keeps_it() {
     let (pool, (local, dropped)) = (Builder::fixed(3).prestart(true).build().unwrap(), numbered());
     for _ in 0..3 {

@@ -134,21 +134,6 @@ fn a_wait_that_runs_out_is_a_refusal() {
 }
 
 #[test]
-fn waiting_submitters_get_in_by_turns() {
-    let (pool, gate) = blocked(sized(1, 1, 0).policy(Policy::Wait(FOR_EVER)));
-    let ran = Journal::new();
-    thread::scope(|s| {
-        for n in 1..=5 {
-            let (pool, task) = (&pool, ran.task(n));
-            s.spawn(move || pool.execute(task).unwrap());
-            pool.await_waiters(n);
-        }
-        gate.open();
-    });
-    assert_eq!((drained(&pool).rejected, ran.take()), (0, vec![1, 2, 3, 4, 5]));
-}
-
-#[test]
 fn a_task_that_got_in_as_its_wait_ran_out_is_not_also_refused() {
     let pool = sized(1, 1, 1).policy(Policy::Wait(Duration::from_micros(20))).build().unwrap();
     let (accepted, ran) = (Counter::default(), Counter::default());

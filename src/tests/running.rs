@@ -1,7 +1,7 @@
 //! Labels, the list of running tasks, and the hook for slow ones.
 
 use super::*;
-use crate::{Keyed, Lane, RunningTask, Scheduler, TaskInfo};
+use crate::{Keyed, Lane, Scheduler, TaskInfo};
 
 #[test]
 fn running_lists_each_busy_thread_until_its_task_ends() {
@@ -88,20 +88,6 @@ fn the_watchdog_ends_with_its_pool() {
 }
 
 #[test]
-fn a_shutdown_that_times_out_names_the_tasks_behind_it() {
-    let pool = sized(1, 1, 0).policy(Policy::NewThread { limit: 1 }).build().unwrap();
-    let gate = Gate::default();
-    for label in ["on a worker", "overflow"] {
-        pool.task().label(label).execute(gate.task()).unwrap();
-    }
-    gate.await_arrivals(2);
-    let report = pool.shutdown_timeout(Duration::ZERO, Duration::ZERO);
-    let labels: Vec<_> = report.running.iter().map(RunningTask::label).collect();
-    assert_eq!((report.still_running, labels), (2, vec!["on a worker", "overflow"]));
-    gate.open();
-}
-
-#[test]
 fn a_listed_task_never_has_another_tasks_lane() {
     let builder = Builder::single().policy(Policy::Wait(FOR_EVER)).lane("other", Lane::new());
     let (pool, done) = (builder.build().unwrap(), Counter::default());
@@ -116,16 +102,4 @@ fn a_listed_task_never_has_another_tasks_lane() {
             pool.running().iter().for_each(|task| assert_eq!(task.label(), task.lane()));
         }
     });
-}
-
-#[test]
-fn errors_say_what_they_are_and_convert_to_io_errors() {
-    let pool = Builder::single().build().unwrap();
-    let panicked = pool.submit(|| fail("no")).unwrap().join().unwrap_err();
-    let kinds = [&panicked, &JoinError::Cancelled, &JoinError::Expired];
-    let kinds = kinds.map(|error| (error.is_panic(), error.is_cancelled()));
-    assert_eq!(kinds, [(true, false), (false, true), (false, false)]);
-    pool.shutdown();
-    let error = std::io::Error::from(block_on(pool.run(|| ())).unwrap_err());
-    assert_eq!(error.downcast::<crate::Error>().unwrap().reason(), Some(Reason::ShutDown));
 }

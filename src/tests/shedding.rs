@@ -46,10 +46,3 @@ fn turning_it_off_gives_the_room_to_waiters() {
     assert_eq!(pool.stats().queue_limit, 100);
     gate.open();
 }
-
-#[test]
-fn without_one_there_is_no_time_to_retry_after() {
-    let (pool, gate) = blocked(sized(1, 1, 0));
-    assert_eq!(pool.execute(|| ()).unwrap_err().retry_after(), None);
-    gate.open();
-}

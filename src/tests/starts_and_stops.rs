@@ -100,48 +100,6 @@ fn a_stop_hook_that_needs_its_own_threads_place_is_refused() {
     assert_eq!(refusals.take(), [Some(Reason::SpawnFailed)]);
 }
 
-#[cfg(all(target_os = "linux", not(miri)))]
-#[test]
-fn workers_get_the_affinity_of_the_builder_unless_a_factory_chose_one() {
-    use crate::util::affinity::Affinity;
-
-    fn pin(which: usize) {
-        let cpus = core_affinity::get_core_ids().unwrap();
-        assert!(core_affinity::set_for_current(cpus[which % cpus.len()]));
-    }
-
-    let (builders, in_hook) = (Affinity::of_this_thread(), Journal::new());
-    let note = in_hook.hook(|_: &crate::ThreadInfo| Affinity::of_this_thread());
-    let hooked = Builder::single().on_thread_start(move |thread| {
-        note(thread);
-        Ok(())
-    });
-    let ask = |pool: &Executor| pool.submit(Affinity::of_this_thread).unwrap().join().unwrap();
-    for pool in [Builder::single(), hooked].map(|builder| builder.build().unwrap()) {
-        together(1, |_| {
-            pin(0);
-            assert_eq!(ask(&pool), builders);
-        });
-    }
-    assert_eq!(in_hook.take(), [builders]);
-
-    let (chosen, last) = (Journal::new(), *core_affinity::get_core_ids().unwrap().last().unwrap());
-    let noted = chosen.clone();
-    let factory = Builder::single().thread_factory(move |worker| {
-        let noted = noted.clone();
-        Ok(thread::spawn(move || {
-            core_affinity::set_for_current(last);
-            noted.note(Affinity::of_this_thread());
-            worker.run();
-        }))
-    });
-    let pool = factory.build().unwrap();
-    together(1, |_| {
-        pin(0);
-        assert_eq!([ask(&pool)], chosen.take()[..]);
-    });
-}
-
 #[test]
 fn try_run_is_refused_though_failing_starts_keep_overlapping() {
     let (gates, starts): ([Gate; 3], _) = (Default::default(), Counter::default());

@@ -20,14 +20,6 @@ fn spawn_gated(set: &mut TaskSet<usize>, value: usize) -> Gate {
 }
 
 #[test]
-fn a_set_can_be_sent_though_its_results_cannot_be_shared() {
-    let pool = sized(1, 1, 1).build().unwrap();
-    let mut set = pool.task_set();
-    set.spawn(|| std::cell::Cell::new(7)).unwrap();
-    assert_eq!(thread::spawn(move || rest_of(&mut set)[0].get()).join().unwrap(), 7);
-}
-
-#[test]
 fn results_come_in_the_order_of_finishing_however_late_they_are_taken() {
     let pool = sized(4, 4, 0).build().unwrap();
     let mut set = pool.task_set();

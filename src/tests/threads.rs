@@ -264,10 +264,19 @@ mod affinity {
         in_own_process(|all, first, last| {
             let mut pools = Vec::new();
             for cpus in [last, first, all] {
-                let pool = single();
+                let in_hook = Journal::new();
+                let note = in_hook.hook(|_: &ThreadInfo| cpus_of(gettid()));
+                let hooked = Builder::single().on_thread_start(move |thread| {
+                    note(thread);
+                    Ok(())
+                });
+                let both = [single(), hooked.build().unwrap()];
                 move_process(cpus);
-                assert_eq!(pinned(first, || cpus_of_worker(&pool)), cpus);
-                pools.push(pool);
+                for pool in &both {
+                    assert_eq!(pinned(first, || cpus_of_worker(pool)), cpus);
+                }
+                assert_eq!(in_hook.take(), [cpus]);
+                pools.push(both);
             }
         });
     }

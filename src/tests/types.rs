@@ -1,10 +1,12 @@
 //! What the public types promise: traits, sizes and texts.
 
 use std::cell::Cell;
+use std::panic::UnwindSafe;
+use std::rc::Rc;
 
 use super::*;
 use crate::{BuildError, CancelHandle, Error, JoinHandle, NoSuccess, Panic, PushError, Rejected};
-use crate::{Ring, Run, Stopped, Task, Terminated};
+use crate::{Ring, Run, Stopped, Task, TaskSet, Terminated, WorkerLocal};
 
 /// `Send`, but not `Sync`.
 type Unshared = Cell<u8>;
@@ -12,6 +14,8 @@ type Unshared = Cell<u8>;
 // Checked by the compiler.
 const _: fn() = || {
     fn error<E: std::error::Error + Send + Sync + 'static>() {}
+    fn sent<T: Send + 'static>() {}
+    fn unwind_safe<T: UnwindSafe>() {}
     fn shared<T: Send + Sync + 'static>() {}
     fn handle<T: Clone + Send + Sync + 'static>() {}
     fn future<F: Future + Send + 'static>() {}
@@ -27,7 +31,9 @@ const _: fn() = || {
     error::<NoSuccess<std::io::Error>>();
 
     shared::<(ThreadPool, Ring<Unshared>, JoinHandle<Unshared>, Task, Builder)>();
-    handle::<(Executor, CancelHandle, Policy)>();
+    sent::<TaskSet<Unshared>>();
+    handle::<(Executor, CancelHandle, Policy, WorkerLocal<Rc<Unshared>, Rc<()>>)>();
+    unwind_safe::<WorkerLocal<Rc<Unshared>, Rc<()>>>();
     future::<JoinHandle<Unshared>>();
     future::<Run<Box<dyn FnOnce() -> Unshared + Send>, Unshared>>();
     future::<Terminated>();
@@ -57,7 +63,9 @@ fn a_refusal_names_the_pool_and_the_limit_on_one_line() {
     let (pool, gate) = blocked(sized(1, 1, 0).name("a\n\"b"));
     let drops = Counter::default();
     let token = drops.token();
-    let error = Error::from(pool.execute(|| drop(token)).unwrap_err());
+    let refused = pool.execute(|| drop(token)).unwrap_err();
+    assert_eq!(refused.retry_after(), None, "only a target delay gives one");
+    let error = Error::from(refused);
     assert_eq!(error.to_string(), r#"pool "a\n\"b" is full (max_threads 1, queue_capacity 0)"#);
     assert_eq!((error.reason(), drops.get()), (Some(Reason::Full), 1));
     gate.open();
@@ -67,13 +75,22 @@ fn a_refusal_names_the_pool_and_the_limit_on_one_line() {
 fn a_join_error_says_what_became_of_the_task() {
     let panicked = sized(1, 1, 0).build().unwrap().submit(|| fail("oops")).unwrap().join();
     let cases = [
-        (panicked.unwrap_err(), "panicked: oops"),
-        (JoinError::Cancelled, "cancelled"),
-        (JoinError::Discarded, "discarded"),
-        (JoinError::Expired, "expired"),
+        (panicked.unwrap_err(), "panicked: oops", (true, false)),
+        (JoinError::Cancelled, "cancelled", (false, true)),
+        (JoinError::Discarded, "discarded", (false, false)),
+        (JoinError::Expired, "expired", (false, false)),
     ];
-    for (error, word) in cases {
+    for (error, word, kind) in cases {
+        assert_eq!((error.is_panic(), error.is_cancelled()), kind);
         let error = Error::from(error);
         assert!(error.to_string().contains(word) && error.reason().is_none(), "{error}");
     }
+}
+
+#[test]
+fn an_error_converts_to_an_io_error_and_back() {
+    let pool = Builder::single().build().unwrap();
+    pool.shutdown();
+    let error = std::io::Error::from(block_on(pool.run(|| ())).unwrap_err());
+    assert_eq!(error.downcast::<Error>().unwrap().reason(), Some(Reason::ShutDown));
 }
