@@ -82,18 +82,6 @@ fn dropping_the_future_cancels_a_queued_task_and_stops_a_running_one() {
 }
 
 #[test]
-fn shutdown_wakes_and_refuses_waiting_futures() {
-    let (pool, gate) = blocked(sized(1, 1, 0));
-    let waiters = [(); 3].map(|()| Polled::pending(pool.run(|| ())));
-    pool.shutdown();
-    for waiter in waiters {
-        assert_eq!(waiter.wakes.get(), 1);
-        assert_eq!(waiter.finish().unwrap_err().reason(), Some(Reason::ShutDown));
-    }
-    gate.open();
-}
-
-#[test]
 fn terminated_resolves_for_every_waiter_and_not_before() {
     let (pool, gate) = blocked(sized(1, 1, 0));
     let mut waiters = [(); 3].map(|()| Polled::pending(pool.terminated()));

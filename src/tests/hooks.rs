@@ -1,13 +1,10 @@
 //! Hooks, panics and context: user code that the pool calls, and must survive.
 
-use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use super::*;
 use crate::{Outcome, TaskInfo};
-
-thread_local!(static REQUEST: Cell<u32> = const { Cell::new(0) });
 
 /// Sets every hook to call `hook` with its own name.
 fn all_hooks(builder: Builder, hook: impl Fn(&'static str) + Send + Sync + 'static) -> Builder {
@@ -235,17 +232,6 @@ fn other_crates_epoch_garbage_is_not_run_on_a_worker() {
     drop(guard);
     (0..6).for_each(|_| sized(1, 1, 0).build().unwrap().execute(|| ()).unwrap());
     assert!(ran_on.take().iter().all(|thread| !thread.starts_with("ringpool")));
-}
-
-fn carrying_request(builder: Builder) -> Builder {
-    builder.propagate(
-        || REQUEST.get(),
-        |request, task| {
-            let before = REQUEST.replace(request);
-            task();
-            REQUEST.set(before);
-        },
-    )
 }
 
 #[test]

@@ -132,13 +132,16 @@ fn a_key_whose_eq_panics_harms_no_other_caller() {
 }
 
 #[test]
-fn cancelled_keys_do_not_pile_up_behind_a_stuck_worker() {
-    let (pool, gate) = blocked(sized(1, 1, 4));
-    let keys = Keyed::new(&pool);
-    (0..100).for_each(|key| assert!(keys.task(key % 2).submit(|| ()).unwrap().cancel()));
-    (0..4).for_each(|_| pool.execute(|| ()).unwrap());
-    gate.open();
-    assert_eq!(drained(&pool).cancelled, 100);
+fn cancelled_keys_leave_every_place_free_behind_a_stuck_worker() {
+    for (policy, concurrency, key_count) in [(Policy::Abort, 1, 2), (Policy::DiscardOldest, 2, 3)] {
+        let (pool, gate) = blocked(sized(1, 1, 2).policy(policy));
+        let keys = Keyed::with_concurrency(&pool, concurrency);
+        (0..100).for_each(|n| assert!(keys.task(n % key_count).submit(|| ()).unwrap().cancel()));
+        (0..2).for_each(|_| pool.execute(|| ()).unwrap());
+        gate.open();
+        let stats = drained(&pool);
+        assert_eq!((stats.cancelled, stats.discarded), (100, 0));
+    }
 }
 
 #[test]
@@ -276,14 +279,4 @@ fn a_cancel_that_frees_no_place_still_lets_its_keys_waiter_in() {
     gate.open();
     assert_eq!((before, after), (1, 0));
     waiter.finish().unwrap();
-}
-
-#[test]
-fn discard_oldest_takes_a_dead_keys_place_before_any_live_task() {
-    let (pool, gate) = blocked(sized(1, 1, 2).policy(Policy::DiscardOldest));
-    let keys = Keyed::with_concurrency(&pool, 2);
-    (0..3).for_each(|key| assert!(keys.task(key).submit(|| ()).unwrap().cancel()));
-    (0..2).for_each(|_| pool.execute(|| ()).unwrap());
-    gate.open();
-    assert_eq!(drained(&pool).discarded, 0);
 }

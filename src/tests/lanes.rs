@@ -39,17 +39,6 @@ fn max_running_leaves_the_other_threads_free() {
 }
 
 #[test]
-fn raising_max_running_starts_the_tasks_that_it_held_back() {
-    let pool = sized(3, 3, 8).lane("batch", Lane::new().max_running(1)).build().unwrap();
-    let (batch, gate) = (lane(&pool, "batch"), Gate::default());
-    (0..3).for_each(|_| batch.execute(gate.task()).unwrap());
-    gate.await_arrivals(1);
-    batch.reconfigure().max_running(3).apply().unwrap();
-    gate.await_arrivals(3);
-    gate.open();
-}
-
-#[test]
 fn a_policy_evicts_only_from_its_own_lane() {
     let feed = Lane::new().queue_capacity(1).policy(Policy::DiscardOldest);
     let (pool, gate) = blocked(sized(1, 1, 4).lane("feed", feed));
@@ -253,27 +242,29 @@ fn a_worker_that_waits_for_a_slot_learns_that_its_task_has_expired() {
 }
 
 #[test]
-fn a_capped_task_lends_its_slot_to_the_batch_of_a_task_that_it_waits_for() {
-    let pool = sized(2, 2, 4).lane("capped", Lane::new().max_running(1)).build().unwrap();
-    let (own, capped) = (pool.executor().clone(), lane(&pool, "capped"));
-    let parent = lane(&pool, "capped").submit(move || {
-        let child = own.submit(move || capped.map(0..4, |n| n).map(Result::unwrap).sum::<i32>());
-        child.unwrap().join().unwrap()
-    });
-    assert_eq!(parent.unwrap().join_timeout(PATIENCE).unwrap().unwrap(), 6);
-}
-
-#[test]
-fn a_batch_that_already_waits_for_room_gets_the_slot_that_is_then_lent() {
-    let capped = Lane::new().max_running(1).queue_capacity(0);
-    let pool = sized(2, 2, 4).prestart(true).lane("capped", capped).build().unwrap();
-    let (own, capped) = (pool.executor().clone(), lane(&pool, "capped"));
-    let parent = lane(&pool, "capped").submit(move || {
-        let child = own.submit(move || capped.map(0..4, |n| n).map(Result::unwrap).sum::<i32>());
-        own.await_waiters(1);
-        child.unwrap().join().unwrap()
-    });
-    assert_eq!(parent.unwrap().join_timeout(PATIENCE).unwrap().unwrap(), 6);
+fn a_capped_task_lends_its_turn_to_the_batch_of_a_task_that_it_waits_for() {
+    let one = || Lane::new().max_running(1);
+    for (settings, is_capped_late, batch_waits_first) in
+        [(one(), false, false), (Lane::new(), true, false), (one().queue_capacity(0), false, true)]
+    {
+        let builder = sized(2, 2, 4).prestart(batch_waits_first);
+        let pool = builder.lane("capped", settings).build().unwrap();
+        let (own, capped) = (pool.executor().clone(), lane(&pool, "capped"));
+        let parent = lane(&pool, "capped").submit(move || {
+            if is_capped_late {
+                capped.reconfigure().max_running(1).apply().unwrap();
+            }
+            let child =
+                own.submit(move || capped.map(0..4, |n| n).map(Result::unwrap).sum::<i32>());
+            if batch_waits_first {
+                own.await_waiters(1);
+            }
+            child.unwrap().join().unwrap()
+        });
+        let sum = parent.unwrap().join_timeout(PATIENCE / 2);
+        pool.shutdown_now();
+        assert_is!(sum, Ok(Ok(6)));
+    }
 }
 
 #[test]
@@ -342,18 +333,4 @@ fn a_joiner_that_waits_for_room_lends_its_turn_to_the_task_that_makes_it() {
         refusal(b.execute(|| ()))
     });
     assert_eq!(joined.unwrap().join_or_run().unwrap(), None);
-}
-
-#[test]
-fn a_task_lends_its_slot_though_its_lane_was_capped_after_it_started() {
-    let pool = sized(2, 2, 4).lane("late", Lane::new()).build().unwrap();
-    let (own, late) = (pool.executor().clone(), lane(&pool, "late"));
-    let parent = lane(&pool, "late").submit(move || {
-        late.reconfigure().max_running(1).apply().unwrap();
-        let child = own.submit(move || late.map(0..4, |n| n).map(Result::unwrap).sum::<i32>());
-        child.unwrap().join().unwrap()
-    });
-    let sum = parent.unwrap().join_timeout(PATIENCE / 2);
-    pool.shutdown_now();
-    assert_is!(sum, Ok(Ok(6)));
 }

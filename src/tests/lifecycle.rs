@@ -79,16 +79,21 @@ fn each_returned_closure_is_dropped_once_though_a_destructor_panics() {
 }
 
 #[test]
-fn either_shutdown_wakes_submitters_that_wait_for_room() {
-    for shut_down in [Executor::shutdown, |pool: &Executor| drop(pool.shutdown_now())] {
+fn either_shutdown_wakes_and_refuses_the_threads_and_futures_that_wait_for_room() {
+    for shut_down in SHUTDOWNS {
         let (pool, gate) = blocked(sized(1, 1, 0).policy(Policy::Wait(FOR_EVER)));
+        let futures = [(); 3].map(|()| Polled::pending(pool.run(|| ())));
         together(4, |number| {
             if number > 0 {
                 return assert_eq!(refusal(pool.execute(|| ())), Some(Reason::ShutDown));
             }
-            pool.await_waiters(3);
+            pool.await_waiters(6);
             shut_down(&pool);
         });
+        for future in futures {
+            assert_eq!(future.wakes.get(), 1);
+            assert_eq!(future.finish().unwrap_err().reason(), Some(Reason::ShutDown));
+        }
         gate.open();
     }
 }

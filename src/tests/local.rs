@@ -208,8 +208,7 @@ fn a_worker_that_retires_drops_its_value_and_the_next_opens_another() {
 
 #[test]
 fn either_shutdown_drops_the_values_before_the_stop_hook_and_termination() {
-    let shutdowns: [fn(&Executor); 2] = [Executor::shutdown, |pool| drop(pool.shutdown_now())];
-    for shut_down in shutdowns {
+    for shut_down in SHUTDOWNS {
         let events = Journal::new();
         let (stop, end, drops) = (events.clone(), events.clone(), events.clone());
         let builder = Builder::single().on_thread_stop(move |_| stop.note("stop hook"));

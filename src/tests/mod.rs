@@ -37,6 +37,7 @@ mod tracing;
 mod turns;
 mod types;
 
+use std::cell::Cell;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -46,6 +47,7 @@ use support::*;
 
 const FOR_EVER: Duration = Duration::MAX;
 const A_MOMENT: Duration = Duration::from_millis(2);
+const SHUTDOWNS: [fn(&Executor); 2] = [Executor::shutdown, |pool| drop(pool.shutdown_now())];
 
 impl Executor {
     /// Blocks until exactly this many wait for room.
@@ -80,6 +82,20 @@ fn handler(act: impl Fn(&Executor, Offer<'_>) + Send + Sync + 'static) -> Policy
 
 fn thread_name() -> String {
     thread::current().name().unwrap_or_default().to_owned()
+}
+
+thread_local!(static REQUEST: Cell<u32> = const { Cell::new(0) });
+
+/// Has each task run with the `REQUEST` of its submitter.
+fn carrying_request(builder: Builder) -> Builder {
+    builder.propagate(
+        || REQUEST.get(),
+        |request, task| {
+            let before = REQUEST.replace(request);
+            task();
+            REQUEST.set(before);
+        },
+    )
 }
 
 /// Builds a pool whose hooks can reach it.

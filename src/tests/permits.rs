@@ -31,7 +31,7 @@ fn a_dropped_permit_goes_to_the_next_waiter() {
 
 #[test]
 fn shutdown_voids_permits_and_refuses_those_who_wait_for_one() {
-    for stop in [Executor::shutdown, |pool: &Executor| drop(pool.shutdown_now())] {
+    for stop in SHUTDOWNS {
         let pool = sized(1, 1, 1).build().unwrap();
         let [used, _kept] = [(); 2].map(|()| pool.try_reserve().unwrap());
         let waiter = Polled::pending(pool.reserve());

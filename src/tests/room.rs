@@ -161,15 +161,7 @@ fn waiting_futures_show_in_the_figures_and_expire_there() {
 
 #[test]
 fn context_is_that_of_the_first_poll() {
-    thread_local!(static REQUEST: std::cell::Cell<u8> = const { std::cell::Cell::new(0) });
-    let builder = sized(1, 1, 0).propagate(
-        || REQUEST.get(),
-        |request, task| {
-            REQUEST.set(request);
-            task();
-        },
-    );
-    let (pool, gate) = blocked(builder);
+    let (pool, gate) = blocked(carrying_request(sized(1, 1, 0)));
     REQUEST.set(1);
     let mut future = Polled::pending(pool.run(|| REQUEST.get()));
     REQUEST.set(2);

@@ -257,14 +257,23 @@ fn a_reload_changes_every_lane_that_it_names_or_else_none() {
 }
 
 #[test]
-fn raising_a_cap_through_the_pool_starts_threads_for_that_lanes_backlog() {
-    let pool = Builder::fixed(3).lane("batch", Lane::new().max_running(1)).build().unwrap();
-    let (batch, gate) = (pool.lane("batch").unwrap(), Gate::default());
-    (0..3).for_each(|_| batch.execute(gate.task()).unwrap());
-    gate.await_arrivals(1);
-    pool.reload(lanes([("batch", Config { max_running: Some(3), ..Config::default() })])).unwrap();
-    gate.await_arrivals(3);
-    gate.open();
+fn raising_a_cap_through_the_lane_or_the_pool_starts_the_tasks_that_it_held_back() {
+    let raises: [fn(&Executor); 2] = [
+        |pool| pool.lane("batch").unwrap().reconfigure().max_running(3).apply().unwrap(),
+        |pool| {
+            let batch = Config { max_running: Some(3), ..Config::default() };
+            pool.reload(lanes([("batch", batch)])).unwrap();
+        },
+    ];
+    for raise in raises {
+        let pool = Builder::fixed(3).lane("batch", Lane::new().max_running(1)).build().unwrap();
+        let (batch, gate) = (pool.lane("batch").unwrap(), Gate::default());
+        (0..3).for_each(|_| batch.execute(gate.task()).unwrap());
+        gate.await_arrivals(1);
+        raise(&pool);
+        gate.await_arrivals(3);
+        gate.open();
+    }
 }
 
 #[test]

@@ -1,12 +1,9 @@
-use std::sync::{Arc, Mutex, mpsc};
-use std::time::{Duration, Instant};
-use std::{io, thread};
+//! The `Scheduler`.
 
-use crate::tests::support::{
-    Counter, Gate, Journal, OnDrop, PATIENCE, block_on, drained, eventually, sized,
-};
-use crate::{Builder, Idle, JoinError, JoinHandle, Policy, Reason, ThreadPool, current};
-use crate::{MissedTicks, Scheduler};
+use std::sync::{Arc, Mutex, mpsc};
+
+use super::*;
+use crate::{JoinHandle, MissedTicks, Scheduler};
 
 const NOW: Duration = Duration::ZERO;
 const SOON: Duration = Duration::from_millis(1);
@@ -264,23 +261,19 @@ fn a_panicking_destructor_is_reported_and_spares_the_other_timers() {
 }
 
 #[test]
-fn context_comes_from_the_caller_and_follows_a_series() {
-    thread_local!(static REQUEST: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
-    let (_pool, scheduler) = start(Builder::single().propagate(
-        || REQUEST.get(),
-        |request, task| {
-            REQUEST.set(request);
-            task();
-            REQUEST.set(0);
-        },
-    ));
+fn a_timer_and_each_run_of_a_series_start_from_the_context_of_their_call() {
+    let (_pool, scheduler) = start(carrying_request(Builder::single()));
+    let report = |send: mpsc::Sender<u32>| move || _ = send.send(REQUEST.replace(9));
+    let [(at_a_rate, rate), (after_a_delay, delay)] = [mpsc::channel(), mpsc::channel()];
     REQUEST.set(7);
-    let (send, seen) = mpsc::channel();
     let once = scheduler.schedule(SOON, || REQUEST.get()).unwrap();
-    scheduler.at_fixed_rate(NOW, SOON, move || _ = send.send(REQUEST.get())).unwrap();
+    scheduler.at_fixed_rate(NOW, SOON, report(at_a_rate)).unwrap();
+    scheduler.with_fixed_delay(NOW, SOON, report(after_a_delay)).unwrap();
     REQUEST.set(8);
     assert_eq!(result(once).unwrap(), 7);
-    assert_eq!([(); 3].map(|()| seen.recv_timeout(PATIENCE).unwrap()), [7; 3]);
+    for seen in [rate, delay] {
+        assert_eq!([(); 3].map(|()| seen.recv_timeout(PATIENCE).unwrap()), [7; 3]);
+    }
 }
 
 #[test]
@@ -419,20 +412,6 @@ fn a_series_may_cancel_itself() {
     drop(slot);
     eventually("it ends", || own.lock().unwrap().as_ref().unwrap().is_finished());
     assert_eq!(runs.get(), 3);
-}
-
-#[test]
-fn each_run_of_a_series_starts_from_the_context_of_the_call_that_began_it() {
-    thread_local!(static REQUEST: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
-    let enter = |request, task: &mut dyn FnMut()| {
-        REQUEST.set(request);
-        task();
-    };
-    let (_pool, scheduler) = start(Builder::single().propagate(|| REQUEST.get(), enter));
-    let (seen, runs) = mpsc::channel();
-    REQUEST.set(7);
-    scheduler.with_fixed_delay(NOW, SOON, move || _ = seen.send(REQUEST.replace(8))).unwrap();
-    assert_eq!(runs.iter().take(3).collect::<Vec<_>>(), [7; 3]);
 }
 
 #[test]
