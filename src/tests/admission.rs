@@ -3,7 +3,6 @@
 use super::*;
 use crate::observe::metrics::Metrics;
 use crate::pool::submit::SubmitOptions;
-use crate::sync::stepped;
 use crate::util::time::Tick;
 
 #[test]
@@ -42,16 +41,8 @@ fn a_refused_closure_comes_back_unrun_and_undropped() {
 #[test]
 fn a_task_that_clearly_has_room_gets_in_without_a_count_of_finished_tasks() {
     let (pool, gate) = blocked(sized(1, 1, 8));
-    let steps_of = |call: &dyn Fn()| {
-        let steps = Counter::default();
-        let counted = steps.clone();
-        stepped::before_each_step(move |_| _ = counted.bump());
-        call();
-        stepped::remove_hook();
-        steps.get()
-    };
-    let count = steps_of(&|| _ = pool.pool.admission.refresh());
-    assert!(steps_of(&|| pool.execute(|| ()).unwrap()) < count);
+    let count = steps_of(|| _ = pool.pool.admission.refresh());
+    assert!(steps_of(|| pool.execute(|| ()).unwrap()) < count);
     gate.open();
 }
 

@@ -1,9 +1,9 @@
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::thread;
-use std::time::Duration;
+//! `map`, `scope` and `invoke_any`.
 
-use crate::tests::support::*;
-use crate::{Error, Executor, Failure, JoinError, Policy, Reason, Scope, current};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::*;
+use crate::{Error, Failure, Scope};
 
 type Attempt = Box<dyn FnOnce() -> Result<u32, &'static str> + Send>;
 

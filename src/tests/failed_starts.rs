@@ -155,14 +155,7 @@ fn a_stack_that_the_system_refuses_is_a_failed_start() {
 #[test]
 fn shutdown_during_a_start_hands_the_task_back() {
     let gate = Gate::default();
-    let in_hook = gate.clone();
-    let pool = sized(1, 1, 4)
-        .on_thread_start(move |_| {
-            in_hook.pass();
-            Ok(())
-        })
-        .build()
-        .unwrap();
+    let pool = sized(1, 1, 4).on_thread_start(gate.start_hook()).build().unwrap();
     thread::scope(|s| {
         for _ in 0..2 {
             s.spawn(|| assert_eq!(refusal(pool.execute(|| ())), Some(Reason::ShutDown)));

@@ -1,9 +1,9 @@
-use std::task::Poll;
-use std::thread;
-use std::time::Duration;
+//! The pool from async code.
 
-use crate::tests::support::*;
-use crate::{Error, JoinError, Policy, Reason, current};
+use std::task::Poll;
+
+use super::*;
+use crate::Error;
 
 #[test]
 fn run_gives_the_result_or_the_panic_and_does_nothing_until_polled() {

@@ -187,13 +187,8 @@ fn a_task_that_comes_while_its_keys_last_one_resolves_is_seen_to_need_a_thread()
 #[test]
 fn nobody_passes_futures_that_wait_for_the_first_thread() {
     let (start, count) = (Gate::default(), rounds(4000));
-    let hold = start.clone();
-    let hook = move |_: &_| {
-        hold.pass();
-        Ok(())
-    };
     let builder = sized(1, 1, 4 * count).policy(Policy::Wait(FOR_EVER));
-    let pool = builder.on_thread_start(hook).build().unwrap();
+    let pool = builder.on_thread_start(start.start_hook()).build().unwrap();
     let (keys, order) = (Keyed::new(&pool), Journal::new());
     let _waiters: Vec<_> =
         (0..count).map(|n| Polled::pending(keys.task(1).run(order.task(n)))).collect();

@@ -283,13 +283,19 @@ fn a_task_that_its_joiner_runs_holds_no_thread_back_once_the_cap_is_lifted() {
     });
 }
 
-#[test]
-fn a_waker_that_waits_for_room_holds_no_turn_of_its_task() {
+/// A pool, and two lanes that each run one task. The second has no queue, and its callers wait.
+fn two_capped_lanes(builder: Builder) -> (ThreadPool, Executor, Executor) {
     let one = || Lane::new().max_running(1);
     let full = one().queue_capacity(0).policy(Policy::Wait(PATIENCE));
-    let pool = sized(3, 3, 4).prestart(true).lane("a", one()).lane("b", full).build().unwrap();
-    let (a, b, gate, answers) =
-        (lane(&pool, "a"), lane(&pool, "b"), Gate::default(), Journal::new());
+    let pool = builder.lane("a", one()).lane("b", full).build().unwrap();
+    let (a, b) = (lane(&pool, "a"), lane(&pool, "b"));
+    (pool, a, b)
+}
+
+#[test]
+fn a_waker_that_waits_for_room_holds_no_turn_of_its_task() {
+    let (pool, a, b) = two_capped_lanes(sized(3, 3, 4).prestart(true));
+    let (gate, answers) = (Gate::default(), Journal::new());
     let (mut first, second) = (a.submit(gate.task()).unwrap(), a.submit(|| ()).unwrap());
     let joins = b.submit(|| second.join()).unwrap();
     let heard = answers.clone();
@@ -302,10 +308,8 @@ fn a_waker_that_waits_for_room_holds_no_turn_of_its_task() {
 
 #[test]
 fn a_worker_that_waits_for_room_lends_the_turn_of_the_task_that_it_runs_on_the_spot() {
-    let one = |capacity| Lane::new().max_running(1).queue_capacity(capacity);
-    let full = one(0).policy(Policy::Wait(PATIENCE));
-    let pool = sized(3, 3, 4).lane("a", one(4)).lane("b", full).build().unwrap();
-    let (a, b, other) = (lane(&pool, "a"), lane(&pool, "b"), Gate::occupying(&pool, 2));
+    let (pool, a, b) = two_capped_lanes(sized(3, 3, 4));
+    let other = Gate::occupying(&pool, 2);
     let joins = pool.submit(move || {
         let (inner, behind) = (a.clone(), b.clone());
         let child = move || {
@@ -321,11 +325,8 @@ fn a_worker_that_waits_for_room_lends_the_turn_of_the_task_that_it_runs_on_the_s
 
 #[test]
 fn a_joiner_that_waits_for_room_lends_its_turn_to_the_task_that_makes_it() {
-    let one = |capacity| Lane::new().max_running(1).queue_capacity(capacity);
-    let full = one(0).policy(Policy::Wait(PATIENCE));
-    let pool = sized(2, 2, 4).lane("a", one(4)).lane("b", full).build().unwrap();
-    let (a, b, workers) = (lane(&pool, "a"), lane(&pool, "b"), Gate::occupying(&pool, 2));
-    let inner = a.clone();
+    let (pool, a, b) = two_capped_lanes(sized(2, 2, 4));
+    let (workers, inner) = (Gate::occupying(&pool, 2), a.clone());
     let joined = a.submit(move || {
         let behind = inner.submit(|| ()).unwrap();
         b.execute(|| _ = behind.join()).unwrap();

@@ -79,10 +79,6 @@ fn sorted(mut numbers: Vec<usize>) -> Vec<usize> {
     numbers
 }
 
-fn single() -> ThreadPool {
-    Builder::single().build().unwrap()
-}
-
 #[test]
 fn each_worker_opens_one_value_at_its_first_use_and_keeps_it() {
     let (pool, (local, dropped)) = (Builder::fixed(3).prestart(true).build().unwrap(), numbered());

@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -169,11 +168,7 @@ impl Recorder for Tape {
 
 /// Takes a pool through every fate, and calls `check` whenever it is at rest.
 fn meet_every_fate(tape: &Tape, check: impl Fn(&Executor)) -> Stats {
-    let starts = support::Counter::default();
-    let pool = tape.build(sized(1, 1, 3).on_thread_start(move |_| match starts.bump() {
-        0 => Err(io::Error::other("not yet")),
-        _ => Ok(()),
-    }));
+    let pool = tape.build(super::failing_starts(sized(1, 1, 3), |start| start == 0));
     pool.execute(|| ()).unwrap_err();
     check(&pool);
 

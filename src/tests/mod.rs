@@ -38,11 +38,11 @@ mod turns;
 mod types;
 
 use std::cell::Cell;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use crate::{Builder, Executor, Growth, Idle, JoinError, Offer, Policy, Reason, RunState};
-use crate::{ThreadPool, WaitError, current};
+use crate::{Lane, ThreadPool, WaitError, current};
 use support::*;
 
 const FOR_EVER: Duration = Duration::MAX;
@@ -60,6 +60,43 @@ impl Executor {
     pub(crate) fn blocked(&self) -> usize {
         crate::pool::desk::Visit::to(&self.pool).run(|dispatcher| dispatcher.blocked())
     }
+}
+
+impl Counter {
+    /// Adds one before each atomic step that this thread takes from now on.
+    fn count_steps(&self) {
+        let steps = self.clone();
+        crate::sync::stepped::before_each_step(move |_| _ = steps.bump());
+    }
+}
+
+/// How many atomic steps `call` takes.
+fn steps_of(call: impl FnOnce()) -> usize {
+    let steps = Counter::default();
+    steps.count_steps();
+    call();
+    crate::sync::stepped::remove_hook();
+    steps.get()
+}
+
+fn single() -> ThreadPool {
+    Builder::single().build().unwrap()
+}
+
+/// A direct pool's builder, and a managed one's.
+fn plain_and_with_lanes(builder: impl Fn() -> Builder) -> [Builder; 2] {
+    [builder(), builder().lane("other", Lane::new())]
+}
+
+/// Has the starts fail for which `fails` is true, counting from 0.
+fn failing_starts(
+    builder: Builder,
+    fails: impl Fn(usize) -> bool + Send + Sync + 'static,
+) -> Builder {
+    let starts = Counter::default();
+    builder.on_thread_start(move |_| {
+        if fails(starts.bump()) { Err(io::Error::other("no thread")) } else { Ok(()) }
+    })
 }
 
 /// Every policy that ends a call without waiting, and one that waits.

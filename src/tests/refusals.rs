@@ -33,8 +33,7 @@ fn it_names_the_lane_and_the_bound_with_its_own_value() {
 
 #[test]
 fn a_pool_whose_workers_hang_comes_to_refuse_at_its_limit() {
-    let builder = || sized(2, 2, 1 << 20).target_delay(A_MOMENT);
-    for builder in [builder(), builder().lane("other", Lane::new())] {
+    for builder in plain_and_with_lanes(|| sized(2, 2, 1 << 20).target_delay(A_MOMENT)) {
         let pool = builder.build().unwrap();
         let gate = Gate::occupying(&pool, 2);
         pool.execute(|| ()).unwrap();
@@ -68,8 +67,7 @@ fn a_key_that_could_not_start_its_backlog_in_time_is_told_when_to_retry_but_may_
 
 #[test]
 fn unused_permits_count_against_the_capacity_and_not_against_the_limit() {
-    let builder = || sized(1, 1, 20).target_delay(A_MOMENT);
-    for builder in [builder(), builder().lane("other", Lane::new())] {
+    for builder in plain_and_with_lanes(|| sized(1, 1, 20).target_delay(A_MOMENT)) {
         let pool = builder.build().unwrap();
         (0..3).for_each(|_| {
             pool.task().force().submit(|| thread::sleep(2 * A_MOMENT)).unwrap().join().unwrap()
@@ -97,8 +95,7 @@ fn a_thread_that_is_starting_excuses_one_task_from_the_target_but_not_from_its_d
 
 #[test]
 fn a_task_that_would_miss_the_target_gets_a_thread_though_nothing_else_happens() {
-    let builder = || sized(1, 2, 64).target_delay(10 * A_MOMENT);
-    for builder in [builder(), builder().lane("other", Lane::new())] {
+    for builder in plain_and_with_lanes(|| sized(1, 2, 64).target_delay(10 * A_MOMENT)) {
         let (pool, gate) = blocked(builder);
         let ran = Counter::default();
         pool.execute(ran.task()).unwrap();

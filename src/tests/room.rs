@@ -76,10 +76,7 @@ fn a_slow_start_blocks_no_poll() {
         let start = Gate::default();
         let slow = start.clone();
         let builder = match is_factory {
-            false => sized(0, 2, 0).on_thread_start(move |_| {
-                slow.pass();
-                Ok(())
-            }),
+            false => sized(0, 2, 0).on_thread_start(start.start_hook()),
             true => sized(0, 2, 0).thread_factory(move |worker| {
                 let wait = slow.task();
                 Ok(thread::spawn(|| {
@@ -111,12 +108,7 @@ fn a_thread_that_was_started_for_a_future_runs_its_task() {
 
 #[test]
 fn a_future_whose_start_fails_is_refused_unless_it_can_wait_for_another_thread() {
-    let starts = Counter::default();
-    let pool = sized(0, 2, 0).on_thread_start(move |_| match starts.bump() {
-        2 => Ok(()),
-        _ => Err(std::io::Error::other("no thread")),
-    });
-    let pool = pool.build().unwrap();
+    let pool = failing_starts(sized(0, 2, 0), |start| start != 2).build().unwrap();
     let refused = |result: Result<u8, Error>| result.unwrap_err().reason();
     assert_eq!(refused(block_on(pool.run(|| 7))), Some(Reason::SpawnFailed));
     assert_eq!(refused(block_on(pool.try_run(|| 7))), Some(Reason::SpawnFailed));

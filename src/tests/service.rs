@@ -6,7 +6,7 @@ use std::task::Poll;
 use tower_service::Service;
 
 use super::*;
-use crate::{Error, Lane, PoolService};
+use crate::{Error, PoolService};
 
 type Doubler = PoolService<fn(u32) -> u32>;
 
@@ -25,17 +25,11 @@ fn serve(service: &mut Doubler) -> Result<u32, Error> {
     block_on(service.call(21))
 }
 
-fn plain_and_with_lanes(builder: impl Fn() -> Builder) -> [Builder; 2] {
-    [builder(), builder().lane("other", Lane::new())]
-}
-
 #[test]
 fn a_failed_start_fails_the_response_and_not_the_service() {
     let works = Counter::default();
     let seen = works.clone();
-    let hook =
-        move |_: &_| if seen.get() == 0 { Err(std::io::Error::other("not yet")) } else { Ok(()) };
-    let pool = Builder::single().on_thread_start(hook).build().unwrap();
+    let pool = failing_starts(Builder::single(), move |_| seen.get() == 0).build().unwrap();
     let mut service = doubler(&pool);
     assert_is!(poll_ready(&mut service, &Counter::default()), Poll::Ready(Ok(())));
     assert_eq!(block_on(service.call(1)).unwrap_err().reason(), Some(Reason::SpawnFailed));

@@ -1,6 +1,5 @@
 //! Threads that are slow to start or to stop, or that start only at a later try.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -8,11 +7,11 @@ use super::*;
 
 /// Has the starts fail for which `fails` is true, counting from 0, and notes when each was tried.
 fn failing(builder: Builder, fails: fn(usize) -> bool) -> (Builder, Journal<Instant>) {
-    let (starts, tries) = (Counter::default(), Journal::new());
+    let tries = Journal::new();
     let noted = tries.clone();
-    let builder = builder.on_thread_start(move |_| {
+    let builder = failing_starts(builder, move |start| {
         noted.note(Instant::now());
-        if fails(starts.bump()) { Err(io::Error::other("no thread")) } else { Ok(()) }
+        fails(start)
     });
     (builder, tries)
 }
@@ -102,11 +101,11 @@ fn a_stop_hook_that_needs_its_own_threads_place_is_refused() {
 
 #[test]
 fn try_run_is_refused_though_failing_starts_keep_overlapping() {
-    let (gates, starts): ([Gate; 3], _) = (Default::default(), Counter::default());
+    let gates = <[Gate; 3]>::default();
     let held = gates.clone();
-    let builder = sized(0, 8, 0).on_thread_start(move |_| {
-        held[starts.bump().min(2)].pass();
-        Err(std::io::ErrorKind::OutOfMemory.into())
+    let builder = failing_starts(sized(0, 8, 0), move |start| {
+        held[start.min(2)].pass();
+        true
     });
     let pool = builder.build().unwrap();
     let [first, ..] = &mut [0, 1, 2].map(|start| {

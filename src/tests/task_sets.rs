@@ -1,7 +1,6 @@
 //! `TaskSet`. What it shares with the other batches is tested in `batches` and `nested`.
 
 use std::future::poll_fn;
-use std::io;
 use std::task::Poll;
 
 use super::*;
@@ -197,11 +196,7 @@ fn a_spawn_that_waits_for_room_is_answered_by_a_resize_or_a_shutdown() {
 #[test]
 fn a_spawn_is_refused_for_a_failed_start_only_if_there_is_no_thread() {
     for (threads, expected) in [(0, Some(Reason::SpawnFailed)), (1, None)] {
-        let starts = Counter::default();
-        let builder = sized(2, 2, 0).on_thread_start(move |_| {
-            if starts.bump() < threads { Ok(()) } else { Err(io::Error::other("no thread")) }
-        });
-        let pool = builder.build().unwrap();
+        let pool = failing_starts(sized(2, 2, 0), move |start| start >= threads).build().unwrap();
         let mut set = pool.task_set();
         for n in 0..4 {
             assert_eq!(refusal(set.spawn(move || n)), expected);

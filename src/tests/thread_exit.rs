@@ -17,18 +17,10 @@ use std::time::Duration;
 use ringpool::*;
 use support::*;
 
-struct OnDrop(Option<Box<dyn FnOnce()>>);
+type Farewell = Cell<Option<OnDrop<Box<dyn FnMut()>>>>;
 
-impl Drop for OnDrop {
-    fn drop(&mut self) {
-        if let Some(code) = self.0.take() {
-            code();
-        }
-    }
-}
-
-thread_local!(static EARLY: Cell<OnDrop> = const { Cell::new(OnDrop(None)) });
-thread_local!(static LATE: Cell<OnDrop> = const { Cell::new(OnDrop(None)) });
+thread_local!(static EARLY: Farewell = const { Cell::new(None) });
+thread_local!(static LATE: Farewell = const { Cell::new(None) });
 
 /// Every pool here comes from this, so `EARLY` is older than the pool's own thread-locals.
 fn one_worker() -> ThreadPool {
@@ -39,10 +31,12 @@ fn one_worker() -> ThreadPool {
 /// Has the pool's worker run `code` in the destructor of `local`.
 fn as_worker_ends(
     pool: &Executor,
-    local: &'static LocalKey<Cell<OnDrop>>,
+    local: &'static LocalKey<Farewell>,
     code: impl FnOnce() + Send + 'static,
 ) {
-    pool.submit(|| local.set(OnDrop(Some(Box::new(code))))).unwrap().join().unwrap();
+    let mut code = Some(code);
+    let once = move || code.take().unwrap()();
+    pool.submit(|| local.set(Some(OnDrop(Box::new(once))))).unwrap().join().unwrap();
 }
 
 #[test]

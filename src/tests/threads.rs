@@ -93,7 +93,6 @@ mod cpu {
     use std::path::{Path, PathBuf};
 
     use super::*;
-    use crate::sync::stepped;
 
     /// Nanoseconds on a CPU, and times switched onto one, for these threads together.
     fn usage(threads: &[PathBuf]) -> [u64; 2] {
@@ -161,12 +160,9 @@ mod cpu {
     fn on_one_cpu_the_usual_round_trip_does_not_spin() {
         let median_steps = |idle| {
             let (pool, steps) = (sized(1, 1, 0).idle(idle).build().unwrap(), Counter::default());
-            let count_steps = || {
-                let steps = steps.clone();
-                || stepped::before_each_step(move |_| _ = steps.bump())
-            };
-            pool.submit(count_steps()).unwrap().join().unwrap();
-            count_steps()();
+            let on_worker = steps.clone();
+            pool.submit(move || on_worker.count_steps()).unwrap().join().unwrap();
+            steps.count_steps();
             let mut trips = [(); 201].map(|()| {
                 let before = steps.get();
                 pool.submit(|| ()).unwrap().join().unwrap();
@@ -236,10 +232,6 @@ mod affinity {
         let (id, result) = thread::scope(|s| s.spawn(pin_and_work).join().unwrap());
         eventually("the thread has gone", || !threads().contains(&id));
         result
-    }
-
-    fn single() -> ThreadPool {
-        Builder::single().build().unwrap()
     }
 
     fn cpus_of_worker(pool: &Executor) -> Vec<usize> {

@@ -165,11 +165,7 @@ fn a_timer_can_be_cancelled_in_the_queue_and_while_it_waits_for_room() {
 #[test]
 fn a_place_found_for_a_cancelled_timer_is_freed_and_counts_nowhere() {
     let gate = Gate::default();
-    let starting = gate.clone();
-    let (pool, scheduler) = start(sized(1, 1, 0).on_thread_start(move |_| {
-        starting.pass();
-        Ok(())
-    }));
+    let (pool, scheduler) = start(sized(1, 1, 0).on_thread_start(gate.start_hook()));
     let handle = scheduler.schedule(NOW, || ()).unwrap();
     gate.await_arrivals(1);
     assert!(handle.cancel());
@@ -181,10 +177,7 @@ fn a_place_found_for_a_cancelled_timer_is_freed_and_counts_nowhere() {
 
 #[test]
 fn a_due_task_outlasts_failed_thread_starts_without_spinning() {
-    let attempts = Counter::default();
-    let (pool, scheduler) = start(Builder::single().on_thread_start(move |_| {
-        if attempts.bump() < 5 { Err(io::Error::other("no thread today")) } else { Ok(()) }
-    }));
+    let (pool, scheduler) = start(failing_starts(Builder::single(), |start| start < 5));
     let before = Instant::now();
     result(scheduler.schedule(NOW, || ()).unwrap()).unwrap();
     assert!(before.elapsed() >= (1 + 2 + 4 + 8 + 16) * SOON);

@@ -244,18 +244,15 @@ fn a_task_that_could_start_at_once_is_never_key_full() {
 fn a_worker_that_cancels_a_long_queue_moves_each_task_only_a_few_times() {
     const TASKS: usize = 4000;
     let pool = sized(1, 1, TASKS).build().unwrap();
-    let (own, steps) = (pool.executor().clone(), Counter::default());
-    let count = steps.clone();
+    let own = pool.executor().clone();
     let cancels = pool.submit(move || {
         let mut set = own.task_set();
         (0..TASKS).for_each(|_| set.spawn(|| ()).unwrap());
         own.reconfigure().queue_capacity(16).apply().unwrap();
-        crate::sync::stepped::before_each_step(move |_| _ = count.bump());
-        drop(set);
-        crate::sync::stepped::remove_hook();
+        steps_of(|| drop(set))
     });
-    cancels.unwrap().join().unwrap();
-    assert!(steps.get() < 200 * TASKS, "{} steps", steps.get());
+    let steps = cancels.unwrap().join().unwrap();
+    assert!(steps < 200 * TASKS, "{steps} steps");
 }
 
 #[test]

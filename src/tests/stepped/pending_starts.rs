@@ -1,6 +1,5 @@
 //! Submitters that meet a thread which is still starting.
 
-use crate::sync::stepped;
 use crate::tests::*;
 
 /// A pool with `busy` threads held at the first gate. Later ones wait at the second as they start.
@@ -21,7 +20,7 @@ fn offer_aside(pool: &Executor) -> thread::JoinHandle<Option<Reason>> {
     let (pool, steps) = (pool.clone(), Counter::default());
     let counted = steps.clone();
     let submitter = thread::spawn(move || {
-        stepped::before_each_step(move |_| _ = counted.bump());
+        counted.count_steps();
         refusal(pool.execute(|| ()))
     });
     eventually("the submitter comes to rest", || {
