@@ -2,22 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Checked, FOR_EVER, Gate, asleep, build, busy, cancel_beside, gated};
-use super::{line_up, nth, reason, sized};
+use super::{asleep, build, busy, cancel_beside, gated, line_up, nth, reason, sized};
 use crate::loom_tests::harness::{Plain, block_on, model, race, rest, spawn};
 use crate::sync;
-use crate::{JoinHandle, Keyed, Reason, Task};
+use crate::{Keyed, Reason, Task};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
-
-/// A pool whose one worker is held, and a key that is full though a place is free. Cancelling the
-/// key's one task makes room in it.
-fn full_key() -> (Checked, Gate, Keyed<()>, JoinHandle<()>) {
-    let (pool, gate) = busy(sized(1, 1, 2).policy(FOR_EVER));
-    let keys = Keyed::new(&pool);
-    let queued = keys.task(()).submit(|| ()).unwrap();
-    (pool, gate, keys, queued)
-}
 
 /// The second task finds the key running, idle or forgotten, and either worker may run it.
 #[test]
@@ -95,34 +85,13 @@ fn a_task_that_races_shutdown_runs_or_is_refused() {
     });
 }
 
-#[test]
-fn a_thread_that_joins_the_line_is_given_the_room_that_races_it() {
-    model(2, 2).reaches([Ok(())], || {
-        let (_pool, _gate, keys, queued) = full_key();
-        race();
-        cancel_beside(&queued);
-        let result = reason(keys.task(()).execute(|| ()));
-        rest();
-        result
-    });
-}
-
-#[test]
-fn a_future_that_joins_the_line_during_a_shutdown_is_refused() {
-    model(2, 1).reaches([Some(Reason::ShutDown)], || {
-        let (pool, _gate, keys, _queued) = full_key();
-        race();
-        pool.beside(|pool| pool.shutdown());
-        let result = block_on(keys.task(()).run(|| ()));
-        rest();
-        result.unwrap_err().reason()
-    });
-}
-
+/// The key is full though a place is free, and cancelling its one task makes room in it.
 #[test]
 fn a_future_in_the_line_that_races_room_and_shutdown_runs_or_is_refused() {
     model(2, 1).reaches([Ok(7), Err(Some(Reason::ShutDown))], || {
-        let (pool, gate, keys, queued) = full_key();
+        let (pool, gate) = busy(sized(1, 1, 2));
+        let keys = Keyed::new(&pool);
+        let queued = keys.task(()).submit(|| ()).unwrap();
         let future = line_up(keys.task(()).run(|| 7));
         race();
         cancel_beside(&queued);

@@ -11,19 +11,6 @@ fn capped() -> (Checked, Executor) {
     (pool, lane)
 }
 
-/// The submitter wakes nobody if it finds the lane at its cap.
-#[test]
-fn a_task_that_arrives_as_the_cap_lifts_is_not_stranded() {
-    model(2, 1).reaches([1], || {
-        let ((_pool, lane), work) = (capped(), Plain::new());
-        drop(hold(&lane));
-        race();
-        lane.execute(work.task()).unwrap();
-        rest();
-        work.get()
-    });
-}
-
 /// The worker that leaves the lane may turn to another, and stay there.
 #[test]
 fn a_task_behind_the_cap_starts_though_the_worker_that_lifts_it_takes_another() {

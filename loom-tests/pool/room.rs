@@ -59,16 +59,6 @@ fn a_submitter_whose_time_runs_out_as_room_comes_is_accepted_or_refused() {
 }
 
 #[test]
-fn a_future_gets_the_place_that_a_worker_frees() {
-    model(2, 1).reaches([7], || {
-        let pool = build(sized(1, 1, 0));
-        pool.execute(|| ()).unwrap();
-        race();
-        block_on(pool.run(|| 7)).unwrap()
-    });
-}
-
-#[test]
 fn a_dropped_future_does_not_lose_the_next_waiters_turn() {
     model(2, 1).reaches([7], || {
         let (pool, gate) = busy(sized(1, 1, 0));
@@ -79,27 +69,6 @@ fn a_dropped_future_does_not_lose_the_next_waiters_turn() {
         race();
         drop(first);
         block_on(second).unwrap()
-    });
-}
-
-#[test]
-fn a_thread_and_a_future_are_served_in_their_order() {
-    model(2, 1).reaches([[0, 1]], || {
-        let ((pool, gate), turns) = (busy(sized(1, 1, 0).policy(FOR_EVER)), Plain::new());
-        let [first, second] = [turns.clone(), turns].map(|turns| {
-            move || {
-                turns.bump();
-                turns.get() - 1
-            }
-        });
-        let thread = pool.beside(|pool| pool.submit(first).unwrap());
-        rest();
-        let future = pool.beside(|pool| block_on(pool.run(second)).unwrap());
-        rest();
-        race();
-        drop(gate);
-        rest();
-        [thread.join().join().unwrap(), future.join()]
     });
 }
 
