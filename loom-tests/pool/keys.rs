@@ -1,13 +1,9 @@
 //! Keys: what a task sees, and keyed calls beside workers that sleep, retire or are shut down.
 
-use std::time::Duration;
-
-use super::{asleep, build, busy, cancel_beside, gated, line_up, nth, reason, sized};
+use super::{KEEP_ALIVE, asleep, build, busy, cancel_beside, gated, line_up, nth, reason, sized};
 use crate::loom_tests::harness::{Plain, block_on, model, race, rest, spawn};
 use crate::sync;
 use crate::{Keyed, Reason, Task};
-
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// The second task finds the key running, idle or forgotten, and either worker may run it.
 #[test]
@@ -77,10 +73,7 @@ fn a_task_that_races_shutdown_runs_or_is_refused() {
         let (pool, work) = (asleep(sized(1, 1, 1)), Plain::new());
         let keys = Keyed::new(&pool);
         let key = keys.task(());
-        race();
-        pool.beside(|pool| pool.shutdown());
-        let result = reason(key.execute(work.task()));
-        rest();
+        let result = pool.during_a_shutdown(|| reason(key.execute(work.task())));
         (result, work.get())
     });
 }
@@ -160,10 +153,7 @@ fn a_first_task_that_races_shutdown_runs_or_is_refused() {
     model(1, 2).reaches([(Ok(()), 1), (Err(Reason::ShutDown), 0)], || {
         let (pool, work) = (build(sized(1, 1, 1)), Plain::new());
         let keys = Keyed::new(&pool);
-        race();
-        pool.beside(|pool| pool.shutdown());
-        let result = reason(keys.task(()).execute(work.task()));
-        rest();
+        let result = pool.during_a_shutdown(|| reason(keys.task(()).execute(work.task())));
         (result, work.get())
     });
 }

@@ -26,11 +26,12 @@ use std::ops::Range;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::harness::{Plain, Spawned, poll, rest, share, spawn};
+use super::harness::{Plain, Spawned, poll, race, rest, share, spawn};
 use crate::sync::{self, Arc, Tally, handoff};
 use crate::{Builder, Executor, Idle, JoinHandle, Policy, Reason, Rejected, RunState};
 
 const FOR_EVER: Policy = Policy::Wait(Duration::MAX);
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// Workers do not spin, unless a model says so.
 fn sized(core: usize, max: usize, capacity: usize) -> Builder {
@@ -115,6 +116,15 @@ impl Checked {
         body: impl FnOnce(Executor) -> T + Send + 'static,
     ) -> Spawned<T> {
         spawn(self.0.executor(), body)
+    }
+
+    /// Races `call` against a shutdown on another thread, until all is at rest.
+    fn during_a_shutdown<T>(&self, call: impl FnOnce() -> T) -> T {
+        race();
+        self.beside(|pool| pool.shutdown());
+        let result = call();
+        rest();
+        result
     }
 
     fn executor(&self) -> Executor {

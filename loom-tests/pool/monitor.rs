@@ -1,10 +1,9 @@
 //! The monitor thread: expiry against workers, waiters and its own sleep, and retried starts.
 
-use std::task::Waker;
 use std::time::Duration;
 
-use super::{busy, failing, sized};
-use crate::loom_tests::harness::{Plain, block_on, model, poll, race, rest};
+use super::{busy, failing, line_up, sized};
+use crate::loom_tests::harness::{Plain, block_on, model, race, rest};
 use crate::{Error, JoinError, sync};
 
 const WAIT: Duration = Duration::from_secs(1);
@@ -28,8 +27,7 @@ fn a_waiting_future_that_expires_as_room_comes_is_counted_once() {
     model(2, 1).reaches([(3, 1)], || {
         let (pool, _gate) = busy(sized(1, 1, 1).max_queue_wait(WAIT));
         let queued = pool.task().force().submit(|| ()).unwrap();
-        let mut future = pool.run(|| ());
-        assert!(poll(&mut future, Waker::noop()).is_pending());
+        let future = line_up(pool.run(|| ()));
         rest();
         sync::advance_clock(2 * WAIT);
         race();

@@ -11,10 +11,7 @@ fn a_permit_that_is_used_during_a_shutdown_runs_its_task_or_is_void() {
     model(2, 1).reaches([(Ok(()), 1), (Err(Reason::ShutDown), 0)], || {
         let (pool, work) = (asleep(sized(1, 1, 0)), Plain::new());
         let permit = pool.try_reserve().unwrap();
-        race();
-        pool.beside(|pool| pool.shutdown());
-        let result = reason(permit.execute(work.task()));
-        rest();
+        let result = pool.during_a_shutdown(|| reason(permit.execute(work.task())));
         (result, work.get())
     });
 }
@@ -23,10 +20,7 @@ fn a_permit_that_is_used_during_a_shutdown_runs_its_task_or_is_void() {
 fn a_permit_that_is_taken_during_a_shutdown_does_not_delay_termination() {
     model(2, 1).reaches([Ok(()), Err(Some(Reason::ShutDown))], || {
         let pool = asleep(sized(1, 1, 0));
-        race();
-        pool.beside(|pool| pool.shutdown());
-        let permit = pool.try_reserve();
-        rest();
+        let permit = pool.during_a_shutdown(|| pool.try_reserve());
         drop(pool);
         permit.map(drop).map_err(|error| error.reason())
     });

@@ -33,11 +33,7 @@ fn a_waiting_submitter_gets_the_place_that_a_worker_frees() {
 fn a_waiting_submitter_is_woken_by_shutdown() {
     model(3, 2).reaches([Err(Reason::ShutDown)], || {
         let (pool, _gate) = busy(sized(1, 1, 0).policy(FOR_EVER));
-        race();
-        pool.beside(|pool| pool.shutdown());
-        let result = reason(pool.execute(|| unreachable!()));
-        rest();
-        result
+        pool.during_a_shutdown(|| reason(pool.execute(|| unreachable!())))
     });
 }
 
@@ -142,10 +138,7 @@ fn a_future_that_races_room_and_shutdown_runs_or_is_refused() {
 fn a_future_that_joins_during_a_shutdown_is_refused() {
     model(2, 1).reaches([Some(Reason::ShutDown)], || {
         let (pool, _gate) = busy(sized(1, 1, 0));
-        race();
-        pool.beside(|pool| pool.shutdown());
-        let result = block_on(pool.run(|| ()));
-        rest();
+        let result = pool.during_a_shutdown(|| block_on(pool.run(|| ())));
         result.unwrap_err().reason()
     });
 }

@@ -31,10 +31,7 @@ fn a_timer_that_races_shutdown_is_refused_or_resolved() {
         let pool = asleep(sized(1, 1, 1));
         let scheduler = Scheduler::new(&pool).unwrap();
         rest();
-        race();
-        pool.beside(|pool| pool.shutdown());
-        let timer = reason(scheduler.schedule(Duration::ZERO, || ()));
-        rest();
+        let timer = pool.during_a_shutdown(|| reason(scheduler.schedule(Duration::ZERO, || ())));
         timer.map(|timer| timer.join().is_ok())
     });
 }

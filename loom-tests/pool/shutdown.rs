@@ -9,10 +9,7 @@ use crate::{Builder, Policy, Reason, RunState};
 fn races_shutdown(make: fn(Builder) -> Checked) {
     model(2, 1).reaches([(Ok(()), 1), (Err(Reason::ShutDown), 0)], move || {
         let (pool, work) = (make(sized(1, 1, 1)), Plain::new());
-        race();
-        pool.beside(|pool| pool.shutdown());
-        let result = reason(pool.execute(work.task()));
-        rest();
+        let result = pool.during_a_shutdown(|| reason(pool.execute(work.task())));
         (result, work.get())
     });
 }

@@ -3,12 +3,10 @@
 use std::io;
 use std::time::Duration;
 
-use super::{asleep, build, failing, gated, reason, sized};
+use super::{KEEP_ALIVE, asleep, build, failing, gated, reason, sized};
 use crate::Reason;
 use crate::loom_tests::harness::{Plain, model, race, rest, spawn};
 use crate::sync;
-
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// The outcome is the thread that ran the task: the old worker, or a new one.
 #[test]
@@ -79,10 +77,7 @@ fn a_start_hook_that_fails_during_a_shutdown_does_not_hold_up_termination() {
         let hook = Plain::new();
         let builder = sized(1, 1, 1).on_thread_start(|_| Err(io::Error::other("no resource")));
         let pool = build(builder.on_terminated(hook.task()));
-        race();
-        pool.beside(|pool| pool.shutdown());
-        let result = reason(pool.execute(|| unreachable!()));
-        rest();
+        let result = pool.during_a_shutdown(|| reason(pool.execute(|| unreachable!())));
         assert_eq!(hook.get(), 1);
         result
     });
