@@ -85,6 +85,8 @@ pub(super) enum Event {
     Use(usize),
     Next,
     Finish(usize),
+    /// Ends a worker's task, if another can have its turn.
+    PassOn(usize),
     Join {
         from: usize,
         task: usize,
@@ -132,6 +134,8 @@ pub(super) struct Pool {
     ring: VecDeque<usize>,
     flows: Vec<[Id; CONCURRENCY.len()]>,
     now: Tick,
+    /// That of the last step, if it left the pool calm.
+    calm: Option<World>,
     serial: usize,
 }
 
@@ -153,6 +157,7 @@ impl Pool {
             ring: VecDeque::new(),
             flows: vec![Default::default(); rules.lanes.len()],
             now: Tick::START,
+            calm: None,
             serial: 0,
             rules,
         }
@@ -224,32 +229,55 @@ impl Pool {
         self.tasks.len() - 1
     }
 
+    fn world(&self) -> World {
+        let is_direct = |&task: &usize| {
+            self.is_direct(task) && matches!(self.tasks[task].stage, Stage::InRing | Stage::Running)
+        };
+        let tasks = (0..self.tasks.len()).filter(is_direct).count();
+        World {
+            now: self.now,
+            is_running: self.is_running,
+            started: self.workers(),
+            starting: 0,
+            starts_fail: self.starts_fail,
+            direct: Direct { tasks, ..Direct::default() },
+            claimed: self.dispatcher.claims() + 2,
+            resolving: 0,
+        }
+    }
+
     /// One step, whose effects are entered in the ledger after `record` has entered what came of `events`.
     fn step<R>(
         &mut self,
         events: impl FnOnce(&mut Dispatcher) -> R,
         record: impl FnOnce(&mut Self, R),
     ) {
-        let is_direct = |&task: &usize| {
-            self.is_direct(task) && matches!(self.tasks[task].stage, Stage::InRing | Stage::Running)
-        };
-        let world = World {
-            now: self.now,
-            is_running: self.is_running,
-            started: self.workers(),
-            starting: 0,
-            starts_fail: self.starts_fail,
-            direct: Direct {
-                tasks: (0..self.tasks.len()).filter(is_direct).count(),
-                ..Direct::default()
-            },
-            claimed: self.dispatcher.claims() + 2,
-            resolving: 0,
-        };
+        let world = self.world();
         let (result, outlook, effects) = self.dispatcher.step(world, events);
-        self.outlook = Some(outlook);
+        (self.outlook, self.calm) = (Some(outlook), outlook.is_calm.then_some(world));
         record(self, result);
         effects.into_iter().for_each(|effect| self.enter(effect));
+    }
+
+    /// A short step if the pool is calm. A full one follows, and must find nothing that it has missed.
+    fn routine_step<R>(
+        &mut self,
+        events: impl FnOnce(&mut Dispatcher) -> R,
+        record: impl FnOnce(&mut Self, R),
+    ) {
+        let world = self.world();
+        if self.calm.is_none_or(|calm| World { claimed: world.claimed, ..calm } != world) {
+            return self.step(events, record);
+        }
+        let (alarm, mut shown) = (self.outlook.map(|it| it.alarm), Vec::new());
+        let (result, work) = self.dispatcher.short_step(self.now, events, |_, it| shown.push(it));
+        let Some(work) = work else { return self.step(|_| result, record) };
+        let ((), outlook, effects) = self.dispatcher.step(self.world(), |_| ());
+        assert!(outlook.is_calm && effects.is_empty() && outlook.wanted <= self.workers());
+        assert_eq!((outlook.work, Some(outlook.alarm)), (work, alarm));
+        assert!(self.dispatcher.figures().map(|it| (it.active, it.queued)).eq(shown));
+        self.outlook = Some(outlook);
+        record(self, result);
     }
 
     fn settle(&mut self) {
@@ -377,7 +405,7 @@ impl Pool {
             }
             Ok((id, has_place))
         };
-        self.step(offer, |pool, offered| match offered {
+        self.routine_step(offer, |pool, offered| match offered {
             Ok((id, has_place)) => {
                 if has_place && !is_forced {
                     pool.check_admission(flow, kind, is_follow_up);
@@ -422,7 +450,7 @@ impl Pool {
         let fill = |dispatcher: &mut Dispatcher| {
             (kind == Kind::Task || dispatcher.redeem(id)).then(|| dispatcher.fill(id, task, false))
         };
-        self.step(fill, |pool, filled| {
+        self.routine_step(fill, |pool, filled| {
             (pool.tasks[task].kind, pool.tasks[task].has_job) = (Kind::Task, true);
             match filled {
                 Some(true) if CONCURRENCY[flow.key] > 1 => {
@@ -442,8 +470,8 @@ impl Pool {
             self.threads[worker].stack.push((task, true));
             return true;
         }
-        let expected = self.outlook.is_some_and(|outlook| outlook.startable > 0);
-        self.step(Dispatcher::next, |pool, started| {
+        let expected = self.outlook.is_some_and(|outlook| outlook.work.startable > 0);
+        self.routine_step(Dispatcher::next, |pool, started| {
             assert_eq!(started.is_some(), expected, "a worker finds what the outlook says");
             started.into_iter().for_each(|started| pool.start(worker, usize::MAX, started));
         });
@@ -457,8 +485,35 @@ impl Pool {
         let (task, _) = self.threads[thread].stack.pop().expect("it is working");
         let id = Some(self.tasks[task].id).filter(|_| !self.is_direct(task));
         self.end(task);
-        self.step(|dispatcher| id.map(|id| dispatcher.finish(id, choice % 8 > 0)), |_, _| ());
+        self.routine_step(
+            |dispatcher| id.map(|id| dispatcher.finish(id, choice % 8 > 0)),
+            |_, _| (),
+        );
         true
+    }
+
+    fn pass_on(&mut self, choice: usize) -> Option<()> {
+        let is_working = |it: &Thread| it.blocked.is_none() && matches!(it.stack[..], [(_, true)]);
+        let thread =
+            pick(choice, (0..self.threads.len()).filter(|&it| is_working(&self.threads[it])))?;
+        let task = Some(self.threads[thread].stack[0].0).filter(|&task| !self.is_direct(task))?;
+        let (id, blocked): (_, Vec<_>) =
+            (self.tasks[task].id, self.threads.iter().filter_map(|it| it.blocked).collect());
+        // Only a task with no handle passes its turn on, or takes one over.
+        let is_anonymous = |&task: &usize| !blocked.contains(&Blocked::Join(task));
+        Some(task).filter(is_anonymous)?;
+        self.routine_step(
+            |dispatcher| dispatcher.pass_on(id, is_anonymous),
+            |pool, next| {
+                let Some(next) = next else { return };
+                assert_eq!(pool.tasks[next].flow, pool.tasks[task].flow);
+                pool.threads[thread].stack.clear();
+                pool.end(task);
+                (pool.tasks[task].id, pool.tasks[next].id) = (pool.tasks[next].id, id);
+                pool.start(thread, usize::MAX, Started { id, lane: 0, job: Some(next) });
+            },
+        );
+        Some(())
     }
 
     /// Has a thread run a task on the spot, or else wait for a turn in which to.
@@ -535,6 +590,7 @@ impl Pool {
             }
             Event::Next => _ = self.next(),
             Event::Finish(thread) => _ = self.finish(thread),
+            Event::PassOn(thread) => self.pass_on(thread)?,
             Event::Join { from, task, helps } => self.join(self.can_call(from)?, task, helps),
             Event::Guest { flow, from } => {
                 let (flow, thread) =
@@ -589,7 +645,7 @@ impl Pool {
             Event::Retire => {
                 let is_needed = self
                     .outlook
-                    .is_some_and(|it| it.demand.max(it.claims.min(1)) >= self.workers());
+                    .is_some_and(|it| it.work.demand.max(it.claims.min(1)) >= self.workers());
                 let is_last = self.idle_worker() == Some(self.threads.len() - 1);
                 if is_last && !is_needed && self.ring.is_empty() {
                     self.threads.pop();
@@ -751,6 +807,7 @@ fn event() -> impl Strategy<Value = Event> {
         30 => any().prop_map(Event::Use),
         80 => Just(Event::Next),
         40 => any().prop_map(Event::Finish),
+        20 => any().prop_map(Event::PassOn),
         30 => (any(), any(), prop::bool::ANY).prop_map(|(from, task, helps)| Event::Join { from, task, helps }),
         8 => (flow(), any()).prop_map(|(flow, from)| Event::Guest { flow, from }),
         8 => any().prop_map(Event::TimeOut),

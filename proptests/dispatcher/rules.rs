@@ -134,7 +134,7 @@ impl Pool {
             startable += Self::flows(lane).map(ready).sum::<usize>().min(turns);
             self.check_waiters(lane);
         }
-        assert!(outlook.startable >= startable, "nothing that could start is held");
+        assert!(outlook.work.startable >= startable, "nothing that could start is held");
         let wanted = match self.rules.growth {
             Growth::QueueFirst => self.rules.core.max(1),
             Growth::ThreadsFirst => self.rules.max,
@@ -285,6 +285,6 @@ impl Pool {
     pub(super) fn check_all_is_done(&self) {
         let left: Vec<_> = self.tasks.iter().filter(|task| task.stage != Stage::Over).collect();
         assert!(left.is_empty(), "{left:?} are left, with {:?}", self.threads);
-        assert_eq!(self.outlook.map(|outlook| (outlook.claims, outlook.demand)), Some((0, 0)));
+        assert_eq!(self.outlook.map(|outlook| (outlook.claims, outlook.work.demand)), Some((0, 0)));
     }
 }

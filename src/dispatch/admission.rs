@@ -419,8 +419,8 @@ impl<P: Parts> Dispatcher<P> {
         if entry.job.is_some() {
             self.effects.push(Effect::Accepted(id, flow.lane));
         }
-        let direct = if flow.key.is_some() { 0 } else { self.world.direct.tasks };
-        let ahead = (flow.queue.len() + direct).saturating_sub(self.world.started);
+        let others = self.lanes[flow.lane].ready.len() + self.world.direct.tasks;
+        let ahead = (flow.queue.len() + others).saturating_sub(self.world.started);
         self.effects.extend(entry.waker.take().map(|waker| Effect::Wake(waker, ahead)));
         self.place(id);
     }

@@ -68,8 +68,7 @@ impl<P: Parts> Suspects<'_, P> {
                 // The awaited task may have ended, and only its waiter not have been woken yet.
                 let own: usize = self.stuck.iter().map(|wait| wait.caller.resolving).sum();
                 let flow = pool.lanes[lane].unkeyed;
-                let tasks =
-                    pool.flows[flow].filed.counts.places() + pool.holders(Level::Flow(flow));
+                let tasks = pool.flows[flow].counts.places() + pool.holders(Level::Flow(flow));
                 return pool.world.resolving > own || tasks == 0 || self.flow_moves(flow);
             }
         };
@@ -104,7 +103,7 @@ impl<P: Parts> Suspects<'_, P> {
         frozen.sort_unstable();
         frozen.dedup();
         frozen.retain(|&flow| pool.flows[flow].lane == lane && !self.flow_moves(flow));
-        let counts = frozen.iter().map(|&flow| pool.flows[flow].filed.counts);
+        let counts = frozen.iter().map(|&flow| pool.flows[flow].counts);
         let taken = pool.load(lane).permits + counts.clone().map(|it| it.places()).sum::<usize>();
         let dormant = counts.map(|counts| counts.dormant).sum();
         let free = pool.free_places(lane, pool.rules.max, taken, dormant);
@@ -126,7 +125,7 @@ impl<P: Parts> Suspects<'_, P> {
     fn flow_moves(&self, id: Id) -> bool {
         let (pool, flow) = (self.pool, &self.pool.flows[id]);
         let direct = if id == pool.lanes[0].unkeyed { pool.world.direct.tasks } else { 0 };
-        let is_runnable = flow.filed.counts.runnable + direct > pool.direct_running().min(direct);
+        let is_runnable = flow.counts.runnable + direct > pool.direct_running().min(direct);
         let has_turn =
             pool.load(flow.lane).turns > 0 || self.has_a_free_holder(Level::Lane(flow.lane));
         let is_lent =

@@ -2,12 +2,13 @@
 //!
 //! A flow is changed only through [`Dispatcher::edit`], which keeps its lane's sums and indexes true.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::drain::{Drain, Usage};
 use super::entry::{Entry, Kind, State};
 use super::lane::Lane;
-use super::share::{Share, VirtualTime};
+use super::ready::Ranked;
+use super::share::Share;
 use super::slab::{Id, List, Slab};
 use super::{Dispatcher, Effect, Parts};
 use crate::util::time::Tick;
@@ -35,21 +36,14 @@ pub(super) struct Flow<K> {
     /// These two are as the [`Profile`] says. They change only under a target delay.
     is_heavy: bool,
     excess: usize,
-    pub(super) filed: Filed,
+    /// What its lane knows of it: its tasks, its rank if it is a ready key, and its rank if it has a waiter.
+    pub(super) counts: Counts,
+    pub(super) ranked: Option<Ranked>,
+    in_line: Option<(Profile, u64)>,
     /// Its entries, in any state.
     entries: usize,
     idle_since: Tick,
     is_remembered: bool,
-}
-
-/// What a flow's lane knows of it.
-#[derive(Default)]
-pub(super) struct Filed {
-    pub(super) counts: Counts,
-    /// Its rank among the keys that could start a task.
-    ready: Option<(VirtualTime, u64)>,
-    /// Its rank among the flows that have a waiter.
-    in_line: Option<(Profile, u64)>,
 }
 
 /// The tasks of a flow, or their sum for a lane.
@@ -82,6 +76,14 @@ impl Counts {
     pub(super) fn places(self) -> usize {
         self.runnable + self.dormant + self.active
     }
+
+    /// The tasks as `stats` shows them: a `startable` one counts as active if it can have an `idle` thread.
+    #[inline]
+    pub(super) fn active_and_queued(self, startable: usize, idle: &mut usize) -> (usize, usize) {
+        let about_to_start = startable.min(*idle);
+        *idle -= about_to_start;
+        (self.active + about_to_start, self.runnable + self.dormant - about_to_start)
+    }
 }
 
 /// All that admission needs to know of a flow. Flows with equal profiles get the same verdict, so only
@@ -107,15 +109,17 @@ impl<K> Flow<K> {
             key,
             lane,
             share,
-            queue: List::EMPTY,
+            queue: List::default(),
             entering: 0,
             active: 0,
-            line: List::EMPTY,
+            line: List::default(),
             drain: Drain::new(now),
             usage: Usage::NONE,
             is_heavy: false,
             excess: 0,
-            filed: Filed::default(),
+            counts: Counts::default(),
+            ranked: None,
+            in_line: None,
             entries: 0,
             idle_since: now,
             is_remembered: false,
@@ -134,10 +138,17 @@ impl<K> Flow<K> {
         self.queue.len() + self.entering
     }
 
-    /// How many more of its tasks may run at once.
-    #[inline]
-    fn turns(&self) -> usize {
-        self.share.cap.saturating_sub(self.share.running)
+    /// Whether it is heavy, and its excess.
+    #[inline(never)]
+    fn under_a_target(&mut self, lane: &Lane, target: Duration, is_managed: bool) -> (bool, usize) {
+        let used = self.usage.seconds;
+        let is_heavy = !is_managed || (used > 0.0 && used * HEAVY >= lane.top_usage.seconds);
+        if self.key.is_none() {
+            return (is_heavy, 0);
+        }
+        self.drain.set_backlog(self.backlog() > 0);
+        let (_, limit) = self.drain.limits(self.share.cap.min(lane.threads), target);
+        (is_heavy, (self.backlog() + 1).saturating_sub(limit))
     }
 
     #[inline]
@@ -146,49 +157,9 @@ impl<K> Flow<K> {
         if self.key.is_none() {
             return unkeyed;
         }
-        let (backlog, turns, excess) = (self.backlog(), self.turns(), self.excess);
+        let (backlog, turns, excess) = (self.backlog(), self.share.turns(), self.excess);
         let (is_at_cap, runnable) = (backlog >= turns, backlog.min(turns));
         Profile { has_key: true, is_at_cap, backlog, runnable, excess, ..unkeyed }
-    }
-}
-
-impl Lane {
-    /// Files a key among those that could start a task, if it has such a task with this serial.
-    #[inline]
-    fn rank<K>(&mut self, id: Id, flow: &mut Flow<K>, head: Option<u64>, latest: u64) {
-        if head.is_some() && flow.filed.ready.is_none() {
-            // A light key passes a queue that is mostly heavy keys' tasks. It never passes a crowd of light
-            // ones, or the newest would always come first.
-            let passes = !flow.is_heavy && 2 * self.counts.heavy > self.counts.runnable;
-            let front = passes.then(|| self.ready.first_key_value()).flatten();
-            self.keys.rejoin(&mut flow.share, front.map(|(&(time, _), _)| time));
-        }
-        let rank = head.map(|serial| (flow.share.time, serial));
-        reindex(&mut self.ready, id, &mut flow.filed.ready, rank);
-        // Each key that could start a task has one ticket among the tasks that have no key.
-        self.tickets.truncate(self.ready.len());
-        if self.tickets.len() < self.ready.len() {
-            self.tickets.push_back(latest);
-        }
-    }
-}
-
-/// Moves a flow from the rank at which it is `filed` in an index to a `new` one.
-#[inline]
-fn reindex<R: Ord + Copy>(
-    index: &mut BTreeMap<R, Id>,
-    id: Id,
-    filed: &mut Option<R>,
-    new: Option<R>,
-) {
-    if *filed != new {
-        if let Some(rank) = filed {
-            index.remove(rank);
-        }
-        if let Some(rank) = new {
-            index.insert(rank, id);
-        }
-        *filed = new;
     }
 }
 
@@ -258,24 +229,12 @@ impl<P: Parts> Dispatcher<P> {
     pub(super) fn refile(&mut self, id: Id) {
         let (flow, entries) = (&mut self.flows[id], &self.entries);
         let lane = &mut self.lanes[flow.lane];
-        (flow.is_heavy, flow.excess) = (false, 0);
-        if let Some(target) = lane.rules.target {
-            let used = flow.usage.seconds;
-            flow.is_heavy =
-                !self.is_managed || (used > 0.0 && used * HEAVY >= lane.top_usage.seconds);
-            if flow.key.is_some() {
-                flow.drain.set_backlog(flow.backlog() > 0);
-                let (_, limit) = flow.drain.limits(flow.share.cap.min(lane.threads), target);
-                flow.excess = (flow.backlog() + 1).saturating_sub(limit);
-            }
-        }
-        let (backlog, turns) = (flow.backlog(), flow.turns());
+        (flow.is_heavy, flow.excess) = match lane.rules.target {
+            Some(target) => flow.under_a_target(lane, target, self.is_managed),
+            None => (false, 0),
+        };
+        let (backlog, turns) = (flow.backlog(), flow.share.turns());
         let head = entries.first(flow.queue).filter(|(_, head)| turns > 0 && head.job.is_some());
-        if flow.key.is_some() {
-            let is_active = backlog + flow.share.running > 0;
-            lane.keys.set_active(&mut flow.share, is_active);
-            lane.rank(id, flow, head.map(|(_, head)| head.serial), self.serial);
-        }
         let runnable = backlog.min(turns);
         let counts = Counts {
             runnable,
@@ -285,12 +244,54 @@ impl<P: Parts> Dispatcher<P> {
             active: flow.active,
             waiting: flow.line.len(),
         };
-        let old = std::mem::replace(&mut flow.filed.counts, counts);
+        let old = std::mem::replace(&mut flow.counts, counts);
         lane.counts.replace(old, counts);
+        if flow.key.is_some() {
+            let is_active = backlog + flow.share.running > 0;
+            lane.keys.set_active(&mut flow.share, is_active);
+            if head.is_some() || flow.ranked.is_some() {
+                self.rank(id, head.map(|(_, head)| head.serial));
+            }
+        }
         if old.waiting + counts.waiting > 0 {
-            let first = entries.first(flow.line).map(|(_, first)| first);
-            let rank = first.map(|first| (flow.profile(first.is_follow_up), first.serial));
-            reindex(&mut lane.lines, id, &mut flow.filed.in_line, rank);
+            self.rank_in_line(id);
+        }
+    }
+
+    /// Files a key among those that could start a task, if it has such a task with this serial.
+    #[inline(never)]
+    fn rank(&mut self, id: Id, head: Option<u64>) {
+        let flow = &self.flows[id];
+        let lane = &mut self.lanes[flow.lane];
+        if flow.ranked.is_none() {
+            // A light key passes a queue that is mostly heavy keys' tasks. It never passes a crowd of light
+            // ones, or the newest would always come first.
+            let others = lane.counts.runnable - flow.counts.runnable;
+            let passes = !flow.is_heavy && 2 * lane.counts.heavy > others;
+            let front = passes.then(|| lane.ready.first(&self.flows, |_| true)).flatten();
+            lane.keys.rejoin(&mut self.flows[id].share, front.map(|((time, _), _)| time));
+        }
+        let time = self.flows[id].share.time;
+        lane.ready.rank(&mut self.flows, id, head.map(|serial| (time, serial)));
+        // Each key that could start a task has one ticket among the tasks that have no key.
+        lane.tickets.truncate(lane.ready.len());
+        if lane.tickets.len() < lane.ready.len() {
+            lane.tickets.push_back(self.serial);
+        }
+    }
+
+    /// Files a flow among those that have a waiter, if it has one.
+    #[inline(never)]
+    fn rank_in_line(&mut self, id: Id) {
+        let flow = &mut self.flows[id];
+        let (lines, first) = (&mut self.lanes[flow.lane].lines, self.entries.first(flow.line));
+        let rank = first.map(|(_, first)| (flow.profile(first.is_follow_up), first.serial));
+        let old = std::mem::replace(&mut flow.in_line, rank);
+        if old != rank {
+            if let Some(old) = old {
+                lines.remove(&old);
+            }
+            lines.extend(rank.map(|rank| (rank, id)));
         }
     }
 
@@ -355,32 +356,43 @@ impl<P: Parts> Dispatcher<P> {
     fn remember(&mut self, id: Id) {
         let flow = &mut self.flows[id];
         if !std::mem::replace(&mut flow.is_remembered, true) {
-            self.remembered.push_back((flow.idle_since, id));
+            self.remembered.push_back((flow.idle_since.after(self.rules.key_memory), id));
         }
+    }
+
+    /// Whether too many keys are remembered, or no alarm has been set for them.
+    #[inline]
+    pub(super) fn must_look_at_idle_keys(&self) -> bool {
+        self.remembered.len() > if self.alarm == Tick::NEVER { 0 } else { MOST_REMEMBERED }
     }
 
     /// Forgets the keys that have been idle for long enough, and returns when to look again.
     #[inline]
     pub(super) fn forget_idle_keys(&mut self) -> Tick {
-        while let Some(&(listed, id)) = self.remembered.front() {
-            let until = listed.after(self.rules.key_memory);
+        while let Some(&(until, id)) = self.remembered.front() {
             let may_stay = self.world.is_running && self.remembered.len() <= MOST_REMEMBERED;
             if may_stay && until > self.world.now {
                 return until;
             }
-            self.remembered.pop_front();
-            let flow = &mut self.flows[id];
-            flow.is_remembered = false;
-            if flow.entries == 0 && flow.idle_since > listed {
-                self.remember(id);
-            } else if flow.entries == 0 {
-                self.effects.extend(self.flows.remove(id).key.map(Effect::Forget));
-                self.flows.shrink(self.lanes.len(), 16);
-            }
-        }
-        if self.remembered.capacity() > 64 {
-            self.remembered.shrink_to_fit();
+            self.forget_first(until, id);
         }
         Tick::NEVER
+    }
+
+    /// Takes the first key off the list, and forgets it unless it has been used since it was listed.
+    #[inline(never)]
+    fn forget_first(&mut self, until: Tick, id: Id) {
+        self.remembered.pop_front();
+        let flow = &mut self.flows[id];
+        flow.is_remembered = false;
+        if flow.entries == 0 && flow.idle_since.after(self.rules.key_memory) > until {
+            self.remember(id);
+        } else if flow.entries == 0 {
+            self.effects.extend(self.flows.remove(id).key.map(Effect::Forget));
+            self.flows.shrink(self.lanes.len(), 16);
+        }
+        if self.remembered.is_empty() {
+            self.remembered.shrink_to(64);
+        }
     }
 }

@@ -7,10 +7,12 @@ use super::drain::{Drain, IDLE_MEMORY, Usage};
 use super::entry::{Kind, Patience};
 use super::flow::{Counts, Profile};
 use super::growth::Checkpoint;
+use super::ready::Ready;
 use super::services::Services;
-use super::share::{Rivals, Share, VirtualTime};
+use super::share::{Rivals, Share};
 use super::slab::Id;
 use super::{Dispatcher, LaneRules, Parts};
+use crate::sync::prefetch_whole;
 use crate::util::time::Tick;
 
 /// How long a key's use of the threads counts, in a lane that has no target delay.
@@ -31,9 +33,8 @@ pub(super) struct Lane {
     pub(super) threads: usize,
     pub(super) unkeyed: Id,
     pub(super) keys: Rivals,
-    /// The keys that could start a task: by virtual time, and then by the age of that task.
-    pub(super) ready: BTreeMap<(VirtualTime, u64), Id>,
-    /// A serial for each of those. Tasks with no key go first in, first out among them.
+    pub(super) ready: Ready,
+    /// A serial for each ready key. Tasks with no key go first in, first out among them.
     pub(super) tickets: VecDeque<u64>,
     /// The flows that have a waiter: by profile, and then by the age of that waiter.
     pub(super) lines: BTreeMap<(Profile, u64), Id>,
@@ -61,7 +62,7 @@ impl Lane {
             threads: 0,
             unkeyed,
             keys: Rivals::default(),
-            ready: BTreeMap::new(),
+            ready: Ready::default(),
             tickets: VecDeque::new(),
             lines: BTreeMap::new(),
             services: Services::default(),
@@ -128,6 +129,12 @@ pub(crate) struct Figures {
 }
 
 impl<P: Parts> Dispatcher<P> {
+    /// Asks early for what every step reads of a lane.
+    #[inline]
+    pub(crate) fn prefetch_lane(&self, lane: usize) {
+        prefetch_whole(&self.lanes[lane]);
+    }
+
     /// The direct tasks that have a worker. They are older than any queued entry, and so go first.
     #[inline]
     pub(super) fn direct_running(&self) -> usize {
@@ -166,16 +173,15 @@ impl<P: Parts> Dispatcher<P> {
         Some(lane.drain.time_for(least.max(counts.runnable + counts.waiting), lane.threads, target))
     }
 
-    /// Each lane's figures. A task that an idle worker is about to take counts as active.
+    /// Each lane's figures.
     #[inline]
     pub(crate) fn figures(&self) -> impl Iterator<Item = Figures> {
         let mut idle = self.idle_of(self.world.started);
         self.lanes.iter().enumerate().map(move |(id, lane)| {
-            let about_to_start = self.startable(id).min(idle);
-            idle -= about_to_start;
+            let (active, queued) = lane.counts.active_and_queued(self.startable(id), &mut idle);
             Figures {
-                active: lane.counts.active + about_to_start,
-                queued: lane.counts.runnable + lane.counts.dormant - about_to_start,
+                active,
+                queued,
                 waiting: lane.counts.waiting + lane.services.line.len() + self.waiting_guests(id),
                 permits: lane.permits,
                 limit: lane.limits.1,

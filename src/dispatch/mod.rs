@@ -12,17 +12,20 @@
 //! |---|---|
 //! | What it holds | `entry`, `flow`, `lane` |
 //! | Who gets a place | `admission`, with `drain` for the target delay, and `services` for tower |
-//! | What starts next | `turns`, with `share` for fairness |
+//! | What starts next | `turns`, with `share` and `ready` for fairness |
 //! | How many threads that needs | `growth` |
 //! | What ends a task or a wait early | `removal`, `deadlock` |
+//! | When most of a step can be left out | `calm` |
 
 mod admission;
+mod calm;
 mod deadlock;
 mod drain;
 mod entry;
 mod flow;
 mod growth;
 mod lane;
+mod ready;
 mod removal;
 #[cfg_attr(not(feature = "tower"), allow(dead_code))]
 mod services;
@@ -34,6 +37,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 pub(crate) use admission::Declined;
+pub(crate) use calm::Work;
 pub(crate) use drain::Ends;
 pub(crate) use entry::{Caller, Kind, Patience, Request};
 pub(crate) use lane::Figures;
@@ -143,14 +147,11 @@ pub(crate) enum Effect<P: Parts> {
 /// What the pool must know after a step.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Outlook {
-    /// Tasks that a worker could start now.
-    pub(crate) startable: usize,
-    /// The threads that are needed by the tasks that run or could, and those that the pool should have.
-    pub(crate) demand: usize,
+    pub(crate) work: Work,
+    /// The threads that the pool should have.
     pub(crate) wanted: usize,
-    /// The places that its entries hold or are owed, and those of them that are for tasks.
+    /// The places that its entries hold or are owed.
     pub(crate) claims: usize,
-    pub(crate) tasks: usize,
     /// What is left of [`World::claimed`], now that some places have become direct ones.
     pub(crate) claimed: usize,
     pub(crate) has_waiters: bool,
@@ -160,6 +161,8 @@ pub(crate) struct Outlook {
     pub(crate) may_deadlock: bool,
     /// When it needs a step, even if nothing happens.
     pub(crate) alarm: Tick,
+    /// Whether the next step may be a [short](Dispatcher::short_step) one.
+    pub(crate) is_calm: bool,
 }
 
 pub(crate) struct Dispatcher<P: Parts> {
@@ -175,7 +178,7 @@ pub(crate) struct Dispatcher<P: Parts> {
     keyed_entries: usize,
     /// Entries that workers are running.
     active: usize,
-    /// Keys that have been idle, and since when.
+    /// Keys that have been idle, and when each may be forgotten.
     remembered: VecDeque<(Tick, Id)>,
     /// The blocked threads that the pool may depend on.
     waits: Vec<Wait<P::Sleeper>>,
@@ -193,6 +196,8 @@ pub(crate) struct Dispatcher<P: Parts> {
     floor: usize,
     /// Whether places have been given out that still lack their threads.
     is_behind: bool,
+    /// The latest [`Outlook::alarm`].
+    alarm: Tick,
     effects: Vec<Effect<P>>,
 }
 
@@ -233,6 +238,7 @@ impl<P: Parts> Dispatcher<P> {
             awaited: 0,
             floor: 0,
             is_behind: false,
+            alarm: Tick::NEVER,
             effects: Vec::new(),
         };
         dispatcher.is_managed = rules.needs_managing();
@@ -314,17 +320,17 @@ impl<P: Parts> Dispatcher<P> {
         }
         self.entries.shrink(0, 4096);
         let threads = self.threads();
+        self.alarm = alarm.min(threads.alarm);
         Outlook {
-            startable,
-            demand: threads.demand,
+            work: Work { startable, demand: threads.demand, tasks },
             wanted: threads.wanted,
             claims: self.claims(),
-            tasks,
             claimed: self.world.claimed,
             has_waiters,
             wants_places: has_waiters || self.lanes.iter().any(|lane| !lane.services.is_empty()),
             may_deadlock: self.may_deadlock(),
-            alarm: alarm.min(threads.alarm),
+            alarm: self.alarm,
+            is_calm: self.is_calm(threads.wanted),
         }
     }
 
@@ -376,6 +382,12 @@ impl<P: Parts> Dispatcher<P> {
     #[inline]
     pub(crate) fn could_be_direct(&self) -> bool {
         self.is_managed && self.keyed_entries == 0 && !self.rules.needs_managing()
+    }
+
+    /// Whether the ring may have tasks that workers are to take before any entry, being older.
+    #[inline]
+    pub(crate) fn defers_to_the_ring(&self) -> bool {
+        self.world.direct.tasks > 0 && !self.has_a_cap()
     }
 
     #[inline]

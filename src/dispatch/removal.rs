@@ -74,8 +74,11 @@ impl<P: Parts> Dispatcher<P> {
         let (victim, entry) = if only_own || (own.key.is_some() && own.queue.len() > 0) {
             head(flow)
         } else {
-            let flows = lane.ready.values().copied().take(1).chain([lane.unkeyed]);
-            flows.filter_map(head).min_by_key(|(_, entry)| entry.serial)
+            let key = lane.ready.first(&self.flows, |_| true).map(|(_, key)| key);
+            key.into_iter()
+                .chain([lane.unkeyed])
+                .filter_map(head)
+                .min_by_key(|(_, entry)| entry.serial)
         }?;
         // With no capacity, whatever is queued is already a worker's.
         if entry.is_protected || lane.rules.capacity == 0 || !self.world.is_running {

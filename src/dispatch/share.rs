@@ -44,6 +44,12 @@ impl Share {
         Self { weight: 1, cap, running: 0, time: 0, estimate: 0, is_active: false }
     }
 
+    /// How many more of its tasks may run at once.
+    #[inline]
+    pub(super) fn turns(&self) -> usize {
+        self.cap.saturating_sub(self.running)
+    }
+
     #[inline]
     pub(super) fn start(&mut self) -> Charge {
         self.running += 1;

@@ -2,6 +2,8 @@
 
 use std::ops::{Index, IndexMut};
 
+use crate::sync::prefetch_whole;
+
 const NONE: u32 = u32::MAX;
 
 /// Names one value of a [`Slab`]. Once that value is removed, the name finds nothing.
@@ -30,9 +32,13 @@ pub(super) struct List {
     len: u32,
 }
 
-impl List {
-    pub(super) const EMPTY: Self = Self { first: NONE, last: NONE, len: 0 };
+impl Default for List {
+    fn default() -> Self {
+        Self { first: NONE, last: NONE, len: 0 }
+    }
+}
 
+impl List {
     pub(super) fn len(self) -> usize {
         self.len as usize
     }
@@ -46,6 +52,7 @@ pub(super) struct Slab<T> {
     generation: u32,
 }
 
+#[repr(align(64))]
 struct Slot<T> {
     value: Option<T>,
     generation: u32,
@@ -74,6 +81,7 @@ impl<T> Slab<T> {
             return Id { index: self.slots.len() as u32 - 1, generation };
         }
         self.vacant = std::mem::replace(&mut self.slots[index as usize], slot).next;
+        self.prefetch(self.vacant);
         Id { index, generation }
     }
 
@@ -120,8 +128,12 @@ impl<T> Slab<T> {
     }
 
     pub(super) fn values_of(&self, list: List) -> impl Iterator<Item = (Id, &T)> {
-        let after = |(id, _): &(Id, &T)| self.at(self.slots[id.index as usize].next);
-        std::iter::successors(self.first(list), after)
+        let mut next = list.first;
+        std::iter::from_fn(move || {
+            let value = self.at(next)?;
+            next = self.slots[next as usize].next;
+            Some(value)
+        })
     }
 
     /// Puts `id` in the list, ahead of `before`, or else last.
@@ -141,6 +153,23 @@ impl<T> Slab<T> {
         *self.link_on_from(list, previous) = next;
         *self.link_back_from(list, next) = previous;
         list.len -= 1;
+        if let Some(next) = self.slots.get(next as usize) {
+            self.prefetch(next.next);
+        }
+    }
+
+    /// Asks early for the first value of a list.
+    #[inline]
+    pub(super) fn prefetch_first(&self, list: List) {
+        self.prefetch(list.first);
+    }
+
+    /// Asks early for a slot that will soon be used. Another core has usually had it last.
+    #[inline]
+    fn prefetch(&self, index: u32) {
+        if let Some(slot) = self.slots.get(index as usize) {
+            prefetch_whole(slot);
+        }
     }
 
     #[inline]

@@ -6,7 +6,7 @@
 
 use super::drain::Ends;
 use super::entry::{Caller, Entry, State, Turn};
-use super::share::VirtualTime;
+use super::share::{Share, VirtualTime};
 use super::slab::Id;
 use super::{Dispatcher, Effect, Parts};
 
@@ -72,7 +72,39 @@ impl<P: Parts> Dispatcher<P> {
                 self.entries.first(self.flows[flow].queue).expect("the flow is ready").0
             }
         };
-        Some(self.start(id, None))
+        let started = self.start(id, None);
+        if let Some((_, next)) = self.lanes[started.lane].ready.first(&self.flows, |_| true) {
+            self.entries.prefetch_first(self.flows[next].queue);
+        }
+        Some(started)
+    }
+
+    /// Gives the turn of a task that a worker has run to the next job of its flow, which is much cheaper than
+    /// to pick one. That job takes over the entry too, so it must be `anonymous`: nothing names its own.
+    ///
+    /// `None`, with nothing changed, if there is no such job, or if more than the shares could be against it.
+    #[inline]
+    pub(crate) fn pass_on(
+        &mut self,
+        id: Id,
+        anonymous: impl Fn(&P::Job) -> bool,
+    ) -> Option<P::Job> {
+        let flow_id = self.entries[id].flow;
+        let flow = &mut self.flows[flow_id];
+        let (lane, (next, entry)) = (&self.lanes[flow.lane], self.entries.first(flow.queue)?);
+        let is_over_its_cap = |share: &Share| share.running > share.cap;
+        if !entry.job.as_ref().is_some_and(anonymous)
+            || !self.waits.is_empty()
+            || self.world.direct.tasks > 0
+            || lane.rules.target.is_some()
+            || is_over_its_cap(&flow.share)
+            || is_over_its_cap(&lane.share)
+        {
+            return None;
+        }
+        self.entries.unlink(&mut flow.queue, next);
+        self.refile(flow_id);
+        self.remove_entry(next)
     }
 
     /// How many of a lane's tasks a worker could start now, without a lent turn.
@@ -122,14 +154,12 @@ impl<P: Parts> Dispatcher<P> {
             return lane.unkeyed;
         }
         lane.tickets.pop_front();
-        let (&(least, _), &first) = lane.ready.first_key_value().expect("a ticket has a key");
+        let ((least, _), first) =
+            lane.ready.first(&self.flows, |_| true).expect("a ticket has a key");
         lane.keys.catch_up(least);
         let is_owed = |running| lane.keys.is_owed_a_thread(1, running, lane.threads);
-        if !is_owed(0) {
-            return first;
-        }
-        let mut ready = lane.ready.values().copied();
-        ready.find(|&flow| is_owed(self.flows[flow].share.running)).unwrap_or(first)
+        let owed = || lane.ready.first(&self.flows, |flow| is_owed(flow.share.running));
+        is_owed(0).then(owed).flatten().map_or(first, |(_, owed)| owed)
     }
 
     /// Starts an entry on a worker, or else on the spot for `caller`, whose turns it shares.
@@ -187,7 +217,7 @@ impl<P: Parts> Dispatcher<P> {
         self.active -= usize::from(turn.is_active);
         self.refile(flow_id);
         let flow = &self.flows[flow_id];
-        if !has_run && flow.key.is_some() && flow.filed.counts.ready > 0 {
+        if !has_run && flow.key.is_some() && flow.counts.ready > 0 {
             let tickets = &mut self.lanes[lane_id].tickets;
             tickets.pop_back();
             tickets.push_front(0);

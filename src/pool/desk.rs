@@ -10,18 +10,25 @@
 //!    is watching. A step that begins to watch is followed by another, which sees what that thread missed.
 //! 3. **No waiting.** In a direct pool a nudge only tries the lock. If that fails, the holder takes the step.
 
+use std::time::Duration;
+
 use super::Pool;
 use super::chores::{Chore, Chores, Starter};
 use super::parts::{Awaited, Dispatcher, Parts, Picked, Sleeper, Taken, Waiter};
 use super::role::{Role, caller_is};
 use crate::config::Idle;
-use crate::dispatch::{Direct, Effect, Ends, Figures, Id, Outlook, Rules, Wait, World};
+use crate::dispatch::{Direct, Effect, Ends, Figures, Id, Outlook, Rules, Wait, Work, World};
 use crate::lockfree::stack::Stack;
 use crate::observe::metrics::Metrics;
-use crate::state::board::Notice;
+use crate::state::board::{Gauges, Notice};
+use crate::state::ctl::Snapshot;
 use crate::sync::{self, Mutex, MutexGuard};
 use crate::task::{Job, Standing, Tombstone};
 use crate::util::time::Tick;
+
+/// In a flood of tiny tasks, a thread that finds the lock taken stays away for this long. The holder then
+/// takes many steps in a row, with the dispatcher in its cache.
+const STAY_AWAY: Duration = Duration::from_micros(5);
 
 pub(super) struct Desk {
     locked: Mutex<Locked>,
@@ -29,6 +36,8 @@ pub(super) struct Desk {
     sleepers: Stack<Wait<Sleeper>>,
 }
 
+/// Aligned, so that those who try the lock take no line of this from its holder.
+#[repr(align(128))]
 struct Locked {
     dispatcher: Dispatcher,
     /// The permits that it holds, and those of them that are for no task.
@@ -40,6 +49,8 @@ struct Locked {
     announced: u16,
     /// False once a managed pool has been seen to have no direct place, after which it can get none.
     may_have_direct: bool,
+    /// If the last step left the pool calm, `ctl` as that step saw it.
+    calm_at: Option<Snapshot>,
 }
 
 /// What a visit needs before its step.
@@ -71,8 +82,15 @@ impl Desk {
         let dispatcher = Dispatcher::new(rules);
         let may_have_direct = !dispatcher.is_managed();
         let notice = Notice::default();
-        let locked =
-            Locked { dispatcher, claimed: 0, spare: 0, notice, announced: 0, may_have_direct };
+        let locked = Locked {
+            dispatcher,
+            claimed: 0,
+            spare: 0,
+            notice,
+            announced: 0,
+            may_have_direct,
+            calm_at: None,
+        };
         Self { locked: Mutex::new(locked), sleepers: Stack::default() }
     }
 }
@@ -158,8 +176,47 @@ impl<'a> Visit<'a> {
     /// Has `events` happen. They must run no user code.
     #[inline]
     pub(crate) fn run<R>(self, events: impl FnOnce(&mut Dispatcher) -> R) -> R {
+        self.run_locked(self.lock(), events)
+    }
+
+    /// Like [`run`](Self::run), for tasks that come, start or end. In a calm pool it takes a short step.
+    #[inline(always)]
+    pub(super) fn run_routine<R>(mut self, events: impl FnOnce(&mut Dispatcher) -> R) -> R {
+        let (pool, mut locked) = (self.pool, self.lock());
+        if self.needs == Needs::Task {
+            locked.prepare(self);
+            self.needs = Needs::Nothing;
+        }
+        if locked.calm_at != Some(pool.admission.ctl())
+            || locked.may_have_direct
+            || !pool.desk.sleepers.is_empty()
+        {
+            return self.run_locked(locked, events);
+        }
+        let show = |lane: usize, tasks| pool.lanes[lane].gauges.set_active_and_queued(tasks);
+        let (result, work) = locked.dispatcher.short_step(self.now, events, show);
+        let Some(work) = work else {
+            self.run_locked(locked, |_| ());
+            return result;
+        };
+        let notice = locked.notice;
+        let workers_to_wake = locked.post_notice(pool, work, notice);
+        drop(locked);
+        (0..workers_to_wake).for_each(|_| pool.workers.wake_one());
+        if pool.board.is_nudged() {
+            self.leave(&mut Chores::default());
+        }
+        result
+    }
+
+    #[inline(never)]
+    fn run_locked<R>(
+        self,
+        locked: MutexGuard<'_, Locked>,
+        events: impl FnOnce(&mut Dispatcher) -> R,
+    ) -> R {
         let mut chores = Chores::default();
-        let result = self.step(self.lock(), &mut chores, events);
+        let result = self.step(locked, &mut chores, events);
         self.leave(&mut chores);
         result
     }
@@ -187,13 +244,24 @@ impl<'a> Visit<'a> {
         self.leave(&mut chores)
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock(self) -> MutexGuard<'a, Locked> {
-        let locked = &self.pool.desk.locked;
-        // In a direct pool the lock is taken too seldom for a run of steps to pay for the wait.
-        let backs_off =
-            self.pool.options.idle != Idle::Park && self.pool.admission.ctl().is_managed();
-        if backs_off { sync::lock_with_backoff(locked) } else { locked.lock() }
+        let (pool, mutex) = (self.pool, &self.pool.desk.locked);
+        if pool.options.idle == Idle::Park || !pool.admission.ctl().is_managed() {
+            return mutex.lock();
+        }
+        let is_flood = pool.board.is_flood();
+        let locked =
+            sync::lock_with_backoff(mutex, if is_flood { STAY_AWAY } else { Duration::ZERO });
+        if !is_flood {
+            // Another core has probably had these last. To ask for all at once saves waiting for each in turn.
+            sync::prefetch_whole(&*locked);
+            for (id, lane) in pool.lanes.iter().enumerate().take(4) {
+                locked.dispatcher.prefetch_lane(id);
+                sync::prefetch_whole::<Gauges>(&lane.gauges);
+            }
+        }
+        locked
     }
 
     /// Has a managed pool that needs no managing be direct again.
@@ -347,7 +415,7 @@ impl Locked {
         chores: &mut Chores,
     ) -> bool {
         self.may_have_direct |= !self.dispatcher.is_managed();
-        pool.board.set_could_be_direct(self.dispatcher.could_be_direct());
+        self.calm_at.take_if(|_| !outlook.is_calm);
         let lacked_permits = self.keep_claims(pool, outlook, chores);
         if !effects.is_empty() {
             effects.into_iter().for_each(|effect| self.carry_out(pool, effect, chores));
@@ -358,7 +426,18 @@ impl Locked {
             pool.board.set_alarm(outlook.alarm);
             chores.has_new_alarm = true;
         }
-        self.post_notice(pool, outlook, chores) || lacked_permits
+        let (old, is_managed) = (self.notice, self.dispatcher.is_managed());
+        let new = Notice {
+            has_waiters: outlook.has_waiters && !is_managed,
+            watches_places: self.may_have_direct && (outlook.wants_places || is_managed),
+            watches_handles: outlook.may_deadlock,
+            ..old
+        };
+        chores.workers_to_wake += self.post_notice(pool, outlook.work, new);
+        // A step that begins to watch something is followed by another, by the second rule.
+        lacked_permits
+            || (new.watches_places && !old.watches_places)
+            || (new.watches_handles && !old.watches_handles)
     }
 
     #[inline]
@@ -380,6 +459,7 @@ impl Locked {
         } else {
             pool.admission.ctl()
         };
+        self.calm_at = Some(ctl);
         // A thread that brings its own task is no help to anybody else.
         let helpful = |starting: usize| starting.saturating_sub(pool.admission.first_tasks());
         World {
@@ -407,7 +487,7 @@ impl Locked {
         let lacked = self.claimed < wanted && self.claim(pool, wanted);
         let surplus = self.claimed.saturating_sub(wanted);
         self.claimed -= surplus;
-        let spare = self.claimed.saturating_sub(outlook.tasks);
+        let spare = self.claimed.saturating_sub(outlook.work.tasks);
         if spare != self.spare {
             pool.board.set_spare_claims(spare);
         }
@@ -416,9 +496,7 @@ impl Locked {
         }
         chores.has_released |= surplus > 0 || spare > self.spare;
         self.spare = spare;
-        if pool.board.claims() != self.claimed {
-            pool.board.set_claims(self.claimed);
-        }
+        pool.board.set_claims(self.claimed);
         lacked
     }
 
@@ -485,28 +563,19 @@ impl Locked {
         }
     }
 
-    /// True if the dispatcher has begun to watch something.
-    #[inline]
-    fn post_notice(&mut self, pool: &Pool, outlook: &Outlook, chores: &mut Chores) -> bool {
-        let dispatcher = &self.dispatcher;
-        let most = if dispatcher.is_managed() { pool.limits().max } else { 0 };
-        let threads = |count: usize| count.min(most);
-        let is_concerned = outlook.wants_places || dispatcher.is_managed();
-        let new = Notice {
-            startable: threads(outlook.startable) as u16,
-            demand: threads(outlook.demand) as u16,
-            tasks: threads(outlook.tasks) as u16,
-            has_waiters: outlook.has_waiters && !dispatcher.is_managed(),
-            watches_places: self.may_have_direct && is_concerned,
-            watches_handles: outlook.may_deadlock,
-        };
-        let old = std::mem::replace(&mut self.notice, new);
-        if new != old {
+    /// Posts `work`, beside the flags of `notice`. Returns how many workers to wake.
+    #[inline(always)]
+    fn post_notice(&mut self, pool: &Pool, work: Work, notice: Notice) -> usize {
+        pool.board.set_could_be_direct(self.dispatcher.could_be_direct());
+        let most = if self.dispatcher.is_managed() { pool.limits().max } else { 0 };
+        let [startable, demand, tasks] =
+            [work.startable, work.demand, work.tasks].map(|count| count.min(most) as u16);
+        let new = Notice { startable, demand, tasks, ..notice };
+        if new != self.notice {
+            self.notice = new;
             pool.board.post(new);
         }
         // No worker goes to sleep while a task is startable, so each needs only one wake-up.
-        let announced = std::mem::replace(&mut self.announced, new.startable);
-        chores.workers_to_wake += usize::from(new.startable.saturating_sub(announced));
-        (new.watches_places && !old.watches_places) || (new.watches_handles && !old.watches_handles)
+        startable.saturating_sub(std::mem::replace(&mut self.announced, startable)).into()
     }
 }

@@ -69,14 +69,13 @@ pub(super) fn entry_of(task: &Header) -> Id {
 /// A turn that the dispatcher has given, and its task unless the caller has that already.
 pub(crate) struct Picked {
     pub(super) id: Id,
-    pub(super) lane: u8,
     pub(super) task: Option<Taken>,
 }
 
 impl From<Started<Job>> for Picked {
     #[inline]
     fn from(started: Started<Job>) -> Self {
-        Self { id: started.id, lane: started.lane as u8, task: started.job.map(Taken::from) }
+        Self { id: started.id, task: started.job.map(Taken::from) }
     }
 }
 

@@ -16,6 +16,8 @@ pub(crate) struct Board {
     claims: CachePadded<Claims>,
     /// 1 if a managed pool may have nothing left that needs managing. It is only a hint.
     could_be_direct: CachePadded<Tally>,
+    /// 1 if a managed pool's tasks have lately been tiny. It is only a hint.
+    is_flood: CachePadded<Tally>,
     /// When the dispatcher needs its next step.
     alarm: Tally,
     /// When a submitter is next to give it one, so that it sees the queue drain.
@@ -110,9 +112,17 @@ impl Board {
 
     #[inline]
     pub(crate) fn set_could_be_direct(&self, could: bool) {
-        if self.could_be_direct() != could {
-            self.could_be_direct.set(could.into());
-        }
+        self.could_be_direct.change_to(could.into());
+    }
+
+    #[inline]
+    pub(crate) fn is_flood(&self) -> bool {
+        self.is_flood.get() == 1
+    }
+
+    #[inline]
+    pub(crate) fn set_is_flood(&self, is_flood: bool) {
+        self.is_flood.change_to(is_flood.into());
     }
 
     pub(crate) fn claims(&self) -> usize {
@@ -120,7 +130,7 @@ impl Board {
     }
 
     pub(crate) fn set_claims(&self, permits: usize) {
-        self.claims.all.set(permits as u64);
+        self.claims.all.change_to(permits as u64);
     }
 
     pub(crate) fn spare_claims(&self) -> usize {
@@ -192,18 +202,18 @@ impl Gauges {
 
     #[inline]
     pub(crate) fn set(&self, figures: Figures) {
-        let Figures { active, queued, waiting, permits, limit, retry_after } = figures;
-        let retry_after =
-            retry_after.map_or(0, |time| time.as_nanos().try_into().unwrap_or(u64::MAX));
-        let [active, queued, waiting, permits, limit] =
-            [active, queued, waiting, permits, limit].map(|count| count as u64);
-        for (tally, value) in
-            self.0.iter().zip([active, queued, waiting, permits, limit, retry_after])
-        {
-            // A store would take the line from those who read it.
-            if tally.get() != value {
-                tally.set(value);
-            }
-        }
+        let [.., waiting, permits, limit, retry_after] = &self.0;
+        self.set_active_and_queued((figures.active, figures.queued));
+        waiting.change_to(figures.waiting as u64);
+        permits.change_to(figures.permits as u64);
+        limit.change_to(figures.limit as u64);
+        let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        retry_after.change_to(figures.retry_after.map_or(0, nanos));
+    }
+
+    #[inline]
+    pub(crate) fn set_active_and_queued(&self, (active, queued): (usize, usize)) {
+        self.0[0].change_to(active as u64);
+        self.0[1].change_to(queued as u64);
     }
 }

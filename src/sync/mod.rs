@@ -18,7 +18,7 @@ pub(crate) mod stepped;
 
 pub(crate) use native::*;
 pub(crate) use pointers::{OnceBox, Slot};
-pub(crate) use prefetch::{Intent, prefetch};
+pub(crate) use prefetch::{Intent, prefetch, prefetch_whole};
 pub(crate) use reclaim::{Pin, Reclaimer, pin};
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub(crate) use std::sync::{Arc, Weak};
@@ -45,20 +45,27 @@ pub(crate) fn time_left(until: Deadline) -> Duration {
     until.map_or(Duration::MAX, |until| until.saturating_duration_since(now()))
 }
 
-/// Takes a lock that is held briefly and often. A thread that finds it taken stays away for a while, so
-/// that the holder takes several turns in a row with the data in its cache, and nobody makes a system call.
-#[inline]
-pub(crate) fn lock_with_backoff<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    const STAY_AWAY: Duration = Duration::from_micros(5);
-    // To a model, each try is only another way of waiting for the lock.
-    let tries = if cfg!(ringpool_loom) { 0 } else { 8 };
-    for _ in 0..tries {
-        if let Some(guard) = mutex.try_lock() {
-            return guard;
+/// Takes a lock that is held briefly and often. While it is taken, the caller tries again after each
+/// `pause` for a while, so that nobody makes a system call.
+#[inline(always)]
+pub(crate) fn lock_with_backoff<T>(mutex: &Mutex<T>, pause: Duration) -> MutexGuard<'_, T> {
+    #[cold]
+    fn contended<T>(mutex: &Mutex<T>, pause: Duration) -> MutexGuard<'_, T> {
+        const PATIENCE: Duration = Duration::from_micros(40);
+        let start = now();
+        while now() - start < PATIENCE {
+            spin(pause, || false);
+            if let Some(guard) = mutex.try_lock() {
+                return guard;
+            }
         }
-        spin(STAY_AWAY, || false);
+        mutex.lock()
     }
-    mutex.lock()
+    // To a model, each try is only another way of waiting for the lock.
+    if cfg!(ringpool_loom) {
+        return mutex.lock();
+    }
+    mutex.try_lock().unwrap_or_else(|| contended(mutex, pause))
 }
 
 /// A count that orders nothing, so no model needs to see it.
@@ -90,6 +97,14 @@ impl Tally {
 
     pub(crate) fn set(&self, value: u64) {
         self.0.store(value, Relaxed);
+    }
+
+    /// Sets the figure only if it differs, since a store takes the cache line from those who read it.
+    #[inline]
+    pub(crate) fn change_to(&self, value: u64) {
+        if self.get() != value {
+            self.set(value);
+        }
     }
 
     /// Raises the figure to at least `value`, and returns the old one.

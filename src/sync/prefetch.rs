@@ -30,3 +30,12 @@ pub(crate) fn prefetch<T>(address: *const T, intent: Intent) {
         _ => {}
     }
 }
+
+/// Asks for all of a value's cache lines at once, to write to them.
+#[inline(always)]
+pub(crate) fn prefetch_whole<T>(value: &T) {
+    let first = std::ptr::from_ref(value).cast::<[u8; 64]>();
+    for line in 0..size_of::<T>().div_ceil(64) {
+        prefetch(first.wrapping_add(line), Intent::Write);
+    }
+}

@@ -44,7 +44,7 @@ fn tasks_permits_and_waiters_are_each_counted() {
     let (outlook, Figures { active, queued, waiting, permits, .. }) =
         (pool.outlook(), pool.figures(0));
     // Of the services, only the first is owed a place.
-    assert_eq!((outlook.claims, outlook.tasks, outlook.has_waiters), (10, 5, true));
+    assert_eq!((outlook.claims, outlook.work.tasks, outlook.has_waiters), (10, 5, true));
     assert_eq!((active, queued, waiting, permits), (1, 2, 5, 3));
 }
 

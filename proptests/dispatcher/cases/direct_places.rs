@@ -68,7 +68,7 @@ fn running_direct_tasks_count_against_a_new_cap() {
     let mut pool = Pool::managed(4, 4, &[LaneRules { cap: 3, ..LANE }]);
     pool.world.direct.tasks = 2;
     pool.add::<3>(pool.plain(0));
-    assert_eq!((pool.outlook().startable, pool.outlook().demand), (1, 3));
+    assert_eq!((pool.outlook().work.startable, pool.outlook().work.demand), (1, 3));
 }
 
 #[test]

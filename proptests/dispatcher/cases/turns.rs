@@ -31,11 +31,11 @@ fn a_joiner_lends_its_turn_to_the_task_that_it_awaits() {
         let [parent, _] = [(); 2].map(|()| pool.run(key));
         let [other, child] = pool.add(key);
         // An outsider has no turn to lend, and one holder is still at work.
-        assert_eq!(pool.block(Caller::default(), Target::Task(other)).startable, 0);
+        assert_eq!(pool.block(Caller::default(), Target::Task(other)).work.startable, 0);
         let outlook = pool.block(worker_in(parent), Target::Task(child));
-        assert_eq!((outlook.startable, outlook.wanted), (1, 3));
+        assert_eq!((outlook.work.startable, outlook.wanted), (1, 3));
         pool.world.started = 3;
-        assert_eq!((pool.start(), pool.outlook().startable), (child, 0));
+        assert_eq!((pool.start(), pool.outlook().work.startable), (child, 0));
     }
 }
 

@@ -63,14 +63,14 @@ pub(super) fn enter<R>(
     ask: Ask,
     then: impl FnOnce(&mut Dispatcher, Entered) -> R,
 ) -> Result<R, NoPlace> {
-    enter_by(Starter::Caller, executor, options, ask, |_, _| None, then)
+    enter_by(Starter::Caller, executor, &options, ask, |_, _| None, then)
 }
 
 #[inline]
 fn enter_by<R>(
     starter: Starter,
     executor: &Executor,
-    options: SubmitOptions<'_>,
+    options: &SubmitOptions<'_>,
     ask: Ask,
     make_job: impl FnOnce(Id, Standing) -> Option<(Job, bool)>,
     then: impl FnOnce(&mut Dispatcher, Entered) -> R,
@@ -86,7 +86,7 @@ fn enter_by<R>(
     let now =
         if has_target || is_new_key || kind == Kind::Service { Tick::now() } else { Tick::START };
     let visit = Visit::at(pool, now).for_a_place().started_by(starter);
-    let entered = visit.managing(options.key.is_some()).run(|dispatcher| {
+    let entered = visit.managing(options.key.is_some()).run_routine(|dispatcher| {
         if patience == Patience::None && !dispatcher.is_managed() {
             return Err(NoPlace::OtherPath);
         }
@@ -126,7 +126,7 @@ fn try_a_start(pool: &Arc<Pool>, patience: Patience) {
 /// runs user code.
 pub(super) fn enter_task(
     executor: &Executor,
-    options: SubmitOptions<'_>,
+    options: &SubmitOptions<'_>,
     ask: Ask,
     accept: Accept<'_>,
 ) -> Result<Entered, NoPlace> {
@@ -136,7 +136,7 @@ pub(super) fn enter_task(
         let starter = if is_direct { Starter::Nobody } else { Starter::Caller };
         let Entered { id, standing } =
             enter_by(starter, executor, options, ask, |_, _| None, |_, entered| entered)?;
-        Entered { id, standing }.into_permit(executor).accept(options, accept);
+        Entered { id, standing }.into_permit(executor).accept(*options, accept);
         return Ok(Entered { id, standing });
     }
     let (timing, metrics) = (options.timing(executor, true), &executor.target().metrics);
@@ -201,12 +201,12 @@ fn await_first_thread(pool: &Arc<Pool>) -> Result<(), Cause> {
 /// Accepts a task now, or says why not.
 pub(super) fn try_submit(
     executor: &Executor,
-    options: SubmitOptions<'_>,
+    options: &SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
     by_either_path(executor, options.key.is_some(), |path| {
         match path {
-            Path::Direct => direct::acquire(executor, options.forced)?.accept(options, accept),
+            Path::Direct => direct::acquire(executor, options.forced)?.accept(*options, accept),
             Path::Dispatcher => {
                 _ = enter_task(executor, options, Ask::at_once(Kind::Task), accept)?
             }

@@ -73,7 +73,7 @@ fn submit_slowly(
     } else if starts_at_once && pool.admission.ctl().threads() == 0 {
         prestart(pool, 1, 1).1.map_err(Cause::SpawnFailed)?;
     }
-    let entered = enter_task(executor, options, ask, accept).map_err(NoPlace::into_cause)?;
+    let entered = enter_task(executor, &options, ask, accept).map_err(NoPlace::into_cause)?;
     let is_polled = ask.waits_as == WaitsAs::Future && entered.standing == Standing::Waiting;
     Ok(is_polled.then(|| Spot::new(executor, entered.id)))
 }

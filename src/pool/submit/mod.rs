@@ -79,6 +79,5 @@ fn offer_slowly(
     options: &SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Rejected<()>> {
-    overload::admit(executor, *options, accept)
-        .map_err(|cause| refuse(executor, options.key, cause))
+    overload::admit(executor, options, accept).map_err(|cause| refuse(executor, options.key, cause))
 }

@@ -26,22 +26,23 @@ use crate::util::panic::Reentrant;
 /// Admits a task that missed the fast path, or says why not.
 pub(super) fn admit(
     executor: &Executor,
-    mut options: SubmitOptions<'_>,
+    options: &SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
     if options.forced {
-        match try_submit(executor, options, accept) {
+        return match try_submit(executor, options, accept) {
             // The pool's own policy might drop the task, which its submitter has ruled out.
             Err(Cause::Limit(..)) if options.policy.is_some() => {
-                options = SubmitOptions { forced: false, no_shed: true, ..options };
+                let unforced = SubmitOptions { forced: false, no_shed: true, ..*options };
+                admit(executor, &unforced, accept)
             }
-            decided => return decided,
-        }
+            decided => decided,
+        };
     }
     if let Some(permit) =
         options.key.is_none().then(|| keep_pace(executor, options.policy)).flatten()
     {
-        permit.accept(options, accept);
+        permit.accept(*options, accept);
         return Ok(());
     }
     let full = match try_submit(executor, options, accept) {
@@ -49,10 +50,10 @@ pub(super) fn admit(
         decided => return decided,
     };
     if let Some(policy) = options.policy {
-        return apply(executor, policy, full, options, accept);
+        return apply(executor, policy, full, *options, accept);
     }
     let policy = executor.target().settings.policy();
-    let verdict = apply(executor, &policy, full, options, accept);
+    let verdict = apply(executor, &policy, full, *options, accept);
     // If the policy has just been replaced, this drops its handler.
     executor.pool.guard(|| drop(policy));
     verdict
@@ -65,7 +66,7 @@ fn admit_under(
     options: SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
-    admit(executor, SubmitOptions { policy: Some(policy), ..options }, accept)
+    admit(executor, &SubmitOptions { policy: Some(policy), ..options }, accept)
 }
 
 /// Applies a policy to a task that has just been refused as `full`.

@@ -167,7 +167,7 @@ pub(super) fn to_watch(job: &Job) -> Option<Watched> {
 #[inline(never)]
 fn send_to_entry(executor: &Executor, id: Id, job: Job) {
     let visit = Visit::to(&executor.pool).started_by(Starter::Caller);
-    if visit.run(|dispatcher| fill(executor, dispatcher, id, job)) {
+    if visit.run_routine(|dispatcher| fill(executor, dispatcher, id, job)) {
         executor.target().metrics.task_queued();
     }
 }

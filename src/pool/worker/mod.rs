@@ -2,6 +2,7 @@
 
 mod flood;
 mod run;
+mod slice;
 mod stopwatch;
 mod wait;
 
@@ -20,6 +21,7 @@ use crate::stats::RunState;
 use crate::sync::{self, Arc, Deadline, SeqCst, fence};
 use crate::task::{Job, Tombstone};
 use crate::util::time::Tick;
+use slice::Slice;
 use stopwatch::Stopwatch;
 use wait::IdleWait;
 
@@ -44,6 +46,7 @@ struct Worker<'a> {
     /// Whether it has yet to look for its first task, which the target delay then excuses.
     is_new: bool,
     stopwatch: Stopwatch,
+    slice: Slice,
     keep_alive: KeepAlive,
     /// Whether something is left over that a worker must see to between tasks.
     has_chores: bool,
@@ -74,6 +77,7 @@ pub(super) fn work(pool: &Arc<Pool>, index: usize, display: &Display, first: Opt
         is_observed: true,
         is_new: true,
         stopwatch: Stopwatch::default(),
+        slice: Slice::new(),
         keep_alive: KeepAlive::NotStarted,
         has_chores: false,
         tasks_run: 0,

@@ -1,12 +1,14 @@
 //! How a worker runs a task: one from the ring, or those that the dispatcher gives it.
 
 use super::Worker;
+use crate::dispatch::{Id, Started};
 use crate::error::JoinError;
 use crate::observe::hooks::TaskInfo;
+use crate::pool::Pool;
 use crate::pool::desk::Visit;
 use crate::pool::finish::{Resolving, finish_on_worker, remove_tombstone};
 use crate::pool::lane::Lane;
-use crate::pool::parts::{Dispatcher, Picked, Taken};
+use crate::pool::parts::{Dispatcher, Taken};
 use crate::pool::role::{Hold, Holding};
 use crate::pool::stats::total_stats;
 use crate::stats::Fate;
@@ -79,45 +81,66 @@ impl Worker<'_> {
     #[inline(never)]
     pub(super) fn run_held(&mut self) -> bool {
         let pool = &**self.pool;
-        let next = |dispatcher: &mut Dispatcher| {
-            // The ring's tasks are older. Under a cap, the dispatcher has just taken those over.
-            if !dispatcher.has_a_cap() && !pool.queue.is_empty() {
-                return None;
-            }
-            let picked = Picked::from(dispatcher.next()?);
-            Some((Holding::new(pool, Hold::Turn(picked.id)), picked))
-        };
-        let mut now = Tick::now();
-        let mut picked = Visit::at(pool, now).for_a_task().run(next);
-        let has_run = picked.is_some();
-        while let Some((holding, Picked { id, lane, task })) = picked {
-            let (lane, taken) = (pool.lane(lane), task.expect("a queued entry has its job"));
+        let (mut now, mut hand) = (Tick::now(), Hand::default());
+        Visit::at(pool, now).for_a_task().run_routine(|dispatcher| hand.pick(pool, dispatcher));
+        let has_run = hand.job.is_some();
+        self.slice.begin(now);
+        while let Some(taken) = hand.job.take() {
+            let (id, lane, start) = (hand.id, pool.lane(hand.lane), self.slice.start(now));
             lane.metrics.task_dequeued();
             self.note_origin(&taken.task);
-            let (ended, fate) = self.run_observed(lane, taken, now);
-            drop(holding);
+            let (ended, fate) = self.run_observed(lane, taken, start);
             lane.metrics.task_ended(fate);
             now = Tick::now();
-            let finish = |dispatcher: &mut Dispatcher| dispatcher.finish(id, fate != Fate::Expired);
+            let (has_run, keeps_turn) = (fate != Fate::Expired, self.slice.goes_on(start, now));
+            pool.board.set_is_flood(self.slice.is_flood());
             // One visit ends this task and takes the next, unless a waker has to run in between.
-            picked = if ended.has_handle() {
-                let _resolving = Resolving::on(pool, self.stripe);
-                Visit::at(pool, now).run(finish);
+            let resolving = ended.has_handle().then(|| Resolving::on(pool, self.stripe));
+            let goes_on = resolving.is_none() && !self.has_news();
+            Visit::at(pool, now).run_routine(|dispatcher| {
+                if goes_on && has_run && keeps_turn {
+                    if let Some(job) = dispatcher.pass_on(id, |job| job.task().is_none()) {
+                        return hand.job = Some(job.into());
+                    }
+                }
+                hand.holding = None;
+                dispatcher.finish(id, has_run);
+                if goes_on {
+                    self.slice.begin(now);
+                    hand.pick(pool, dispatcher);
+                }
+            });
+            if let Some(_resolving) = resolving {
                 ended.publish(&pool.hooks.panics);
-                None
-            } else {
-                let goes_on = !self.has_news();
-                Visit::at(pool, now).run(|dispatcher| {
-                    finish(dispatcher);
-                    if goes_on { next(dispatcher) } else { None }
-                })
-            };
+            }
             self.after_task();
         }
         if has_run && !self.is_observed {
             self.display.prepare(0, Tick::NEVER);
         }
         has_run
+    }
+}
+
+/// The turn that a worker holds, and the task that it is about to run on it.
+#[derive(Default)]
+struct Hand {
+    id: Id,
+    lane: u8,
+    holding: Option<Holding>,
+    job: Option<Taken>,
+}
+
+impl Hand {
+    #[inline(never)]
+    fn pick(&mut self, pool: &Pool, dispatcher: &mut Dispatcher) {
+        if dispatcher.defers_to_the_ring() && !pool.queue.is_empty() {
+            return;
+        }
+        if let Some(Started { id, lane, job }) = dispatcher.next() {
+            (self.id, self.lane, self.job) = (id, lane as u8, job.map(Taken::from));
+            self.holding = Some(Holding::new(pool, Hold::Turn(id)));
+        }
     }
 }
 
