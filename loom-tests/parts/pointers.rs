@@ -1,7 +1,7 @@
-//! `OnceBox` and `Slot`.
+//! `OnceArc` and `Slot`.
 
 use crate::loom_tests::harness::{Plain, model, race, share, spawn};
-use crate::sync::{Arc, OnceBox, Slot};
+use crate::sync::{Arc, OnceArc, Slot};
 
 fn plain(value: u32) -> Plain {
     let plain = Plain::new();
@@ -12,7 +12,7 @@ fn plain(value: u32) -> Plain {
 #[test]
 fn racing_builders_of_a_link_get_the_same_whole_value() {
     model(4, 2).reaches([(1, 1), (2, 2)], || {
-        let link = share(OnceBox::default());
+        let link = share(OnceArc::default());
         race();
         let other = spawn(&link, |link| link.get_or_init(|| plain(2)).get());
         (link.get_or_init(|| plain(1)).get(), other.join())

@@ -21,7 +21,9 @@ use crate::pool::role::depends_on_caller;
 use crate::pool::submit;
 use crate::pool::{Executor, Pool};
 use crate::sync::{self, Arc, AtomicUsize, Mutex, Relaxed};
-use crate::task::{Children, Header, Job, JoinHandle, Name, Owner, Standing, TaskRef, Timing};
+use crate::task::{
+    Children, Header, Job, JoinHandle, Name, Origin, Owner, Standing, TaskRef, Timing,
+};
 use crate::util::panic::catch;
 
 /// A spawner leaves this many of the newest tasks alone, since workers may be about to write to them.
@@ -149,7 +151,7 @@ impl<'scope> Scope<'scope, '_> {
     {
         let pool = &self.executor.pool;
         let erase = |timing: Timing, standing| {
-            let header = Header::new(standing, self.executor.target().id, timing.expires);
+            let header = Header::new(standing, self.executor.target().id, Origin::Call);
             let (task, owner) = (pool.hooks.propagation.wrap(task), Arc::clone(pool));
             // SAFETY: the task is listed below, with no chance to unwind before, and 'scope lasts
             // until `wait` has seen every listed task end. The handle is bound to 'scope.

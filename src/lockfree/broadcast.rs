@@ -28,7 +28,7 @@ impl Broadcast {
     }
 
     /// Returns the subscriber's waker, to be dropped.
-    pub(crate) fn unsubscribe(&self, signal: &Signal) -> Option<Waiter> {
+    pub(crate) fn unsubscribe(&self, signal: &Signal) -> Waiter {
         let (_, waiter) = signal.close();
         let others = self.subscribers.fetch_sub(1, Relaxed) - 1;
         // Closed signals would pile up while the event does not come.
@@ -43,7 +43,7 @@ impl Broadcast {
 
     pub(crate) fn fire_all(&self, wake: impl Fn(Waiter)) {
         for signal in self.signals.take_all() {
-            if let Ok(Some(waiter)) = signal.fire() {
+            if let Ok(waiter) = signal.fire() {
                 wake(waiter);
             }
         }

@@ -9,11 +9,11 @@ use std::ops::ControlFlow;
 use std::ptr;
 
 use super::queue::{Mark, Queue};
-use crate::sync::{AcqRel, Acquire, AtomicUsize, OnceBox, Relaxed, Release, SeqCst, fence};
+use crate::sync::{AcqRel, Acquire, AtomicUsize, OnceArc, Relaxed, Release, SeqCst, fence};
 
 pub(crate) struct CompactingQueue<T> {
     /// Older than any entry in `back`. Most queues never need them.
-    fronts: OnceBox<[Queue<T>; 2]>,
+    fronts: OnceArc<[Queue<T>; 2]>,
     back: Queue<T>,
     /// Twice the compactions that have begun, less one during a compaction.
     compactions: AtomicUsize,
@@ -39,7 +39,7 @@ impl Progress {
 impl<T> CompactingQueue<T> {
     pub(crate) fn new(back: Queue<T>) -> Self {
         let (compactions, drained_at) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        Self { fronts: OnceBox::default(), back, compactions, drained_at }
+        Self { fronts: OnceArc::default(), back, compactions, drained_at }
     }
 
     /// See [`Queue::push_with`].

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{self, AcqRel, Acquire, Arc, AtomicU64, AtomicUsize, Deadline, OnceBox};
+use crate::sync::{self, AcqRel, Acquire, Arc, AtomicU64, AtomicUsize, Deadline, OnceArc};
 use crate::sync::{Relaxed, Release, SeqCst, Slot, Tally, Thread, fence};
 
 const PAGE: usize = u64::BITS as usize;
@@ -82,13 +82,13 @@ enum Purpose {
 struct Page {
     asleep: AtomicU64,
     threads: [Slot<Thread>; PAGE],
-    next: OnceBox<Page>,
+    next: OnceArc<Page>,
 }
 
 impl Page {
     fn new() -> Self {
         let threads = std::array::from_fn(|_| Slot::default());
-        Self { asleep: AtomicU64::new(0), threads, next: OnceBox::default() }
+        Self { asleep: AtomicU64::new(0), threads, next: OnceArc::default() }
     }
 }
 

@@ -13,15 +13,19 @@ const REGISTERING: usize = 4;
 
 /// Whom to wake.
 pub(crate) enum Waiter {
-    Thread(Thread),
+    /// `None` is nobody. As a variant of its own, it would cost each task a word.
+    Thread(Option<Thread>),
     Future(Waker),
 }
+
+const NOBODY: Waiter = Waiter::Thread(None);
 
 impl Waiter {
     /// A future's waker is user code, and may panic.
     pub(crate) fn wake(self) {
         match self {
-            Self::Thread(thread) => thread.unpark(),
+            Self::Thread(None) => {}
+            Self::Thread(Some(thread)) => thread.unpark(),
             Self::Future(waker) => waker.wake(),
         }
     }
@@ -34,7 +38,7 @@ pub(crate) struct Unwanted;
 /// closing keep it for good.
 pub(crate) struct Signal {
     state: AtomicUsize,
-    waiter: UnsafeCell<Option<Waiter>>,
+    waiter: UnsafeCell<Waiter>,
 }
 
 // SAFETY: by the rule above, one thread at a time touches `waiter`, whose content is `Send`.
@@ -42,7 +46,7 @@ unsafe impl Sync for Signal {}
 
 impl Signal {
     pub(crate) fn new() -> Self {
-        Self { state: AtomicUsize::new(0), waiter: UnsafeCell::new(None) }
+        Self { state: AtomicUsize::new(0), waiter: UnsafeCell::new(NOBODY) }
     }
 
     #[inline]
@@ -57,13 +61,13 @@ impl Signal {
 
     /// Fires, and returns the waiter for the caller to wake. Of `fire` and `close`, the second
     /// sees all that was done before the first.
-    pub(crate) fn fire(&self) -> Result<Option<Waiter>, Unwanted> {
+    pub(crate) fn fire(&self) -> Result<Waiter, Unwanted> {
         let (before, waiter) = self.end(FIRED);
         if before & CLOSED == 0 { Ok(waiter) } else { Err(Unwanted) }
     }
 
     /// Gives up waiting. Says whether the signal had fired, and returns the waiter to be dropped.
-    pub(crate) fn close(&self) -> (bool, Option<Waiter>) {
+    pub(crate) fn close(&self) -> (bool, Waiter) {
         let (before, waiter) = self.end(CLOSED);
         (before & FIRED != 0, waiter)
     }
@@ -75,7 +79,7 @@ impl Signal {
 
     /// Whether the signal has fired. If not, this thread is unparked when it does.
     pub(crate) fn subscribe(&self) -> bool {
-        self.is_fired() || self.register(Waiter::Thread(sync::current_thread()))
+        self.is_fired() || self.register(Waiter::Thread(Some(sync::current_thread())))
     }
 
     /// Blocks until the signal fires or the deadline passes, and says whether it fired.
@@ -99,25 +103,25 @@ impl Signal {
             return state & FIRED != 0;
         }
         // SAFETY: we took the state from 0.
-        let _old = self.waiter.with_mut(|slot| unsafe { slot.replace(Some(waiter)) });
+        let _old = self.waiter.with_mut(|slot| unsafe { slot.replace(waiter) });
         // ORDERING: releases the waiter to `end`, and acquires from an `end` that came meanwhile.
         let fired = self.state.fetch_sub(REGISTERING, AcqRel) & FIRED != 0;
         if fired {
             // Nobody will wake it. Its destructor is user code, so it must run here, on its own
             // thread.
             // SAFETY: the state never returns to 0, so the waiter is still ours.
-            drop(self.waiter.with_mut(|slot| unsafe { slot.replace(None) }));
+            drop(self.waiter.with_mut(|slot| unsafe { slot.replace(NOBODY) }));
         }
         fired
     }
 
-    fn end(&self, how: usize) -> (usize, Option<Waiter>) {
+    fn end(&self, how: usize) -> (usize, Waiter) {
         // ORDERING: pairs with `load`, `register` and the other `end`.
         let before = self.state.fetch_or(how, AcqRel);
         if before != 0 {
-            return (before, None);
+            return (before, NOBODY);
         }
         // SAFETY: we took the state from 0.
-        (before, self.waiter.with_mut(|slot| unsafe { slot.replace(None) }))
+        (before, self.waiter.with_mut(|slot| unsafe { slot.replace(NOBODY) }))
     }
 }

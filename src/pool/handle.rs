@@ -42,7 +42,7 @@ impl Owner for Pool {
         // A task moves between the ring and the dispatcher as the pool becomes managed or direct.
         while let Some(standing) = task.standing() {
             let has_progressed = match standing {
-                _ if task.deadline.has_passed() => return expire(&self, task),
+                _ if task.deadline().has_passed() => return expire(&self, task),
                 Standing::Held => run_held(&self, task),
                 Standing::Placed if !is_better_left(&self) => run_unheld(&self, task, standing),
                 Standing::Deferred => run_unheld(&self, task, standing),
@@ -60,7 +60,7 @@ impl Owner for Pool {
 
     fn wait_for(self: Arc<Self>, task: TaskRef, done: Done<'_>, until: Deadline) -> bool {
         let is_plain = !caller(&self).is_inside() && !self.may_lend_to(&task);
-        let parker = (!is_plain).then(|| Parker::in_lane(&self, task.lane));
+        let parker = (!is_plain).then(|| Parker::in_lane(&self, task.lane()));
         loop {
             let wake = sync::earlier(until, stand_in(&self));
             match &parker {
@@ -98,9 +98,9 @@ fn is_better_left(pool: &Pool) -> bool {
 
 /// Runs a task that the dispatcher holds, or an earlier one of its key. False if it may not.
 fn run_held(pool: &Arc<Pool>, task: &TaskRef) -> bool {
-    let (_resolving, metrics) = (Resolving::new(pool), &pool.lane(task.lane).metrics);
+    let (_resolving, metrics) = (Resolving::new(pool), &pool.lane(task.lane()).metrics);
     let Some((mut turn, Taken { task, timing })) =
-        Turn::for_held(pool, task.lane, || entry_of(task))
+        Turn::for_held(pool, task.lane(), || entry_of(task))
     else {
         return false;
     };
@@ -121,7 +121,7 @@ fn run_held(pool: &Arc<Pool>, task: &TaskRef) -> bool {
 
 /// Runs a task that is in the ring, or in its scope's own list. False if it has left there, or has no turn.
 fn run_unheld(pool: &Arc<Pool>, task: &TaskRef, standing: Standing) -> bool {
-    let (executor, _resolving) = (Executor::of_lane(pool, task.lane), Resolving::new(pool));
+    let (executor, _resolving) = (Executor::of_lane(pool, task.lane()), Resolving::new(pool));
     let turn = if standing == Standing::Deferred || depends_on_caller(pool) {
         Some(Turn::wait_for(&executor))
     } else {
@@ -155,8 +155,8 @@ fn give_up(pool: &Pool, task: &TaskRef, from: &[Standing], fate: Fate) -> bool {
             continue;
         };
         let why = if fate == Fate::Expired { JoinError::Expired } else { JoinError::Cancelled };
-        if let (Fate::Expired, &Origin::Call(offered)) = (fate, &task.origin) {
-            pool.lane(task.lane).metrics.task_expired(offered);
+        if let (Fate::Expired, Origin::Expiring(offered, _)) = (fate, task.origin()) {
+            pool.lane(task.lane()).metrics.task_expired(offered);
         }
         claimed.abandon(why, pool.panics()).publish(pool.panics());
         return true;
@@ -180,7 +180,7 @@ fn withdraw(pool: &Pool, task: &TaskRef, standing: Standing, fate: Fate) -> Opti
         })?,
         _ => (Claimed::withdraw(task, standing, Tombstone::Freed)?, false),
     };
-    let metrics = &pool.lane(task.lane).metrics;
+    let metrics = &pool.lane(task.lane()).metrics;
     if was_accepted {
         metrics.task_dequeued();
         metrics.task_ended(fate);

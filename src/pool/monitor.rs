@@ -90,7 +90,7 @@ impl Agenda {
             match watched {
                 Watched::Task(task, _) if task.is_claimed() => {}
                 Watched::Task(task, last) => {
-                    _ = self.tasks.insert((task.deadline, self.added), (task, last))
+                    _ = self.tasks.insert((task.deadline(), self.added), (task, last))
                 }
                 Watched::Alarm(at, ring) => _ = self.alarms.insert((at, self.added), ring),
             }
@@ -106,7 +106,7 @@ impl Agenda {
         let mut excused = Vec::new();
         while let Some(first) = self.tasks.first_entry() {
             let (task, last) = first.get();
-            if task.deadline > now && !task.is_claimed() {
+            if task.deadline() > now && !task.is_claimed() {
                 break;
             } else if *last > now && !task.is_claimed() && excused.len() < pool.workers.excused() {
                 excused.push(first.remove_entry());

@@ -1,7 +1,7 @@
 //! The inbox and the wake-up of a pool's monitor thread. `pool::monitor` has its work.
 
 use crate::lockfree::stack::Stack;
-use crate::sync::{self, AtomicUsize, Deadline, OnceBox, SeqCst, Thread, fence};
+use crate::sync::{self, AtomicUsize, Deadline, OnceArc, SeqCst, Thread, fence};
 use crate::task::TaskRef;
 use crate::util::time::Tick;
 
@@ -32,7 +32,7 @@ pub(crate) struct Monitor {
     inbox: Stack<Watched>,
     /// Every access is `SeqCst`.
     state: AtomicUsize,
-    thread: OnceBox<Thread>,
+    thread: OnceArc<Thread>,
 }
 
 /// The caller must start the thread, or else call [`Monitor::start_failed`].

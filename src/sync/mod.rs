@@ -17,7 +17,7 @@ mod reclaim;
 pub(crate) mod stepped;
 
 pub(crate) use native::*;
-pub(crate) use pointers::{OnceBox, Slot};
+pub(crate) use pointers::{OnceArc, Slot};
 pub(crate) use prefetch::{Intent, prefetch, prefetch_whole};
 pub(crate) use reclaim::{Pin, Reclaimer, pin};
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};

@@ -5,53 +5,47 @@ use std::ptr;
 
 use super::{AcqRel, Acquire, Arc, AtomicPtr, Relaxed, Release};
 
-/// A box that is set once, and then stays for as long as the `OnceBox` does.
-pub(crate) struct OnceBox<T> {
-    pointer: AtomicPtr<T>,
-    /// One thread may build the value, many read it and another drop it: an `Arc`'s bounds.
-    owns: PhantomData<Arc<T>>,
-}
+/// An `Arc` that is set once, and then stays for as long as the `OnceArc` does.
+pub(crate) struct OnceArc<T>(Slot<T>);
 
-impl<T> Default for OnceBox<T> {
+impl<T> Default for OnceArc<T> {
     fn default() -> Self {
-        Self { pointer: AtomicPtr::new(ptr::null_mut()), owns: PhantomData }
+        Self::new(None)
     }
 }
 
-impl<T> OnceBox<T> {
+impl<T> OnceArc<T> {
+    /// One that is set already, if there is a `value`.
+    #[inline]
+    pub(crate) fn new(value: Option<Arc<T>>) -> Self {
+        let pointer = AtomicPtr::new(value.map_or(ptr::null(), Arc::into_raw).cast_mut());
+        Self(Slot { pointer, owns: PhantomData })
+    }
+
     #[inline]
     pub(crate) fn get(&self) -> Option<&T> {
         // ORDERING: pairs with the exchange in `get_or_init`, so the value is seen whole.
-        let pointer = self.pointer.load(Acquire);
-        // SAFETY: the pointer is null or a leaked box, which only `drop` frees.
+        let pointer = self.0.pointer.load(Acquire);
+        // SAFETY: the pointer is null or holds a count of an `Arc`, which only `drop` gives up.
         unsafe { pointer.as_ref() }
     }
 
     /// Racing callers each build a value. One is kept, and all of them get that one.
-    pub(crate) fn get_or_init(&self, build: impl FnOnce() -> T) -> &T {
+    #[inline]
+    pub(crate) fn get_or_init<A: Into<Arc<T>>>(&self, build: impl FnOnce() -> A) -> &T {
         if let Some(value) = self.get() {
             return value;
         }
-        let ours = Box::into_raw(Box::new(build()));
+        let ours = Arc::into_raw(build().into()).cast_mut();
         // ORDERING: the winner releases its value to `get`, and to the losers here.
-        match self.pointer.compare_exchange(ptr::null_mut(), ours, Release, Acquire) {
-            // SAFETY: the `OnceBox` now owns the box, which only `drop` frees.
+        match self.0.pointer.compare_exchange(ptr::null_mut(), ours, Release, Acquire) {
+            // SAFETY: the `OnceArc` now holds our count, which only `drop` gives up.
             Ok(_) => unsafe { &*ours },
-            // SAFETY: nobody else has seen our box, and the `OnceBox` owns the winner's.
+            // SAFETY: our count is still ours, and the `OnceArc` holds the winner's.
             Err(theirs) => unsafe {
-                drop(Box::from_raw(ours));
+                drop(Arc::from_raw(ours));
                 &*theirs
             },
-        }
-    }
-}
-
-impl<T> Drop for OnceBox<T> {
-    fn drop(&mut self) {
-        let pointer = self.pointer.load(Relaxed);
-        if !pointer.is_null() {
-            // SAFETY: it is a leaked box, and every reference to it borrowed the `OnceBox`.
-            drop(unsafe { Box::from_raw(pointer) });
         }
     }
 }
@@ -88,8 +82,10 @@ impl<T> Slot<T> {
 
 impl<T> Drop for Slot<T> {
     fn drop(&mut self) {
-        if self.is_filled() {
-            self.replace(None);
+        let pointer = self.pointer.load(Relaxed);
+        if !pointer.is_null() {
+            // SAFETY: it came from `Arc::into_raw`, and every other use of it borrowed `self`.
+            drop(unsafe { Arc::from_raw(pointer) });
         }
     }
 }

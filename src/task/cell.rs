@@ -36,6 +36,7 @@ enum Stage<F, T> {
     Empty,
 }
 
+#[repr(C)]
 struct TaskCell<F, T> {
     header: Header,
     stage: UnsafeCell<Stage<F, T>>,
@@ -232,8 +233,7 @@ impl Unpublished {
     #[inline]
     pub(super) fn publish(self, panics: &PanicSink) {
         match self.0.0.header().done.fire() {
-            Ok(None) => {}
-            Ok(Some(waiter)) => panics.absorb(catch(|| waiter.wake())),
+            Ok(waiter) => panics.absorb(catch(|| waiter.wake())),
             // SAFETY: rule 4.
             Err(Unwanted) => panics.absorb(unsafe { self.0.0.dispose() }),
         }

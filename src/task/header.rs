@@ -3,13 +3,12 @@
 
 use std::cell::Cell;
 use std::ptr;
-use std::sync::OnceLock;
 
 use super::cell::TaskRef;
 use super::label::{Label, Name};
 use crate::lockfree::inbox::{Inbox, Link, Number};
 use crate::lockfree::signal::Signal;
-use crate::sync::{self, AcqRel, Acquire, Arc, AtomicUsize, Mutex, OnceBox, Slot, Tally, Thread};
+use crate::sync::{self, AcqRel, Acquire, Arc, AtomicUsize, Mutex, OnceArc, Slot, Tally, Thread};
 use crate::util::static_ref::StaticRef;
 use crate::util::time::Tick;
 
@@ -72,48 +71,74 @@ pub(crate) enum Tombstone {
 /// A timer's position among its scheduler's: when it is due, and how many were set before it.
 pub(crate) type TimerKey = (Tick, std::num::NonZero<u64>);
 
-/// Where a task comes from.
+/// Where a task comes from, if that matters.
+#[derive(Clone, Copy, Default)]
 pub(crate) enum Origin {
-    /// A call, at this time if anybody will ask.
-    Call(Tick),
+    #[default]
+    Call,
+    /// A call at the first time, whose task expires at the second unless it has started.
+    Expiring(Tick, Tick),
     /// With the ticket that finds it among the timers that are not due.
     Timer(TimerKey, u32),
 }
 
+/// With the counts of its `Arc` and a small closure, it fills two cache lines.
+#[repr(C)]
 pub(crate) struct Header {
     state: AtomicUsize,
-    pub(super) done: Signal,
-    /// When the task expires, unless it has started.
-    pub(crate) deadline: Tick,
-    pub(crate) lane: u8,
-    pub(crate) origin: Origin,
+    label: StaticRef<Name>,
+    rare: OnceArc<Rare>,
     /// The dispatcher's name for it, which is used only under the dispatcher's lock.
     pub(crate) entry: Tally,
-    label: StaticRef<Name>,
+    /// Where the task's end is posted, for its batch.
+    inbox: OnceArc<Inbox>,
+    pub(crate) link: Link,
+    pub(super) done: Signal,
+}
+
+/// What most tasks do without.
+#[derive(Default)]
+struct Rare {
+    lane: u8,
+    origin: Origin,
     /// The task's thread, while it is in `current::sleep`.
     sleeper: Slot<Thread>,
-    children: OnceBox<Children>,
-    /// Where the task's end is posted, for its batch.
-    inbox: OnceLock<Arc<Inbox>>,
-    pub(crate) link: Link,
+    children: OnceArc<Children>,
 }
 
 impl Header {
     #[inline]
-    pub(crate) fn new(standing: Standing, lane: u8, deadline: Tick) -> Self {
+    pub(crate) fn new(standing: Standing, lane: u8, origin: Origin) -> Self {
+        let is_rare = lane != 0 || !matches!(origin, Origin::Call);
         Self {
             state: AtomicUsize::new(standing as usize),
-            done: Signal::new(),
-            deadline,
-            lane,
-            origin: Origin::Call(Tick::START),
-            entry: Tally::new(),
             label: StaticRef::empty(),
-            sleeper: Slot::default(),
-            inbox: OnceLock::new(),
+            rare: OnceArc::new(is_rare.then(|| Arc::new(Rare { lane, origin, ..Rare::default() }))),
+            entry: Tally::new(),
+            inbox: OnceArc::default(),
             link: Link::new(),
-            children: OnceBox::default(),
+            done: Signal::new(),
         }
+    }
+
+    #[inline]
+    pub(crate) fn lane(&self) -> u8 {
+        self.rare.get().map_or(0, |rare| rare.lane)
+    }
+
+    #[inline]
+    pub(crate) fn origin(&self) -> Origin {
+        self.rare.get().map_or(Origin::Call, |rare| rare.origin)
+    }
+
+    /// When the task expires, unless it has started.
+    #[inline]
+    pub(crate) fn deadline(&self) -> Tick {
+        if let Origin::Expiring(_, deadline) = self.origin() { deadline } else { Tick::NEVER }
+    }
+
+    fn rare(&self) -> &Rare {
+        self.rare.get_or_init(Rare::default)
     }
 
     #[inline]
@@ -215,10 +240,12 @@ impl Header {
         self.load() & FAILED != 0
     }
 
-    /// Has the task posted to `inbox` once it has ended, which may be now. Only the first call counts.
+    /// Has the task posted to `inbox` once it has ended, which may be now. Only the first call counts, and
+    /// only the batch's owner makes one.
     #[inline]
     pub(crate) fn report_to(&self, inbox: &Arc<Inbox>, number: Number) {
-        if self.inbox.set(Arc::clone(inbox)).is_ok() {
+        if self.inbox.get().is_none() {
+            self.inbox.get_or_init(|| Arc::clone(inbox));
             self.link.set(number);
             if self.set(REPORTS) & ENDED != 0 {
                 inbox.post(&self.link);
@@ -247,7 +274,7 @@ impl Header {
 
     /// Names the thread to unpark on a stop request. Check for one afterwards.
     pub(crate) fn set_sleeper(&self, thread: Option<Thread>) {
-        self.sleeper.replace(thread.map(Arc::new));
+        self.rare().sleeper.replace(thread.map(Arc::new));
     }
 
     /// Asks the task to stop, and the tasks of its batches, and theirs.
@@ -261,20 +288,20 @@ impl Header {
     /// Returns the children, to be stopped next.
     fn stop_alone(&self) -> Vec<TaskRef> {
         let before = self.set(STOP);
-        if let Some(thread) = self.sleeper.replace(None) {
+        if let Some(thread) = self.rare().sleeper.replace(None) {
             thread.unpark();
         }
-        let children = self.children.get().filter(|_| before & HAS_CHILDREN != 0);
+        let children = self.rare().children.get().filter(|_| before & HAS_CHILDREN != 0);
         children.map_or_else(Vec::new, Children::close)
     }
 
     /// The list in which this task's batches enter their tasks.
     pub(crate) fn children(&self) -> &Children {
-        if let Some(children) = self.children.get() {
+        if let Some(children) = self.rare().children.get() {
             return children;
         }
         let children =
-            self.children.get_or_init(|| Children(Arc::new(Mutex::new(Some(Vec::new())))));
+            self.rare().children.get_or_init(|| Children(Arc::new(Mutex::new(Some(Vec::new())))));
         if self.set(HAS_CHILDREN) & STOP != 0 {
             children.close();
         }

@@ -80,7 +80,7 @@ struct EndOnDrop(Arc<Series>);
 
 impl Drop for EndOnDrop {
     fn drop(&mut self) {
-        if let Ok(Some(joiner)) = self.0.ended.fire() {
+        if let Ok(joiner) = self.0.ended.fire() {
             joiner.wake();
         }
     }

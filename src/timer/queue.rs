@@ -112,8 +112,8 @@ impl TimerQueue {
         }
         state.last_number = state.last_number.saturating_add(1);
         let key = (due, state.last_number);
-        let mut header = Header::new(Standing::Unplaced, self.executor.target().id, Tick::NEVER);
-        header.origin = Origin::Timer(key, state.early.next_ticket());
+        let origin = Origin::Timer(key, state.early.next_ticket());
+        let header = Header::new(Standing::Unplaced, self.executor.target().id, origin);
         let (closure, owner) = (move || run(payload), Arc::clone(self));
         let (task, handle) = match context {
             None => TaskRef::new(closure, label, header, owner),
@@ -183,7 +183,7 @@ impl Owner for TimerQueue {
     }
 
     fn cancel(&self, task: &TaskRef) -> bool {
-        let Origin::Timer(key, ticket) = task.origin else {
+        let Origin::Timer(key, ticket) = task.origin() else {
             unreachable!("only timers have this owner")
         };
         let withdrawn = self.with_state(|state| {

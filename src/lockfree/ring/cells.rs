@@ -11,7 +11,7 @@ use std::mem::MaybeUninit;
 use crossbeam_utils::CachePadded;
 
 use super::layout::MAX_SPARES;
-use crate::sync::{self, Acquire, AtomicUsize, Intent, OnceBox, Release, UnsafeCell};
+use crate::sync::{self, Acquire, AtomicUsize, Intent, OnceArc, Release, UnsafeCell};
 
 /// Cells up to this size in all can be touched when built, so that no push meets a page fault.
 /// Larger ones take up memory only as they are used.
@@ -32,7 +32,7 @@ pub(super) struct Cells<T> {
     cells: Box<[UnsafeCell<MaybeUninit<T>>]>,
     /// Each starts with one of the block's last cells. Their count is a power of two.
     slots: Box<[SpareSlot]>,
-    next: OnceBox<Cells<T>>,
+    next: OnceArc<Cells<T>>,
 }
 
 // SAFETY: only a cell's one owner touches it, so values move between threads but are never shared.
@@ -51,7 +51,7 @@ impl<T> Cells<T> {
         let count = entries + spares;
         let cells = (0..count).map(|_| UnsafeCell::new(MaybeUninit::uninit())).collect();
         let slots = (entries..count).map(|cell| SpareSlot::holding(base + cell)).collect();
-        Self { base, cells, slots, next: OnceBox::default() }
+        Self { base, cells, slots, next: OnceArc::default() }
     }
 
     /// Writes to every page of the cells, if they are within [`TOUCH_BYTES`].

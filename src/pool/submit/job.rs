@@ -58,8 +58,11 @@ pub(crate) fn joinable_job_with<T: Send + 'static, F: FnOnce() -> T + Send + 'st
     let lane = executor.target();
     let target = timing.is_targeted().then(|| lane.settings.target_delay()).flatten();
     let deadline = target.map_or(Tick::NEVER, |target| timing.accepted().after(target));
-    let mut header = Header::new(standing, lane.id, deadline.min(timing.expires));
-    header.origin = Origin::Call(timing.accepted());
+    let origin = match deadline.min(timing.expires) {
+        Tick::NEVER => Origin::Call,
+        deadline => Origin::Expiring(timing.accepted(), deadline),
+    };
+    let header = Header::new(standing, lane.id, origin);
     let (label, owner) = (options.label.unwrap_or(Name::of::<F>()), Arc::clone(&executor.pool));
     let closure = executor.pool.hooks.propagation.wrap(closure);
     let (task, handle) = TaskRef::new(closure, label, header, owner);

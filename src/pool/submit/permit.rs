@@ -160,7 +160,7 @@ impl Drop for Permit<'_> {
 /// What the monitor must watch so that the job expires on time, even if no worker reaches it.
 #[inline(always)]
 pub(super) fn to_watch(job: &Job) -> Option<Watched> {
-    let task = job.task().filter(|task| task.deadline != Tick::NEVER)?;
+    let task = job.task().filter(|task| task.deadline() != Tick::NEVER)?;
     Some(Watched::Task(task.clone(), job.timing.expires))
 }
 

@@ -147,7 +147,7 @@ impl Hand {
 impl Worker<'_> {
     #[inline]
     fn note_origin(&mut self, task: &Claimed) {
-        if task.header().is_some_and(|header| matches!(header.origin, Origin::Timer(..))) {
+        if task.header().is_some_and(|header| matches!(header.origin(), Origin::Timer(..))) {
             self.idle.ran_a_timer();
         }
     }
@@ -157,7 +157,7 @@ impl Worker<'_> {
     #[inline]
     fn run_observed(&mut self, lane: &Lane, taken: Taken, began: Tick) -> (Ended, Fate) {
         let (pool, Taken { task, timing }) = (self.pool, taken);
-        let past_target = task.header().is_some_and(|header| header.deadline < began);
+        let past_target = task.header().is_some_and(|header| header.deadline() < began);
         let is_late = timing.expires.has_passed()
             || (past_target && began != Tick::NEVER && pool.workers.excused() == 0);
         self.is_new_no_more();
