@@ -3,7 +3,7 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::lockfree::signal::Signal;
+use crate::lockfree::signal::{Signal, Waiter};
 use crate::loom_tests::harness::{Plain, Spawned, model, race, share, spawn, unparker};
 use crate::sync::{self, Arc};
 
@@ -12,7 +12,7 @@ fn fire_after(work: &Plain, signal: &Arc<Signal>) -> Spawned<bool> {
     let work = work.task();
     spawn(signal, |signal| {
         work();
-        signal.fire().ok().flatten().map(|waiter| waiter.wake()).is_some()
+        signal.fire().ok().filter(is_somebody).map(|waiter| waiter.wake()).is_some()
     })
 }
 
@@ -91,6 +91,10 @@ fn two_threads_never_register_at_once() {
         race();
         let other = spawn(&signal, |signal| signal.poll(Waker::noop()));
         assert!(!signal.poll(Waker::noop()) && !other.join());
-        matches!(signal.fire(), Ok(Some(_)))
+        signal.fire().as_ref().is_ok_and(is_somebody)
     });
+}
+
+fn is_somebody(waiter: &Waiter) -> bool {
+    !matches!(waiter, Waiter::Thread(None))
 }

@@ -43,6 +43,24 @@ fn a_place_that_is_freed_as_a_waiter_joins_goes_to_one_caller() {
 
 // News.
 
+/// Behind a long ring a worker leaves a place unclaimed if only jobs wait. Here that stops being so.
+#[test]
+fn a_place_that_was_left_for_later_is_given_once_a_caller_waits_to_hear() {
+    model(2, 1).with_held_locks().with_racing_fences().reaches([()], || {
+        let (pool, gate) = busy(sized(1, 1, 8));
+        let (_next_gate, next) = gated();
+        pool.execute(next).map_err(drop).unwrap();
+        (1..8).for_each(|_| pool.execute(|| ()).unwrap());
+        let (_first, mut second) = (line_up(pool.run(|| ())), pool.enqueue(|| ()));
+        drop(gate);
+        race();
+        let _ = poll(&mut second, Waker::noop());
+        rest();
+        // To ask `stats` would make up for a lost step.
+        assert_eq!(pool.pool.queue.len(), 8);
+    });
+}
+
 #[test]
 fn a_waiter_that_is_joining_gets_the_place_of_a_task_that_ends() {
     model(2, 1).with_held_locks().with_racing_fences().reaches([2], || {

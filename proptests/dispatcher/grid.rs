@@ -32,6 +32,11 @@ fn exponential(rng: &mut Rng, mean: f64) -> f64 {
     -mean * (1.0 - rng.f64()).ln()
 }
 
+/// Unlike `Rng::usize`, it draws the same on every platform.
+fn below(rng: &mut Rng, bound: u64) -> usize {
+    rng.u64(..bound) as usize
+}
+
 /// Arrivals at random, at this `rate`.
 fn poisson(rate: f64, span: Range<f64>, mut make: impl FnMut(&mut Rng) -> Arrival) -> Vec<Arrival> {
     let (mut rng, mut at) = (Rng::with_seed((rate * 1e6 + span.start) as u64), span.start);
@@ -157,9 +162,9 @@ impl Cell {
         };
         let key = match self.keys {
             Keys::None => None,
-            Keys::Hot => Some((rng.usize(..3), 3)),
-            Keys::Ordered => Some((rng.usize(..24), 1)),
-            Keys::Crowd => Some((rng.usize(100..), 4)),
+            Keys::Hot => Some((below(rng, 3), 3)),
+            Keys::Ordered => Some((below(rng, 24), 1)),
+            Keys::Crowd => Some((100 + below(rng, 1 << 30), 4)),
         };
         let lane = usize::from(self.lanes == Lanes::Weighted && rng.f64() < 0.25);
         Arrival { length: length * slowness, lane, key, ..PLAIN }
@@ -197,7 +202,7 @@ impl Cell {
         }
         // One has a key of its own if there are keys. The other waits for room, as a timer does.
         let quiet = |rng: &mut Rng| Arrival {
-            key: (self.keys != Keys::None).then(|| (50 + rng.usize(..30), 4)),
+            key: (self.keys != Keys::None).then(|| (50 + below(rng, 30), 4)),
             ..PLAIN
         };
         let timer =
@@ -340,11 +345,11 @@ fn tenants_that_flood_leave_room_for_the_others() {
     for (tenants, concurrency) in [(5, 4), (20, 1), (20, 4), (30, 2), (60, 4)] {
         let noisy = |rng: &mut Rng| Arrival {
             call: Call::TryExecute,
-            ..keyed(rng.usize(..tenants), concurrency)
+            ..keyed(below(rng, tenants as u64), concurrency)
         };
         let classes = [
             poisson(2.0, 0.0..10_000.0, noisy),
-            poisson(0.02, 1000.0..10_000.0, |rng| keyed(1000 + rng.usize(..5000), concurrency)),
+            poisson(0.02, 1000.0..10_000.0, |rng| keyed(1000 + below(rng, 5000), concurrency)),
             poisson(0.04 / tenants as f64, 1000.0..10_000.0, |_| keyed(500, concurrency)),
             bursts(Arrival { at: 1000.0, length: 1.0, call: Call::Enqueue, ..PLAIN }, 90, 1, 100.0),
         ];
@@ -356,7 +361,7 @@ fn tenants_that_flood_leave_room_for_the_others() {
 
 #[test]
 fn a_crowd_does_not_shut_out_a_regular_tenant() {
-    let crowd = poisson(0.6, 0.0..20_000.0, |rng| keyed(rng.usize(1..), 4));
+    let crowd = poisson(0.6, 0.0..20_000.0, |rng| keyed(1 + below(rng, 1 << 30), 4));
     let regular = poisson(0.06, 0.0..20_000.0, |_| keyed(0, 4));
     let ([crowd, regular], _) = play_classes(&fixed(4, Some(100.0)), [crowd, regular]);
     check!(regular.served * 60.0 > 6.0 && crowd.expired < 0.1, regular, crowd);

@@ -356,6 +356,13 @@ impl<T> TaskSet<T> {
         }
     }
 
+    /// Gives the oldest task a moment in which to end, as a join would.
+    pub(super) fn spin_for_oldest(&self) {
+        if let Some((_, oldest)) = self.tasks.from(0).next() {
+            oldest.finishes_soon(None);
+        }
+    }
+
     pub(super) fn oldest_queued(&mut self) -> Option<&JoinHandle<T>> {
         let found =
             self.tasks.from(self.queued_from).find(|(_, handle)| handle.header().is_queued());

@@ -277,7 +277,7 @@ impl<P: Parts> Dispatcher<P> {
             lane.services.line.insert(entry.serial, id);
             return;
         }
-        lane.waiter_changed(entry.kind, entry.patience, 1);
+        lane.waiters.count(entry, 1);
         let may_pass = is_follow_up && lane.rules.target.is_some();
         self.edit(flow, |flow, entries| {
             // Those that the key's own limit holds back may be waiting for this very caller to end.

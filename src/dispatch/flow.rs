@@ -315,7 +315,7 @@ impl<P: Parts> Dispatcher<P> {
             (State::Refused(cause), _) => self.effects.push(Effect::DropCause(cause)),
             (old, Kind::Service) => lane.service_left(id, entry.serial, &old),
             (State::Waiting, _) => {
-                lane.waiter_changed(kind, entry.patience, -1);
+                lane.waiters.count(entry, -1);
                 self.edit(flow, |flow, entries| entries.unlink(&mut flow.line, id));
             }
             (State::Placed, Kind::Permit) => lane.permits -= 1,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::drain::{Drain, IDLE_MEMORY, Usage};
-use super::entry::{Kind, Patience};
+use super::entry::{Entry, Kind, Patience};
 use super::flow::{Counts, Profile};
 use super::growth::Checkpoint;
 use super::ready::Ready;
@@ -26,9 +26,7 @@ pub(super) struct Lane {
     pub(super) counts: Counts,
     /// Places that are held for later.
     pub(super) permits: usize,
-    /// Those among its waiters that want a permit, and those that wait only for a thread to start.
-    pub(super) waiting_for_permits: usize,
-    pub(super) impatient: usize,
+    pub(super) waiters: Waiters,
     /// The most threads that it can use of those that have started.
     pub(super) threads: usize,
     pub(super) unkeyed: Id,
@@ -49,6 +47,26 @@ pub(super) struct Lane {
     pub(super) checkpoint: Checkpoint,
 }
 
+/// How many of a lane's waiters are of each special kind.
+#[derive(Default)]
+pub(super) struct Waiters {
+    pub(super) for_permits: usize,
+    pub(super) for_a_start: usize,
+    /// Those whose callers wait to be told of their places.
+    pub(super) polled: usize,
+}
+
+impl Waiters {
+    pub(super) fn count<P: Parts>(&mut self, waiter: &Entry<P>, by: isize) {
+        let add = |count: &mut usize, is_one| {
+            *count = count.wrapping_add_signed(by * isize::from(is_one))
+        };
+        add(&mut self.for_permits, waiter.kind == Kind::Permit);
+        add(&mut self.for_a_start, waiter.patience == Patience::ForAStart);
+        add(&mut self.polled, waiter.is_polled);
+    }
+}
+
 impl Lane {
     pub(super) fn new(rules: LaneRules, share: Share, unkeyed: Id) -> Self {
         Self {
@@ -57,8 +75,7 @@ impl Lane {
             was_ready: false,
             counts: Counts::default(),
             permits: 0,
-            waiting_for_permits: 0,
-            impatient: 0,
+            waiters: Waiters::default(),
             threads: 0,
             unkeyed,
             keys: Rivals::default(),
@@ -78,15 +95,6 @@ impl Lane {
         let memory = rules.target.map_or(USAGE_MEMORY, |target| target.saturating_mul(IDLE_MEMORY));
         (self.rules, self.memory) = (rules, memory.as_secs_f64());
         (self.share.cap, self.share.weight) = (rules.cap, rules.weight.into());
-    }
-
-    pub(super) fn waiter_changed(&mut self, kind: Kind, patience: Patience, by: isize) {
-        if kind == Kind::Permit {
-            self.waiting_for_permits = self.waiting_for_permits.wrapping_add_signed(by);
-        }
-        if patience == Patience::ForAStart {
-            self.impatient = self.impatient.wrapping_add_signed(by);
-        }
     }
 
     pub(super) fn update_limits(&mut self) {

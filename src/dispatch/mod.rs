@@ -157,6 +157,9 @@ pub(crate) struct Outlook {
     pub(crate) has_waiters: bool,
     /// Whether anybody, a waiter or a service, could use a place that comes free.
     pub(crate) wants_places: bool,
+    /// Whether only jobs wait, at the back of a plain queue that has all its threads. Those start no later
+    /// for being given their places several at a time.
+    pub(crate) only_jobs_wait: bool,
     /// Whether a step must follow a fall in [`World::resolving`].
     pub(crate) may_deadlock: bool,
     /// When it needs a step, even if nothing happens.
@@ -305,7 +308,7 @@ impl<P: Parts> Dispatcher<P> {
         let (mut startable, mut tasks, mut has_waiters) = (self.loans(), 0, false);
         let mut alarm = self.forget_idle_keys();
         for id in 0..self.lanes.len() {
-            if self.lanes[id].impatient > 0 {
+            if self.lanes[id].waiters.for_a_start > 0 {
                 self.refuse_impatient(id);
             }
             if self.lanes[id].rules.target.is_some() {
@@ -314,7 +317,7 @@ impl<P: Parts> Dispatcher<P> {
             }
             let lane = &self.lanes[id];
             startable += self.startable(id);
-            tasks += lane.counts.places() + lane.counts.waiting - lane.waiting_for_permits;
+            tasks += lane.counts.places() + lane.counts.waiting - lane.waiters.for_permits;
             has_waiters |= lane.counts.waiting > 0;
             alarm = alarm.min(lane.services.alarm());
         }
@@ -328,10 +331,20 @@ impl<P: Parts> Dispatcher<P> {
             claimed: self.world.claimed,
             has_waiters,
             wants_places: has_waiters || self.lanes.iter().any(|lane| !lane.services.is_empty()),
+            only_jobs_wait: has_waiters && self.only_jobs_wait(),
             may_deadlock: self.may_deadlock(),
             alarm: self.alarm,
             is_calm: self.is_calm(threads.wanted),
         }
+    }
+
+    fn only_jobs_wait(&self) -> bool {
+        let lane = &self.lanes[0];
+        !self.is_managed
+            && self.world.started == self.rules.max
+            && lane.waiters.polled == 0
+            && lane.services.is_empty()
+            && lane.rules.target.is_none()
     }
 
     /// See [`Outlook::claims`].

@@ -30,6 +30,9 @@ use crate::util::time::Tick;
 /// takes many steps in a row, with the dispatcher in its cache.
 const STAY_AWAY: Duration = Duration::from_micros(5);
 
+/// See [`worker_is_free`]. With these, the workers have tasks to run while a step is being taken.
+const RING_RESERVE: usize = 6;
+
 pub(super) struct Desk {
     locked: Mutex<Locked>,
     /// Threads that have blocked, which the dispatcher has not heard of yet.
@@ -105,6 +108,29 @@ pub(crate) fn nudge(pool: &Pool) {
 #[inline]
 pub(super) fn place_is_free(pool: &Pool) {
     if pool.board.notice().watches_places {
+        nudge(pool);
+    }
+}
+
+/// Like [`place_is_free`], for a worker whose task has completed. While only jobs wait, it may leave the
+/// step to the next submitter, or to a later task's end. That takes a ring so long that no worker can run dry
+/// first, and a line so long that the pool stays full for newcomers.
+#[inline]
+pub(super) fn worker_is_free(pool: &Pool) {
+    let may_put_off = || {
+        let (queued, limits) = (pool.queue.len(), pool.limits());
+        queued > limits.max + RING_RESERVE
+            && queued + pool.board.claims() >= limits.max + limits.capacity
+    };
+    let notice = pool.board.notice();
+    if notice.watches_places && !(notice.only_jobs_wait && may_put_off()) {
+        nudge(pool);
+    }
+}
+
+/// Takes any step that [`worker_is_free`] has put off, for a caller that could tell the difference.
+pub(crate) fn catch_up(pool: &Pool) {
+    if pool.board.notice().only_jobs_wait && pool.queue.len() > RING_RESERVE {
         nudge(pool);
     }
 }
@@ -431,6 +457,7 @@ impl Locked {
             has_waiters: outlook.has_waiters && !is_managed,
             watches_places: self.may_have_direct && (outlook.wants_places || is_managed),
             watches_handles: outlook.may_deadlock,
+            only_jobs_wait: outlook.only_jobs_wait,
             ..old
         };
         chores.workers_to_wake += self.post_notice(pool, outlook.work, new);
@@ -438,6 +465,7 @@ impl Locked {
         lacked_permits
             || (new.watches_places && !old.watches_places)
             || (new.watches_handles && !old.watches_handles)
+            || (new.watches_places && old.only_jobs_wait && !new.only_jobs_wait)
     }
 
     #[inline]

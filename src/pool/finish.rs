@@ -5,7 +5,7 @@
 
 use super::Pool;
 use super::chores::permit_is_back;
-use super::desk::{nudge, place_is_free};
+use super::desk::{nudge, place_is_free, worker_is_free};
 use super::notify::notify_after_write;
 use super::role::{Hold, Holding};
 use crate::state::admission::Stripe;
@@ -40,7 +40,7 @@ fn free_place(pool: &Pool, stripe: &Stripe, fate: Fate) {
     if fate == Fate::Completed {
         pool.metrics().direct_task_completed();
         stripe.complete();
-        place_is_free(pool);
+        worker_is_free(pool);
     } else {
         pool.metrics().task_ended(fate);
         release(pool);

@@ -2,7 +2,7 @@
 
 use super::Pool;
 use super::chores::permit_is_back;
-use super::desk::{Visit, nudge};
+use super::desk::{Visit, catch_up, nudge};
 use super::finish::{Resolving, release, remove_tombstone};
 use super::notify::{notify, wait_for};
 use super::parts::Dispatcher;
@@ -16,6 +16,7 @@ use crate::sync::{Arc, Deadline, handoff};
 use crate::task::{Job, Owner, Standing, Task, Timing};
 
 pub(crate) fn shutdown(pool: &Arc<Pool>) {
+    catch_up(pool);
     pool.admission.advance(RunState::Shutdown);
     announce(pool);
 }
@@ -23,6 +24,7 @@ pub(crate) fn shutdown(pool: &Arc<Pool>) {
 /// A submitter may have its place, and not yet have made its job. Nobody waits for it. Unless it has an
 /// ordered key, its task misses the list, and a worker, which the place keeps from leaving, runs it.
 pub(crate) fn shutdown_now(pool: &Arc<Pool>) -> Vec<Task> {
+    catch_up(pool);
     let resolving = Resolving::new(pool);
     // The drain begins before the state changes, or a task that stops would free its worker for
     // the next one in the queue.

@@ -46,6 +46,8 @@ pub(crate) struct Notice {
     /// Whether it must be nudged when a direct place comes free, and when a handle has resolved.
     pub(crate) watches_places: bool,
     pub(crate) watches_handles: bool,
+    /// See [`Outlook::only_jobs_wait`](crate::dispatch::Outlook::only_jobs_wait).
+    pub(crate) only_jobs_wait: bool,
 }
 
 impl Notice {
@@ -57,6 +59,7 @@ impl Notice {
             | (u64::from(self.has_waiters) << 48)
             | (u64::from(self.watches_places) << 49)
             | (u64::from(self.watches_handles) << 50)
+            | (u64::from(self.only_jobs_wait) << 51)
     }
 
     #[inline]
@@ -68,6 +71,7 @@ impl Notice {
             has_waiters: word & (1 << 48) != 0,
             watches_places: word & (1 << 49) != 0,
             watches_handles: word & (1 << 50) != 0,
+            only_jobs_wait: word & (1 << 51) != 0,
         }
     }
 }

@@ -82,10 +82,8 @@ impl<T> Slot<T> {
 
 impl<T> Drop for Slot<T> {
     fn drop(&mut self) {
-        let pointer = self.pointer.load(Relaxed);
-        if !pointer.is_null() {
-            // SAFETY: it came from `Arc::into_raw`, and every other use of it borrowed `self`.
-            drop(unsafe { Arc::from_raw(pointer) });
+        if self.is_filled() {
+            self.replace(None);
         }
     }
 }

@@ -162,9 +162,11 @@ impl<T> JoinHandle<T> {
 
     /// Blocks until the task has finished, and says whether that was before the deadline.
     pub(crate) fn wait(&self, until: Deadline) -> bool {
-        if self.finishes_soon(until) {
-            return true;
-        }
+        self.finishes_soon(until) || self.sleep(until)
+    }
+
+    /// Like [`wait`](Self::wait), with no spin first.
+    pub(crate) fn sleep(&self, until: Deadline) -> bool {
         let is_own_thread = self.announce_own_thread();
         let output = self.output();
         let is_done = Arc::clone(&self.owner).wait_for(output.task(), output.done(), until);

@@ -22,8 +22,8 @@ const FREED: usize = 16;
 const STOP: usize = 32;
 /// A scope, or one of the pool's own threads, waits for the task.
 const AWAITED_BY_POOL: usize = 64;
-/// `children` is set.
-const HAS_CHILDREN: usize = 128;
+/// A request to stop may have a sleeper or children to tell. Of this and `STOP`, the second sees the first.
+const LISTENS: usize = 128;
 /// It panicked or never ran.
 const FAILED: usize = 256;
 /// Its closure is gone, its handle has resolved, and a result that nobody wants has been dropped.
@@ -275,6 +275,7 @@ impl Header {
     /// Names the thread to unpark on a stop request. Check for one afterwards.
     pub(crate) fn set_sleeper(&self, thread: Option<Thread>) {
         self.rare().sleeper.replace(thread.map(Arc::new));
+        self.set(LISTENS);
     }
 
     /// Asks the task to stop, and the tasks of its batches, and theirs.
@@ -287,12 +288,14 @@ impl Header {
 
     /// Returns the children, to be stopped next.
     fn stop_alone(&self) -> Vec<TaskRef> {
-        let before = self.set(STOP);
-        if let Some(thread) = self.rare().sleeper.replace(None) {
+        if self.set(STOP) & LISTENS == 0 {
+            return Vec::new();
+        }
+        let Rare { sleeper, children, .. } = self.rare();
+        if let Some(thread) = sleeper.replace(None) {
             thread.unpark();
         }
-        let children = self.rare().children.get().filter(|_| before & HAS_CHILDREN != 0);
-        children.map_or_else(Vec::new, Children::close)
+        children.get().map_or_else(Vec::new, Children::close)
     }
 
     /// The list in which this task's batches enter their tasks.
@@ -302,7 +305,7 @@ impl Header {
         }
         let children =
             self.rare().children.get_or_init(|| Children(Arc::new(Mutex::new(Some(Vec::new())))));
-        if self.set(HAS_CHILDREN) & STOP != 0 {
+        if self.set(LISTENS) & STOP != 0 {
             children.close();
         }
         children

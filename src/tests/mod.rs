@@ -8,6 +8,7 @@ mod cancelling;
 mod enqueue;
 mod expiry;
 mod failed_starts;
+mod floods;
 mod futures;
 mod hooks;
 mod keys;

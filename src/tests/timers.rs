@@ -315,7 +315,8 @@ fn a_series_that_catches_up_does_not_pass_a_timer_that_already_waits() {
     let (counted, seen) = (runs.clone(), runs.clone());
     let series = scheduler.at_fixed_rate(NOW, SOON, move || _ = counted.bump()).unwrap();
     let later = scheduler.schedule(10 * SOON, move || seen.get()).unwrap();
-    pool.await_waiters(2);
+    // A spot in line is counted before it has its timer.
+    settles_on("the timer", Some(crate::task::Standing::Waiting), || later.header().standing());
     gate.open();
     assert_eq!(result(later).unwrap(), 1);
     assert!(series.cancel());

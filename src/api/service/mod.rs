@@ -6,6 +6,8 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use crossbeam_utils::CachePadded;
+
 use super::future::error_of;
 use super::permit::Permit;
 use crate::dispatch::{FORGETS_AFTER, LEASE, Patience};
@@ -41,7 +43,7 @@ impl Executor {
         R: Send + 'static,
         T: Send + 'static,
     {
-        PoolService::new(self, Arc::new(Shared { handler, spare: Spare::default() }))
+        PoolService::new(self, Arc::new(Shared { handler, spare: CachePadded::default() }))
     }
 }
 
@@ -78,7 +80,8 @@ enum Readiness {
 /// What all the clones of a service have in common.
 struct Shared<F> {
     handler: F,
-    spare: Spare,
+    /// Apart from the counts of the `Arc`, which workers write.
+    spare: CachePadded<Spare>,
 }
 
 impl<F> PoolService<F> {

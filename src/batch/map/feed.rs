@@ -25,6 +25,12 @@ const SHORT: Duration = Duration::from_micros(20);
 /// About how long a shared task should run.
 const TASK_LENGTH: Duration = Duration::from_micros(300);
 
+/// A task may have this many times as many items as the one before.
+const GROWTH: usize = 32;
+
+/// The caller spins for a task that should take less than this. For a longer one it leaves its CPU to a worker.
+const WORTH_A_SPIN: Duration = Duration::from_micros(10);
+
 /// How long results may be held up in shared tasks, before those are split.
 const PATIENCE: Duration = Duration::from_millis(2);
 
@@ -140,6 +146,10 @@ pub(super) struct Feed<I, F> {
     window: Option<usize>,
     /// How many items the next task may have.
     per_task: usize,
+    /// If the input is known to be short, low enough for each thread to get two tasks.
+    most_per_task: usize,
+    /// The latest measure of one item's time.
+    each: Duration,
     /// Items that have been read, and whose results have not been yielded.
     pub(super) pending: usize,
 }
@@ -147,7 +157,18 @@ pub(super) struct Feed<I, F> {
 impl<I: Iterator, F> Feed<I, F> {
     pub(super) fn new(executor: Executor, items: I, f: F) -> Self {
         let (items, mapper) = (items.fuse(), Mapper { f: Arc::new(f), is_timed: true });
-        Self { executor, items, mapper, window: None, per_task: 1, pending: 0 }
+        let share = |items: usize| items.div_ceil(2 * executor.target().limits().max);
+        let most_per_task = items.size_hint().1.map_or(usize::MAX, share).clamp(1, ITEMS_PER_TASK);
+        Self {
+            executor,
+            items,
+            mapper,
+            window: None,
+            per_task: 1,
+            most_per_task,
+            each: Duration::ZERO,
+            pending: 0,
+        }
     }
 
     pub(super) fn set_window(&mut self, items: usize) {
@@ -186,13 +207,14 @@ impl<I: Iterator, F> Feed<I, F> {
         Some(Work::Many(Chunk(Arc::new(Mutex::new(parts)))))
     }
 
-    /// The result of a task's own item. Its time sizes the tasks to come, which at most double.
+    /// The result of a task's own item. Its time sizes the tasks to come.
     pub(super) fn result_of<T>(&mut self, task: Result<Timed<T>, JoinError>) -> Result<T, Error> {
         self.per_task = match task {
             Ok((_, None)) => self.per_task,
             Ok((_, Some(each))) if each < SHORT => {
+                self.each = each;
                 let fitting = TASK_LENGTH.div_duration_f64(each) as usize;
-                fitting.min(2 * self.per_task).min(ITEMS_PER_TASK)
+                fitting.min(GROWTH * self.per_task).min(self.most_per_task)
             }
             _ => 1,
         };
@@ -208,6 +230,11 @@ impl<I: Iterator, F> Feed<I, F> {
         } else {
             Duration::MAX
         }
+    }
+
+    /// Whether a shared task should take less than [`WORTH_A_SPIN`].
+    pub(super) fn spin_pays(&self) -> bool {
+        self.each * (self.per_task as u32) < WORTH_A_SPIN
     }
 
     /// Results have stopped coming, so the next items get a task each.

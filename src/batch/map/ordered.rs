@@ -69,7 +69,10 @@ impl<A: Send + 'static, T: Send + 'static> InOrder<A, T> {
         loop {
             self.fill(feed);
             if let Some(Entry::Task(Ok(oldest), _)) = self.entries.front() {
-                let is_held_up = || !oldest.wait(sync::deadline_after(feed.patience()));
+                let is_held_up = || {
+                    let until = sync::deadline_after(feed.patience());
+                    !if feed.spin_pays() { oldest.wait(until) } else { oldest.sleep(until) }
+                };
                 if self.chunks > 0 && !oldest.is_finished() && is_held_up() {
                     feed.stalled();
                     self.split(self.entries.len());

@@ -126,6 +126,9 @@ impl<A: Send + 'static, T: Send + 'static> AsFinished<A, T> {
             } else if self.chunks.is_empty() {
                 self.set.join_numbered()?
             } else {
+                if feed.spin_pays() {
+                    self.set.spin_for_oldest();
+                }
                 match self.set.join_within(feed.patience()) {
                     Ok(joined) => joined?,
                     Err(_) => {

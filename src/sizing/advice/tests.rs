@@ -225,7 +225,8 @@ fn a_pool_of_sleepers_is_told_to_grow() {
 #[test]
 #[cfg_attr(miri, ignore = "reads the kernel's clocks")]
 fn tiny_tasks_are_seldom_sampled() {
-    let pool = having_run(1, 100_000, || ());
-    let sums = marks_of(&pool).pop().unwrap().sums;
-    assert!((1..10_000).contains(&sums.samples), "{sums:?}");
+    let (start, pool) = (std::time::Instant::now(), having_run(1, 100_000, || ()));
+    let (sums, millis) = (marks_of(&pool).pop().unwrap().sums, start.elapsed().as_millis() as u64);
+    // Samples are spaced in time, so a slow machine takes more.
+    assert!((1..200 + 5 * millis).contains(&sums.samples), "{sums:?} in {millis} ms");
 }
