@@ -159,7 +159,15 @@ impl Model {
             self.queue.push_back(Entry::Task(id));
         } else {
             let usual = if terms.forced { Rule::Abort } else { self.rule };
-            return self.overload(id, terms.rule.unwrap_or(usual));
+            let (rule, held) = (terms.rule.unwrap_or(usual), self.held());
+            if matches!(rule, Rule::DiscardOldest | Rule::HandlerEvicts) && max_threads > 1 {
+                self.compact();
+            }
+            return if self.held() < held {
+                self.admit(id, terms)
+            } else {
+                self.overload(id, rule)
+            };
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::flow::Profile;
 use super::slab::Id;
 use super::turns::Level;
 use super::{Dispatcher, Effect, MAX_WAITERS, Parts};
-use crate::error::{Bounds, Cause, KeyBound};
+use crate::error::{Bounds, Cause, Counted, KeyBound};
 
 /// The bound that keeps a task out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -201,10 +201,10 @@ impl<P: Parts> Dispatcher<P> {
             (Patience::None, _) if may_force => return Err(Declined::NoThread),
             (Patience::None, None) => return Err(Declined::NoThread),
             (Patience::None | Patience::ForAStart, Some(_)) if is_overfull => {
-                Cause::Limit("forced tasks", self.rules.force_limit)
+                Cause::limit(Counted::ForcedTasks, self.rules.force_limit)
             }
             (Patience::None | Patience::ForAStart, Some(bar)) => self.cause(request.flow, bar),
-            _ if self.entries.len() >= MAX_WAITERS => Cause::Limit("waiters", MAX_WAITERS),
+            _ if self.entries.len() >= MAX_WAITERS => Cause::limit(Counted::Waiters, MAX_WAITERS),
             _ => return Ok(false),
         };
         Err(Declined::Refused(refusal))

@@ -35,8 +35,7 @@ pub(crate) enum Cause {
     Full(Bounds),
     KeyFull(KeyFull),
     Report(Box<Report>),
-    /// Some other bound was reached: what it counts, and its value.
-    Limit(&'static str, usize),
+    Limit(Limit),
     Cancelled,
     ShutDown,
     SpawnFailed(SpawnError),
@@ -55,6 +54,24 @@ pub(crate) struct Bounds {
     permits: u32,
     dead: u32,
     target: Nanos,
+}
+
+/// A bound that was reached, other than one on a lane's places.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limit {
+    of: Counted,
+    value: usize,
+    permits: u32,
+    target: Nanos,
+}
+
+/// What a [`Limit`] counts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Counted {
+    ForcedTasks,
+    OverflowThreads,
+    PendingTimers,
+    Waiters,
 }
 
 /// The rule that keeps a key's task out of a lane that has room.
@@ -173,7 +190,32 @@ impl fmt::Display for KeyFull {
     }
 }
 
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.of {
+            Counted::ForcedTasks => "forced tasks",
+            Counted::OverflowThreads => "overflow threads",
+            Counted::PendingTimers => "pending timers",
+            Counted::Waiters => "waiters",
+        };
+        write!(f, "at its limit of {} {what}", self.value)?;
+        self.target.get().map_or(Ok(()), |target| write!(f, "; target_delay {target:?}"))?;
+        unused_permits(f, self.permits)
+    }
+}
+
+impl Limit {
+    /// Adds what every refusal for want of room tells of its lane.
+    pub(crate) fn note(&mut self, target: Option<Duration>, permits: usize) {
+        (self.target, self.permits) = (Nanos::new(target), permits as u32);
+    }
+}
+
 impl Cause {
+    pub(crate) fn limit(of: Counted, value: usize) -> Self {
+        Self::Limit(Limit { of, value, permits: 0, target: Nanos::new(None) })
+    }
+
     pub(crate) fn key_full(
         lane: Bounds,
         bound: KeyBound,
@@ -230,7 +272,7 @@ impl fmt::Display for Cause {
             }
             Self::KeyFull(key) => write!(f, "is full for this key ({key})"),
             Self::Report(report) => report.fmt(f),
-            Self::Limit(what, limit) => write!(f, "is full (at its limit of {limit} {what})"),
+            Self::Limit(limit) => write!(f, "is full ({limit})"),
             Self::Cancelled => f.write_str("had this key cancelled while the call waited for room"),
             Self::ShutDown => f.write_str("is shut down"),
             Self::SpawnFailed(_) => f.write_str("could not start a thread"),

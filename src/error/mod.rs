@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{error, fmt, io};
 
-pub(crate) use cause::{Bounds, Cause, KeyBound, Report, Subject};
+pub(crate) use cause::{Bounds, Cause, Counted, KeyBound, Report, Subject};
 
 use crate::stats::Stats;
 use crate::util::panic::{Panic, PanicSink};

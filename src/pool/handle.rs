@@ -237,7 +237,7 @@ pub(crate) fn cancel_key(executor: &Executor, key: &KeyRef) -> usize {
     count
 }
 
-/// Clears the ring of tombstones. Only a worker may call it. False if another is already at it.
+/// Clears the ring of tombstones. False if another is already at it.
 pub(super) fn compact(pool: &Pool) -> bool {
     let next = || {
         // The task that was last moved was out of sight, so a worker may have gone to sleep.

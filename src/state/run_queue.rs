@@ -112,8 +112,8 @@ impl RunQueue {
 
     /// Takes the tombstones out, and shows each to `removed`. See [`CompactingQueue::compact`].
     ///
-    /// Only a worker may call this. A pop that overlaps it can pass the task in hand, which with a
-    /// single worker would break the order of tasks.
+    /// A pop that overlaps it can pass the task in hand. So if a pool has one worker, and thus a strict order,
+    /// only that worker may call this.
     pub(crate) fn compact(
         &self,
         removed: impl Fn(Tombstone),

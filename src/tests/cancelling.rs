@@ -219,3 +219,13 @@ fn the_earlier_of_the_two_deadlines_holds() {
     gate.open();
     assert_is!((missed.join(), met.join()), (Err(JoinError::Expired), Ok(())));
 }
+
+#[test]
+fn cancelled_tasks_give_up_their_places_before_discard_oldest_drops_a_live_one() {
+    let pool = sized(2, 2, 4).policy(Policy::DiscardOldest).build().unwrap();
+    let (gate, oldest) = (Gate::occupying(&pool, 2), pool.submit(|| ()).unwrap());
+    (0..rounds(100)).for_each(|_| assert!(pool.submit(|| ()).unwrap().cancel()));
+    gate.open();
+    assert_is!(oldest.join(), Ok(()));
+    assert_eq!(drained(&pool).discarded, 0);
+}

@@ -32,6 +32,17 @@ fn it_names_the_lane_and_the_bound_with_its_own_value() {
 }
 
 #[test]
+fn any_other_limit_comes_with_the_target_and_the_unused_permits() {
+    let (pool, gate) = blocked(sized(1, 1, 1).name("api").force_limit(0).target_delay(PATIENCE));
+    let _permit = pool.try_reserve().unwrap();
+    let text = pool.task().force().execute(|| ()).unwrap_err().to_string();
+    gate.open();
+    let why =
+        "at its limit of 0 forced tasks; target_delay 30s; unused permits hold 1 of the places";
+    assert_eq!(text, format!(r#"pool "api" is full ({why})"#));
+}
+
+#[test]
 fn a_pool_whose_workers_hang_comes_to_refuse_at_its_limit() {
     for builder in plain_and_with_lanes(|| sized(2, 2, 1 << 20).target_delay(A_MOMENT)) {
         let pool = builder.build().unwrap();

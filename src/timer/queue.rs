@@ -11,7 +11,7 @@ use std::num::NonZero;
 use std::task::Wake;
 
 use super::heap::Heap;
-use crate::error::{Cause, JoinError};
+use crate::error::{Cause, Counted, JoinError};
 use crate::observe::propagate::Context;
 use crate::pool::Executor;
 use crate::pool::handle::cancel_if;
@@ -108,7 +108,7 @@ impl TimerQueue {
         state.prune(PRUNED_AT_A_TIME);
         let limit = limit.min(Heap::<TimerKey, TaskRef>::MAX_LEN);
         if state.pending() >= limit {
-            return Err((Cause::Limit("pending timers", limit), payload));
+            return Err((Cause::limit(Counted::PendingTimers, limit), payload));
         }
         state.last_number = state.last_number.saturating_add(1);
         let key = (due, state.last_number);

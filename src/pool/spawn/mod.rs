@@ -17,7 +17,7 @@ use super::shutdown::try_terminate;
 use super::turn::Turn;
 use super::watch::{ask_for_threads, wake_monitor};
 use super::{Executor, Pool, worker};
-use crate::error::{Cause, SpawnError};
+use crate::error::{Cause, Counted, SpawnError};
 use crate::state::ctl::Snapshot;
 use crate::state::running::Display;
 use crate::sync::{Arc, SeqCst, fence};
@@ -184,7 +184,7 @@ pub(super) fn overflow(
     let turn = needs_a_turn.then(take_turn).transpose()?;
     if !pool.threads.add_overflow(limit) {
         Turn::enter(pool, turn).has_run = false;
-        return Err(Some(Cause::Limit("overflow threads", limit)));
+        return Err(Some(Cause::limit(Counted::OverflowThreads, limit)));
     }
     pool.admission.stripe(0).begin_resolving();
     // Present first: either termination waits for this thread, or we see the shutdown.

@@ -1,11 +1,12 @@
 //! Getting a place in a direct pool, with no lock and no wait for room: in the ring, or on a new thread.
 
+use std::cell::Cell;
 use std::io;
 use std::time::Duration;
 
 use super::permit::{Permit, Place};
 use crate::config::Limits;
-use crate::error::{Bounds, Cause, SpawnError};
+use crate::error::{Bounds, Cause, Counted, SpawnError};
 use crate::pool::chores::Starter;
 use crate::pool::desk::Visit;
 use crate::pool::role::{Role, caller_is};
@@ -14,6 +15,7 @@ use crate::pool::watch::watch_queue;
 use crate::pool::{Executor, Pool};
 use crate::state::admission::OnStart;
 use crate::state::ctl::{Admit, Snapshot};
+use crate::sync;
 use crate::task::Tombstone;
 use crate::util::time::Tick;
 
@@ -21,6 +23,17 @@ use crate::util::time::Tick;
 /// worker may be stuck. They give one at least as often as the second.
 const SAMPLES: u32 = 128;
 const LONGEST_GAP: Duration = Duration::from_millis(1);
+
+/// A thread is in a flood once it has submitted so many tasks with no such gap between its readings of the
+/// clock. It then reads the clock for one task in [`TIMES_ONE_IN`], and before any refusal.
+const FLOOD: u32 = 256;
+const FLOOD_GAP: Duration = Duration::from_micros(4);
+const TIMES_ONE_IN: u32 = 8;
+
+sync::thread_local! {
+    /// When this thread last read the clock under a target delay, and its tasks since the last gap.
+    static STREAK: Cell<(Tick, u32)> = const { Cell::new((Tick::START, 0)) };
+}
 
 /// Why a path has given no place.
 pub(super) enum NoPlace {
@@ -65,16 +78,33 @@ fn admit_under_a_target(pool: &Pool, spare: usize) -> bool {
     if !pool.admission.ctl().is_direct() {
         return false;
     }
-    let (now, target) = (Tick::now(), pool.lanes[0].settings.target_delay());
-    let gap = || target.map_or(LONGEST_GAP, |target| LONGEST_GAP.min(target / SAMPLES));
-    if pool.board.claim_sample(now, gap) {
-        Visit::at(pool, now).nudge();
-    }
-    let is_admitted = admit_quickly(pool, limits(pool), spare);
+    let is_admitted = (is_mid_flood() && admit_quickly(pool, limits(pool), spare)) || {
+        take_a_sample_if_due(pool);
+        admit_quickly(pool, limits(pool), spare)
+    };
     if is_admitted {
         watch_queue(pool);
     }
     is_admitted
+}
+
+/// Whether this thread submits so fast that it need not read the clock for this task.
+#[inline]
+fn is_mid_flood() -> bool {
+    let (last, streak) = STREAK.with(Cell::get);
+    let skips = streak > FLOOD && streak % TIMES_ONE_IN != 0;
+    STREAK.with(|it| it.set((last, streak.wrapping_add(1))));
+    skips
+}
+
+fn take_a_sample_if_due(pool: &Pool) {
+    let (now, (last, streak)) = (Tick::now(), STREAK.with(Cell::get));
+    STREAK.with(|it| it.set((now, if now < last.after(FLOOD_GAP) { streak } else { 0 })));
+    let target = pool.lanes[0].settings.target_delay();
+    let gap = || target.map_or(LONGEST_GAP, |target| LONGEST_GAP.min(target / SAMPLES));
+    if pool.board.claim_sample(now, gap) {
+        Visit::at(pool, now).nudge();
+    }
 }
 
 /// The limits that admission goes by. A target's limit counts only tasks that could run.
@@ -143,7 +173,7 @@ pub(super) fn acquire_by<'a>(
             // It passes the waiters, whose permits are taken but not in use.
             let in_line = pool.board.claims().saturating_sub(pool.lanes[0].gauges.get().permits);
             let (extra, is_full) = (pool.options.force_limit, matches!(cause, Cause::Full(_)));
-            let cause = if is_full { Cause::Limit("forced tasks", extra) } else { cause };
+            let cause = if is_full { Cause::limit(Counted::ForcedTasks, extra) } else { cause };
             (pool.limits().capacity + extra + in_line, cause)
         }
         // A thread that did not start is no loss if there is another, and room in the queue.

@@ -12,6 +12,7 @@ use crate::config::{MAX_THREADS, Policy, RejectionHandler};
 use crate::error::{Cause, JoinError, Reason, Rejected, Report};
 use crate::pool::desk::Visit;
 use crate::pool::finish::Resolving;
+use crate::pool::handle::compact;
 use crate::pool::parts::{KeyRef, Taken, flow_of};
 use crate::pool::role::{Role, act_as};
 use crate::pool::spawn::overflow;
@@ -147,6 +148,14 @@ fn discard_oldest(
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
     let (pool, lane) = (&*executor.pool, executor.target());
+    // Dead tasks give up their places before a live one does. A lone worker could overtake the task that a
+    // compaction has in hand, so there the order of tasks comes first.
+    if pool.queue.tombstones(Tombstone::Lingering) > 0 && pool.limits().max > 1 && compact(pool) {
+        match try_submit(executor, &options, accept) {
+            Err(cause) if lacks_room(pool, &cause) => {}
+            decided => return decided,
+        }
+    }
     let resolving = Resolving::new(pool);
     let Some((place, victim)) = evict(executor, options.key, full.reason()) else {
         drop(resolving);
@@ -233,11 +242,15 @@ pub(crate) fn refuse(executor: &Executor, key: Option<&KeyRef>, mut cause: Cause
     if let Some(key) = key {
         key.refused.add(1);
     }
-    if let Cause::Report(report) = &mut cause {
-        // The report was drawn up a moment ago. It should include its own refusal.
-        report.stats.rejected += 1;
-    }
     let lane = executor.target();
+    match &mut cause {
+        // The report was drawn up a moment ago. It should include its own refusal.
+        Cause::Report(report) => report.stats.rejected += 1,
+        Cause::Limit(limit) => {
+            limit.note(lane.settings.target_delay(), lane_stats(pool, lane).reserved)
+        }
+        _ => {}
+    }
     let of_lane = || {
         lane.settings.target_delay().map(|target| lane.gauges.get().retry_after.unwrap_or(target))
     };
