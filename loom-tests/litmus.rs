@@ -134,3 +134,18 @@ fn try_lock_after(store: Ordering, load: Ordering) -> (u64, bool) {
     });
     (shared.1.load(load), shared.0.try_lock().is_some())
 }
+
+/// The first load may read the 1 that was written first, and has then not seen the second.
+#[test]
+fn an_old_value_that_equals_the_newest_does_not_excuse_a_later_stale_load() {
+    model(3, 2).reaches([(false, false), (false, true), (true, true)], || {
+        let shared = share([0; 2].map(AtomicU64::new));
+        race();
+        spawn(&shared, |shared| {
+            [1, 0, 1].into_iter().for_each(|value| _ = shared[0].swap(value, SeqCst));
+            shared[1].store(1, SeqCst);
+        });
+        shared[0].load(Relaxed);
+        (shared[1].load(SeqCst) == 1, shared[0].load(SeqCst) == 1)
+    });
+}

@@ -88,11 +88,20 @@ struct Write {
 /// What the shim knows about one atomic.
 #[derive(Default)]
 struct History {
+    initial: u64,
     writes: Vec<Write>,
     /// By thread, how many of those writes it is known to have seen.
     seen: [usize; MAX_THREADS],
     /// By thread, its last load since the last write.
     loads: [Option<Rc<Conflict>>; MAX_THREADS],
+}
+
+impl History {
+    /// Whether thread `me` could have read these bits from a write that is not the newest.
+    fn had_before(&self, bits: u64, me: usize) -> bool {
+        let values = std::iter::once(self.initial).chain(self.writes.iter().map(|it| it.bits));
+        values.take(self.writes.len()).skip(self.seen[me]).any(|value| value == bits)
+    }
 }
 
 #[derive(Default)]
@@ -162,7 +171,7 @@ macro_rules! writes {
 impl<T: Word> Atomic<T> {
     pub(crate) fn new(value: T) -> Self {
         let number = MEMORY.with_borrow_mut(|memory| {
-            memory.atomics.push(History::default());
+            memory.atomics.push(History { initial: value.to_bits(), ..History::default() });
             memory.atomics.len() - 1
         });
         Self { bits: value.to_bits().into(), number, holds: PhantomData }
@@ -204,7 +213,7 @@ impl<T: Word> Atomic<T> {
         let result = self.bits.compare_exchange(current.to_bits(), new.to_bits(), success, failure);
         match result {
             Ok(_) => self.note_write(new.to_bits(), success),
-            Err(actual) => self.note_read(actual),
+            Err(actual) => self.note_read(actual, true),
         }
         result.map(T::from_bits).map_err(T::from_bits)
     }
@@ -228,12 +237,9 @@ impl<T: Word> Atomic<T> {
 
     fn read(&self, order: Ordering) -> T {
         let me = thread_number();
-        let bits = if MEMORY.with_borrow(|memory| memory.rules_out_stale(self.number, me, order)) {
-            self.newest(order)
-        } else {
-            self.bits.load(order)
-        };
-        self.note_read(bits);
+        let is_newest = MEMORY.with_borrow(|memory| memory.rules_out_stale(self.number, me, order));
+        let bits = if is_newest { self.newest(order) } else { self.bits.load(order) };
+        self.note_read(bits, is_newest);
         T::from_bits(bits)
     }
 
@@ -242,13 +248,13 @@ impl<T: Word> Atomic<T> {
         failed.expect_err("no atomic holds this value")
     }
 
-    fn note_read(&self, bits: u64) {
+    fn note_read(&self, bits: u64, is_newest: bool) {
         let me = thread_number();
         MEMORY.with_borrow_mut(|memory| {
             let history = &mut memory.atomics[self.number];
             if history.writes.last().is_some_and(|newest| newest.bits != bits) {
                 search::count_stale_load();
-            } else {
+            } else if is_newest || !history.had_before(bits, me) {
                 history.seen[me] = history.writes.len();
             }
             if search::is_branching() {
