@@ -50,12 +50,11 @@ impl<P: Parts> Dispatcher<P> {
         (result, is_calm.then_some(work))
     }
 
-    /// Whether it is calm after a full step, which has found that it wants so many `threads`.
-    pub(super) fn is_calm(&self, threads: usize) -> bool {
+    /// Whether it is calm after a full step. Each short step sees for itself whether it lacks a thread.
+    pub(super) fn is_calm(&self) -> bool {
         self.is_managed
             && self.world.is_running
             && self.world.direct == Direct::default()
-            && threads <= self.world.started
             && self.lanes.iter().all(|lane| lane.rules.target.is_none())
             && self.has_only_tasks(self.lanes.iter().map(|lane| lane.counts.places()).sum())
     }

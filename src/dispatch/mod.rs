@@ -12,7 +12,8 @@
 //! |---|---|
 //! | What it holds | `entry`, `flow`, `lane` |
 //! | Who gets a place | `admission`, with `drain` for the target delay, and `services` for tower |
-//! | What starts next | `turns`, with `share` and `ready` for fairness |
+//! | What starts next | `pick`, with `share` and `ready` for fairness |
+//! | How caps hold, though tasks wait for each other | `turns` |
 //! | How many threads that needs | `growth` |
 //! | What ends a task or a wait early | `removal`, `deadlock` |
 //! | When most of a step can be left out | `calm` |
@@ -25,6 +26,7 @@ mod entry;
 mod flow;
 mod growth;
 mod lane;
+mod pick;
 mod ready;
 mod removal;
 #[cfg_attr(not(feature = "tower"), allow(dead_code))]
@@ -334,7 +336,7 @@ impl<P: Parts> Dispatcher<P> {
             only_jobs_wait: has_waiters && self.only_jobs_wait(),
             may_deadlock: self.may_deadlock(),
             alarm: self.alarm,
-            is_calm: self.is_calm(threads.wanted),
+            is_calm: self.is_calm(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Which task starts next, and on whose turn.
+//! Turns: taking one, ending one, and lending one.
 //!
 //! A thread that runs a task holds a *turn* of the task's lane and of its key, and each of those has a
 //! cap on its turns. A task that is awaited may start beyond a cap, on a *lent* turn, if its waiter
@@ -6,7 +6,6 @@
 
 use super::drain::Ends;
 use super::entry::{Caller, Entry, State, Turn};
-use super::share::{Share, VirtualTime};
 use super::slab::Id;
 use super::{Dispatcher, Effect, Parts};
 
@@ -58,113 +57,9 @@ pub(crate) struct Started<J> {
 }
 
 impl<P: Parts> Dispatcher<P> {
-    /// The task that a free worker is to run.
-    #[inline]
-    pub(crate) fn next(&mut self) -> Option<Started<P::Job>> {
-        self.serve();
-        let is_new = self.new_threads > 0;
-        self.new_threads -= usize::from(is_new);
-        let id = match self.lent.first() {
-            Some(&id) => id,
-            None => {
-                let lane = self.pick_lane(is_new)?;
-                let flow = self.pick_flow(lane);
-                self.entries.first(self.flows[flow].queue).expect("the flow is ready").0
-            }
-        };
-        let started = self.start(id, None);
-        if let Some((_, next)) = self.lanes[started.lane].ready.first(&self.flows, |_| true) {
-            self.entries.prefetch_first(self.flows[next].queue);
-        }
-        Some(started)
-    }
-
-    /// Gives the turn of a task that a worker has run to the next job of its flow, which is much cheaper than
-    /// to pick one. That job takes over the entry too, so it must be `anonymous`: nothing names its own.
-    ///
-    /// `None`, with nothing changed, if there is no such job, or if more than the shares could be against it.
-    #[inline]
-    pub(crate) fn pass_on(
-        &mut self,
-        id: Id,
-        anonymous: impl Fn(&P::Job) -> bool,
-    ) -> Option<P::Job> {
-        let flow_id = self.entries[id].flow;
-        let flow = &mut self.flows[flow_id];
-        let (lane, (next, entry)) = (&self.lanes[flow.lane], self.entries.first(flow.queue)?);
-        let is_over_its_cap = |share: &Share| share.running > share.cap;
-        if !entry.job.as_ref().is_some_and(anonymous)
-            || !self.waits.is_empty()
-            || self.world.direct.tasks > 0
-            || lane.rules.target.is_some()
-            || is_over_its_cap(&flow.share)
-            || is_over_its_cap(&lane.share)
-        {
-            return None;
-        }
-        self.entries.unlink(&mut flow.queue, next);
-        self.refile(flow_id);
-        self.remove_entry(next)
-    }
-
-    /// How many of a lane's tasks a worker could start now, without a lent turn.
-    #[inline]
-    pub(super) fn startable(&self, lane: usize) -> usize {
-        let (direct, lane) = (if lane == 0 { self.direct_running() } else { 0 }, &self.lanes[lane]);
-        lane.counts.ready.min(lane.share.cap.saturating_sub(lane.share.running + direct))
-    }
-
-    #[inline]
-    fn pick_lane(&mut self, for_a_new_thread: bool) -> Option<usize> {
-        if self.lanes.len() == 1 {
-            return (self.startable(0) > 0).then_some(0);
-        }
-        let threads = self.world.started;
-        for lane in &mut self.lanes {
-            let is_active = lane.counts.runnable + lane.share.running > 0;
-            self.rivals.set_active(&mut lane.share, is_active);
-        }
-        let (mut least, mut best) = (VirtualTime::MAX, None);
-        for id in 0..self.lanes.len() {
-            let (is_ready, lane) = (self.startable(id) > 0, &mut self.lanes[id]);
-            if !std::mem::replace(&mut lane.was_ready, is_ready) && is_ready {
-                self.rivals.rejoin(&mut lane.share, None);
-            }
-            if !is_ready {
-                continue;
-            }
-            let share = &lane.share;
-            // The pool grows for a lane that has no thread, so that lane must be the one to get it.
-            let is_bare = for_a_new_thread && share.running == 0;
-            let is_owed = self.rivals.is_owed_a_thread(share.weight, share.running, threads);
-            let rank = (!is_bare, !is_owed, share.time, id);
-            (least, best) = (least.min(share.time), Some(best.map_or(rank, |best| rank.min(best))));
-        }
-        let (.., picked) = best?;
-        self.rivals.catch_up(least);
-        Some(picked)
-    }
-
-    #[inline]
-    fn pick_flow(&mut self, lane: usize) -> Id {
-        let lane = &mut self.lanes[lane];
-        let unkeyed = self.entries.first(self.flows[lane.unkeyed].queue);
-        let is_a_keys_turn = |&ticket: &u64| unkeyed.is_none_or(|(_, task)| ticket < task.serial);
-        if !lane.tickets.front().is_some_and(is_a_keys_turn) {
-            return lane.unkeyed;
-        }
-        lane.tickets.pop_front();
-        let ((least, _), first) =
-            lane.ready.first(&self.flows, |_| true).expect("a ticket has a key");
-        lane.keys.catch_up(least);
-        let is_owed = |running| lane.keys.is_owed_a_thread(1, running, lane.threads);
-        let owed = || lane.ready.first(&self.flows, |flow| is_owed(flow.share.running));
-        is_owed(0).then(owed).flatten().map_or(first, |(_, owed)| owed)
-    }
-
     /// Starts an entry on a worker, or else on the spot for `caller`, whose turns it shares.
     #[inline]
-    fn start(&mut self, id: Id, caller: Option<Caller>) -> Started<P::Job> {
+    pub(super) fn start(&mut self, id: Id, caller: Option<Caller>) -> Started<P::Job> {
         let flow_id = self.entries[id].flow;
         let lane_id = self.flows[flow_id].lane;
         let borrows = |level| caller.is_some_and(|caller| self.holds(caller, level));

@@ -46,6 +46,8 @@ impl Owner for Pool {
                 Standing::Held => run_held(&self, task),
                 Standing::Placed if !is_better_left(&self) => run_unheld(&self, task, standing),
                 Standing::Deferred => run_unheld(&self, task, standing),
+                // A timer that is due, and whose place might have to come from this very caller.
+                Standing::Waiting if depends_on_caller(&self) => run_unheld(&self, task, standing),
                 _ => false,
             };
             if !has_progressed && task.standing() == Some(standing) {
@@ -119,8 +121,8 @@ fn run_held(pool: &Arc<Pool>, task: &TaskRef) -> bool {
     true
 }
 
-/// Runs a task that is in the ring, or in its scope's own list. False if it has left there, or has no turn.
-fn run_unheld(pool: &Arc<Pool>, task: &TaskRef, standing: Standing) -> bool {
+/// Runs a task that the dispatcher has not queued. False if it no longer has this standing, or has no turn.
+pub(crate) fn run_unheld(pool: &Arc<Pool>, task: &TaskRef, standing: Standing) -> bool {
     let (executor, _resolving) = (Executor::of_lane(pool, task.lane()), Resolving::new(pool));
     let turn = if standing == Standing::Deferred || depends_on_caller(pool) {
         Some(Turn::wait_for(&executor))
@@ -184,7 +186,7 @@ fn withdraw(pool: &Pool, task: &TaskRef, standing: Standing, fate: Fate) -> Opti
     if was_accepted {
         metrics.task_dequeued();
         metrics.task_ended(fate);
-    } else if fate == Fate::Expired || standing == Standing::Deferred {
+    } else if fate != Fate::Cancelled || standing == Standing::Deferred {
         // A waiter that is cancelled was never accepted. Any other that the pool has had is counted.
         metrics.task_bypassed(fate);
     }

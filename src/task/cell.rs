@@ -183,6 +183,11 @@ impl TaskRef {
         prefetch(&self.0);
     }
 
+    /// Only its handle's owner may wait on this.
+    pub(crate) fn done(&self) -> Done<'_> {
+        Done(&self.0.header().done)
+    }
+
     /// Claims the task on behalf of whatever held it.
     pub(super) fn claim(self) -> Result<Claim, Tombstone> {
         self.set_claimed().map(|()| Claim(self))

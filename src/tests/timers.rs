@@ -323,6 +323,29 @@ fn a_series_that_catches_up_does_not_pass_a_timer_that_already_waits() {
 }
 
 #[test]
+fn the_only_worker_runs_a_timer_that_it_joins_once_that_is_due() {
+    for (capacity, delay) in [(0, NOW), (0, 5 * SOON), (40, NOW), (40, 5 * SOON)] {
+        for builder in plain_and_with_lanes(|| sized(1, 1, capacity)) {
+            let ((pool, scheduler), gate) = (start(builder), Gate::default());
+            let (wait, own) = (gate.task(), pool.executor().clone());
+            let joiner = pool.submit(move || {
+                (0..capacity).for_each(|_| own.execute(|| ()).unwrap());
+                let due = Instant::now() + delay;
+                let timer = scheduler.schedule(delay, Instant::now).unwrap();
+                wait();
+                timer.join_or_run().unwrap() >= due
+            });
+            if delay == NOW {
+                pool.await_waiters(1);
+            }
+            gate.open();
+            assert!(result(joiner.unwrap()).unwrap());
+            assert_eq!(drained(&pool).ran_outside, 1);
+        }
+    }
+}
+
+#[test]
 fn cancelling_a_series_stops_its_run_and_drops_its_closure() {
     let (_pool, scheduler) = start(Builder::fixed(2));
     let (runs, drops) = (Counter::default(), Counter::default());

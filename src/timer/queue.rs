@@ -14,7 +14,8 @@ use super::heap::Heap;
 use crate::error::{Cause, Counted, JoinError};
 use crate::observe::propagate::Context;
 use crate::pool::Executor;
-use crate::pool::handle::cancel_if;
+use crate::pool::handle::{cancel_if, run_unheld};
+use crate::pool::role::depends_on_caller;
 use crate::stats::RunState;
 use crate::sync::{self, Arc, Mutex, Thread};
 use crate::task::{
@@ -159,6 +160,13 @@ impl TimerQueue {
     }
 }
 
+fn key_and_ticket(task: &Header) -> (TimerKey, u32) {
+    let Origin::Timer(key, ticket) = task.origin() else {
+        unreachable!("only timers have this owner")
+    };
+    (key, ticket)
+}
+
 fn is_pending(task: &TaskRef) -> bool {
     matches!(task.standing(), Some(Standing::Unplaced | Standing::Waiting))
 }
@@ -183,9 +191,7 @@ impl Owner for TimerQueue {
     }
 
     fn cancel(&self, task: &TaskRef) -> bool {
-        let Origin::Timer(key, ticket) = task.origin() else {
-            unreachable!("only timers have this owner")
-        };
+        let (key, ticket) = key_and_ticket(task);
         let withdrawn = self.with_state(|state| {
             if state.early.remove(ticket, key).is_none() {
                 state.due.remove(&key);
@@ -200,7 +206,14 @@ impl Owner for TimerQueue {
     }
 
     fn run_here(self: Arc<Self>, task: &TaskRef) {
-        Arc::clone(&self.executor.pool).run_here(task);
+        let (pool, ((due, _), _)) = (&self.executor.pool, key_and_ticket(task));
+        // The pool may have no other thread for it when it is due.
+        if depends_on_caller(pool)
+            && !Arc::clone(pool).wait_for(task.clone(), task.done(), due.deadline())
+        {
+            run_unheld(pool, task, Standing::Unplaced);
+        }
+        Arc::clone(pool).run_here(task);
     }
 
     fn owns_calling_thread(&self) -> bool {

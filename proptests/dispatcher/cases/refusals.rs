@@ -10,7 +10,8 @@ fn forced_tasks_have_an_allowance_beyond_the_capacity() {
     assert!(matches!(pool.offer(unforced), Err(Declined::NoThread)));
     pool.world.started = 1;
     assert!((0..1 + 1 + 3).all(|_| pool.offer(forced).is_ok()));
-    assert!(matches!(pool.offer(forced), Err(Declined::Refused(Cause::Limit(_, 3)))));
+    let Err(Declined::Refused(cause)) = pool.offer(forced) else { panic!("it is refused") };
+    assert_eq!(cause.to_string(), "is full (at its limit of 3 forced tasks)");
     assert!(matches!(pool.offer(unforced), Err(Declined::Refused(Cause::Full(_)))));
     pool.world.started = 0;
     pool.with(|it| it.reconfigure(rules(1, &[room(2)])));

@@ -68,10 +68,15 @@ pub(super) fn worker_is_free(pool: &Pool) {
     }
 }
 
-/// Takes any step that [`worker_is_free`] has put off, for a caller that could tell the difference.
+/// Whether [`worker_is_free`] may have left free places that are the first waiters'.
+pub(super) fn may_owe_places(pool: &Pool) -> bool {
+    pool.board.notice().only_jobs_wait && pool.queue.len() > RING_RESERVE
+}
+
+/// Gives out such places, so that the figures are true. It waits for no lock.
 pub(crate) fn catch_up(pool: &Pool) {
-    if pool.board.notice().only_jobs_wait && pool.queue.len() > RING_RESERVE {
-        nudge(pool);
+    if may_owe_places(pool) {
+        Visit::to(pool).ask_for_a_step();
     }
 }
 
@@ -80,7 +85,7 @@ pub(crate) fn catch_up(pool: &Pool) {
 #[inline]
 pub(super) fn is_direct(pool: &Pool) -> bool {
     let is_managed = || pool.admission.ctl().is_managed();
-    if is_managed() && !pool.has_caps() && pool.board.could_be_direct() {
+    if is_managed() && pool.board.could_be_direct() {
         Visit::to(pool).become_direct();
     }
     !is_managed()

@@ -138,13 +138,18 @@ impl<'a> Visit<'a> {
 
     /// Has a step taken, here or by whoever has the lock. Returns the threads that it wanted, if here.
     pub(in crate::pool) fn nudge(self) -> usize {
-        let mut chores = Chores::default();
-        if self.pool.admission.ctl().is_managed() {
-            self.step(self.lock(), &mut chores, |_| ());
-        } else {
-            self.pool.board.nudge();
+        if !self.pool.admission.ctl().is_managed() {
+            return self.ask_for_a_step();
         }
+        let mut chores = Chores::default();
+        self.step(self.lock(), &mut chores, |_| ());
         self.leave(&mut chores)
+    }
+
+    /// A nudge that only tries the lock.
+    pub(super) fn ask_for_a_step(self) -> usize {
+        self.pool.board.nudge();
+        self.leave(&mut Chores::default())
     }
 
     #[inline(always)]

@@ -180,7 +180,7 @@ pub(super) fn overflow(
             dispatcher.free_turn(flow).map(|started| started.id).ok_or(None)
         })
     };
-    let needs_a_turn = key.is_some() || pool.has_caps() || pool.admission.ctl().is_managed();
+    let needs_a_turn = key.is_some() || pool.admission.ctl().is_managed();
     let turn = needs_a_turn.then(take_turn).transpose()?;
     if !pool.threads.add_overflow(limit) {
         Turn::enter(pool, turn).has_run = false;

@@ -10,7 +10,7 @@ use super::permit::{Accept, Permit, Place};
 use super::wait::{keep_pace, lacks_room, wait};
 use crate::config::{MAX_THREADS, Policy, RejectionHandler};
 use crate::error::{Cause, JoinError, Reason, Rejected, Report};
-use crate::pool::desk::Visit;
+use crate::pool::desk::{Visit, catch_up};
 use crate::pool::finish::Resolving;
 use crate::pool::handle::compact;
 use crate::pool::parts::{KeyRef, Taken, flow_of};
@@ -81,6 +81,7 @@ fn apply(
     match policy {
         Policy::Wait(timeout) => wait(executor, options, *timeout, full)?.accept(options, accept),
         Policy::AbortWithReport if full.reason() != Reason::SpawnFailed => {
+            catch_up(&executor.pool);
             let (state, stats) =
                 (executor.pool.state(), lane_stats(&executor.pool, executor.target()));
             return Err(Cause::Report(Box::new(Report { cause: full, state, stats })));
