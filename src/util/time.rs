@@ -24,17 +24,21 @@ impl Tick {
         self.0
     }
 
+    #[inline]
     pub(crate) fn now() -> Self {
         Self::at(sync::now())
     }
 
+    #[inline]
     pub(crate) fn at(moment: Instant) -> Self {
         Self::START.after(moment.saturating_duration_since(sync::epoch()))
     }
 
     #[inline]
     pub(crate) fn after(self, wait: Duration) -> Self {
-        Self((u128::from(self.0) + wait.as_nanos()).min(Self::NEVER.0.into()) as u64)
+        let nanos =
+            wait.as_secs().saturating_mul(1_000_000_000).saturating_add(wait.subsec_nanos().into());
+        Self(self.0.saturating_add(nanos).min(Self::NEVER.0))
     }
 
     #[inline]

@@ -154,7 +154,7 @@ impl Worker<'_> {
 
     /// Runs a task, or expires it, with all that anybody wants to know about it. `began` is `NEVER` if the
     /// task is not timed.
-    #[inline]
+    #[inline(always)]
     fn run_observed(&mut self, lane: &Lane, taken: Taken, began: Tick) -> (Ended, Fate) {
         let (pool, Taken { task, timing }) = (self.pool, taken);
         let past_target = task.header().is_some_and(|header| header.deadline() < began);
@@ -167,19 +167,31 @@ impl Worker<'_> {
         } else {
             self.display.prepare(lane.id, began);
             self.display.show(task.label());
-            let run = || {
-                if pool.times_tasks() {
-                    self.run_timed(lane, task, timing, began)
-                } else {
-                    task.run()
-                }
+            let (ended, outcome) = if pool.times_tasks() || pool.hooks.samples_tasks() {
+                self.run_measured(lane, task, timing, began)
+            } else {
+                task.run()
             };
-            let (ended, outcome) = pool.hooks.sampled(run, || total_stats(pool));
             (ended, outcome.into())
         };
         ended.clean_up(&pool.hooks.panics);
         self.display.clear();
         (ended, fate)
+    }
+
+    #[inline(never)]
+    fn run_measured(
+        &self,
+        lane: &Lane,
+        task: Claimed,
+        timing: Timing,
+        start: Tick,
+    ) -> (Ended, Outcome) {
+        let pool = self.pool;
+        let run = || {
+            if pool.times_tasks() { self.run_timed(lane, task, timing, start) } else { task.run() }
+        };
+        pool.hooks.sampled(run, || total_stats(pool))
     }
 
     fn run_timed(
