@@ -1,4 +1,4 @@
-//! The three rules at the top of `src/pool/desk.rs`, in a direct pool.
+//! The three rules at the top of `src/pool/desk/mod.rs`, in a direct pool.
 
 use std::task::Waker;
 
