@@ -412,6 +412,16 @@ impl<P: Parts> Dispatcher<P> {
         Some((serial, self.entries.first(self.flows[flow].line)?.0))
     }
 
+    /// Gives a waiter a place, room or not, since a task is about to run its job on the spot. False if it is
+    /// not waiting.
+    pub(crate) fn let_in(&mut self, id: Id) -> bool {
+        let is_waiting = self.entries.get(id).is_some_and(Entry::is_waiting);
+        if is_waiting {
+            self.admit(id);
+        }
+        is_waiting
+    }
+
     fn admit(&mut self, id: Id) {
         self.vacate(id, State::Guest);
         let entry = &mut self.entries[id];

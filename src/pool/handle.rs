@@ -9,7 +9,9 @@ use super::desk::{Visit, place_is_free, report_ends};
 use super::finish::{Resolving, release, remove_tombstone};
 use super::parker::Parker;
 use super::parts::{Awaited, KeyRef, Taken, entry_of};
-use super::role::{Role, act_as, caller, caller_is, depends_on_caller, is_own_thread};
+use super::role::{
+    Role, act_as, caller, caller_is, depends_on_caller, is_in_a_task, is_own_thread,
+};
 use super::turn::Turn;
 use super::watch::stand_in;
 use super::{Executor, Pool};
@@ -47,7 +49,9 @@ impl Owner for Pool {
                 Standing::Placed if !is_better_left(&self) => run_unheld(&self, task, standing),
                 Standing::Deferred => run_unheld(&self, task, standing),
                 // A timer that is due, and whose place might have to come from this very caller.
-                Standing::Waiting if depends_on_caller(&self) => run_unheld(&self, task, standing),
+                Standing::Waiting if is_in_a_task(&self) => {
+                    Visit::to(&self).run(|dispatcher| dispatcher.let_in(entry_of(task)))
+                }
                 _ => false,
             };
             if !has_progressed && task.standing() == Some(standing) {
@@ -121,8 +125,8 @@ fn run_held(pool: &Arc<Pool>, task: &TaskRef) -> bool {
     true
 }
 
-/// Runs a task that the dispatcher has not queued. False if it no longer has this standing, or has no turn.
-pub(crate) fn run_unheld(pool: &Arc<Pool>, task: &TaskRef, standing: Standing) -> bool {
+/// Runs a task that is in the ring, or in its scope's own list. False if it has left there, or has no turn.
+fn run_unheld(pool: &Arc<Pool>, task: &TaskRef, standing: Standing) -> bool {
     let (executor, _resolving) = (Executor::of_lane(pool, task.lane()), Resolving::new(pool));
     let turn = if standing == Standing::Deferred || depends_on_caller(pool) {
         Some(Turn::wait_for(&executor))
@@ -186,7 +190,7 @@ fn withdraw(pool: &Pool, task: &TaskRef, standing: Standing, fate: Fate) -> Opti
     if was_accepted {
         metrics.task_dequeued();
         metrics.task_ended(fate);
-    } else if fate != Fate::Cancelled || standing == Standing::Deferred {
+    } else if fate == Fate::Expired || standing == Standing::Deferred {
         // A waiter that is cancelled was never accepted. Any other that the pool has had is counted.
         metrics.task_bypassed(fate);
     }

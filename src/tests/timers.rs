@@ -346,6 +346,29 @@ fn the_only_worker_runs_a_timer_that_it_joins_once_that_is_due() {
 }
 
 #[test]
+fn a_timer_that_was_run_on_the_spot_is_no_longer_pending() {
+    let (pool, scheduler) = start(sized(1, 1, 4));
+    let scheduler = scheduler.max_pending(1);
+    let joiner = pool.submit(move || {
+        (0..rounds(200)).all(|_| scheduler.schedule(NOW, || ()).unwrap().join_or_run().is_ok())
+    });
+    assert!(result(joiner.unwrap()).unwrap());
+}
+
+#[test]
+fn a_task_that_waits_for_a_turn_in_which_to_run_a_timer_hears_that_it_is_cancelled() {
+    let pool = sized(2, 2, 0).lane("capped", crate::Lane::new().max_running(1)).build().unwrap();
+    let capped = pool.lane("capped").unwrap();
+    let (scheduler, gate) = (Scheduler::new(&capped).unwrap(), Gate::occupying(&capped, 1));
+    let timer = scheduler.schedule(NOW, || ()).unwrap();
+    let (cancel, joiner) = (timer.cancel_handle(), pool.submit(|| timer.join_or_run()).unwrap());
+    settles_on("let in, and blocked", (1, 1), || (capped.stats().queued, pool.blocked()));
+    assert!(cancel.cancel());
+    assert_is!(result(joiner), Ok(Err(JoinError::Cancelled)));
+    gate.open();
+}
+
+#[test]
 fn cancelling_a_series_stops_its_run_and_drops_its_closure() {
     let (_pool, scheduler) = start(Builder::fixed(2));
     let (runs, drops) = (Counter::default(), Counter::default());

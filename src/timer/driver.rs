@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::queue::TimerQueue;
 use crate::config::Idle;
 use crate::error::Cause;
-use crate::pool::submit::line_up_timer;
 use crate::pool::watch::stand_in;
 use crate::sync;
 use crate::util::time::Tick;
@@ -26,26 +25,16 @@ pub(super) fn work(queue: &TimerQueue) {
         let now = Tick::now();
         let left = due.since(now);
         if left.is_zero() {
-            hand_over(queue, now);
+            match queue.hand_over(now) {
+                // A shutdown closes the queue.
+                Ok(_) | Err(Cause::ShutDown) => {}
+                Err(_) => _ = sync::park(now.after(PAUSE).deadline()),
+            }
         } else if left > lead {
             let wake = due.deadline().map(|due| due - lead);
             sync::park(sync::earlier(wake, stand_in(&queue.executor.pool)));
         } else {
             sync::spin(left, || due.has_passed());
         }
-    }
-}
-
-fn hand_over(queue: &TimerQueue, now: Tick) {
-    // The spot comes first, so that no timer is taken that the pool would refuse.
-    match line_up_timer(&queue.executor) {
-        Ok(spot) => {
-            if let Some(task) = queue.take_due(now) {
-                spot.send_existing(task);
-            }
-        }
-        // That closes the queue.
-        Err(Cause::ShutDown) => {}
-        Err(_) => _ = sync::park(now.after(PAUSE).deadline()),
     }
 }

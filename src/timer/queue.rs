@@ -4,7 +4,7 @@
 //! 2. When it is due it joins the pool's line, and it stays pending until it is given room.
 //! 3. Until it is due it is cancelled, or moved, only under the lock. So a cancel knows whether the
 //!    task is still the scheduler's, or is the pool's to cancel.
-//! 4. No user code runs under the lock.
+//! 4. No user code runs under that lock.
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
@@ -14,8 +14,9 @@ use super::heap::Heap;
 use crate::error::{Cause, Counted, JoinError};
 use crate::observe::propagate::Context;
 use crate::pool::Executor;
-use crate::pool::handle::{cancel_if, run_unheld};
-use crate::pool::role::depends_on_caller;
+use crate::pool::handle::cancel_if;
+use crate::pool::role::is_in_a_task;
+use crate::pool::submit::line_up_timer;
 use crate::stats::RunState;
 use crate::sync::{self, Arc, Mutex, Thread};
 use crate::task::{
@@ -31,6 +32,8 @@ pub(crate) struct TimerQueue {
     pub(super) executor: Executor,
     /// `None` once it is closed.
     state: Mutex<Option<State>>,
+    /// Held while a timer is on its way from here to the pool's line. It comes before `state`.
+    handing_over: Mutex<()>,
 }
 
 struct State {
@@ -68,7 +71,7 @@ impl TimerQueue {
             last_number: NonZero::<u64>::MIN,
             driver: None,
         };
-        Self { executor, state: Mutex::new(Some(state)) }
+        Self { executor, state: Mutex::new(Some(state)), handing_over: Mutex::default() }
     }
 
     /// `None` if the queue is closed, or is about to be because its pool is shut down.
@@ -139,8 +142,15 @@ impl TimerQueue {
         })
     }
 
-    /// Takes the first timer that is due at `now`, for the caller to put in line.
-    pub(super) fn take_due(&self, now: Tick) -> Option<TaskRef> {
+    /// Puts the first timer that is due at `now` in the pool's line. False if there is none.
+    pub(super) fn hand_over(&self, now: Tick) -> Result<bool, Cause> {
+        let _alone = self.handing_over.lock();
+        // The spot comes first, so that no timer is taken that the pool would refuse.
+        let spot = line_up_timer(&self.executor)?;
+        Ok(self.take_due(now).map(|task| spot.send_existing(task)).is_some())
+    }
+
+    fn take_due(&self, now: Tick) -> Option<TaskRef> {
         self.with_state(|state| {
             state.early.first_key().filter(|&(due, _)| due <= now)?;
             let (key, task) = state.early.pop()?;
@@ -206,14 +216,19 @@ impl Owner for TimerQueue {
     }
 
     fn run_here(self: Arc<Self>, task: &TaskRef) {
-        let (pool, ((due, _), _)) = (&self.executor.pool, key_and_ticket(task));
-        // The pool may have no other thread for it when it is due.
-        if depends_on_caller(pool)
+        let (pool, (key @ (due, _), _)) = (&self.executor.pool, key_and_ticket(task));
+        // The pool may have no other thread for it, so a task must see it into the pool before it sleeps.
+        if is_in_a_task(pool)
             && !Arc::clone(pool).wait_for(task.clone(), task.done(), due.deadline())
         {
-            run_unheld(pool, task, Standing::Unplaced);
+            while task.standing() == Some(Standing::Unplaced)
+                && self.hand_over(due).unwrap_or(false)
+            {}
         }
         Arc::clone(pool).run_here(task);
+        if !is_pending(task) {
+            self.with_state(|state| state.due.remove(&key));
+        }
     }
 
     fn owns_calling_thread(&self) -> bool {

@@ -7,6 +7,7 @@ mod growth;
 mod measurements;
 mod refusals;
 mod services;
+mod shortcuts;
 mod turns;
 
 use std::cell::Cell;

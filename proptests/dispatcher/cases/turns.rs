@@ -196,33 +196,3 @@ fn a_lane_owes_at_most_two_of_its_tasks() {
     // Its share was 60 ms, so it stands at 260, and each of the others counts for 25.
     assert_eq!(pool.order::<15>(100).iter().take_while(|id| others.contains(id)).count(), 11);
 }
-
-#[test]
-fn a_turn_is_not_passed_on_while_a_rival_is_owed_the_thread() {
-    for by_key in [false, true] {
-        let mut pool = Pool::managed(2, 2, &[LANE, LANE]);
-        let [busy, quiet] = [0, 1].map(|it| if by_key { pool.key(it, 8) } else { pool.plain(it) });
-        let [first, second] = [(); 2].map(|()| pool.run(busy));
-        pool.add::<3>(busy);
-        let passes = |pool: &mut Pool| pool.with(|it| it.pass_on(first, |_| true)).is_some();
-        assert!(passes(&mut pool));
-        pool.add::<1>(quiet);
-        assert!(!passes(&mut pool));
-        // With one thread, it has no more than its share.
-        pool.finish(second);
-        assert!(passes(&mut pool));
-    }
-}
-
-#[test]
-fn a_turn_is_not_passed_on_between_keys_and_tasks_with_none() {
-    for key_runs in [false, true] {
-        let mut pool = Pool::managed(1, 1, &[LANE]);
-        let (key, plain) = (pool.key(0, 1), pool.plain(0));
-        let (own, other) = if key_runs { (key, plain) } else { (plain, key) };
-        let running = pool.run(own);
-        pool.add::<1>(other);
-        pool.add::<1>(own);
-        assert_eq!(pool.with(|it| it.pass_on(running, |_| true)), None);
-    }
-}

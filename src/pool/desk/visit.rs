@@ -86,6 +86,7 @@ impl<'a> Visit<'a> {
     /// Has `events` happen. They must run no user code.
     #[inline]
     pub(crate) fn run<R>(self, events: impl FnOnce(&mut Dispatcher) -> R) -> R {
+        debug_assert!(self.needs != Needs::Task, "a worker's visit is a routine one");
         self.run_on(self.lock(), events)
     }
 
