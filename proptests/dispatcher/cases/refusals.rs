@@ -126,3 +126,13 @@ fn forced_tasks_behind_their_own_key_never_take_the_places_of_the_threads() {
     let forced = Request { is_forced: true, ..call(key, Kind::Task, Patience::None) };
     assert_eq!((0..20).take_while(|_| pool.offer(forced).is_ok()).count(), 2 + 3);
 }
+
+#[test]
+fn a_call_that_waited_only_for_a_thread_is_refused_if_that_brings_it_no_room() {
+    let mut pool = Pool::direct(1, 2, &[room(0)]);
+    pool.world.direct.tasks = 1;
+    pool.offer(call(pool.plain(0), Kind::Task, Patience::ForAStart)).unwrap();
+    // The new thread has come with a task of its own.
+    (pool.world.started, pool.world.direct.tasks) = (2, 2);
+    assert_eq!(pool.told(), [Refused(0)]);
+}
