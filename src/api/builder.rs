@@ -10,7 +10,7 @@ use crate::config::{
 use crate::error::{BuildError, Reason};
 use crate::observe::hooks::{Hooks, RunningTask, SlowTaskHook, TaskInfo, ThreadInfo, WorkerThread};
 use crate::pool::running::report_slow_tasks;
-use crate::pool::watch::spawn_helper;
+use crate::pool::watch::spawn_auxiliary;
 use crate::pool::{Executor, Pool, spawn};
 use crate::sync::{JoinHandle, Mutex};
 use crate::util::panic::{Panic, PanicSink};
@@ -271,7 +271,7 @@ impl Builder {
         let (core, pool) = (pool.limits().core, ThreadPool::new(Executor { pool, lane: None }));
         if pool.pool.hooks.on_slow_task.is_some() {
             let watched = pool.pool.clone();
-            spawn_helper(&pool.pool, "watchdog", move || report_slow_tasks(&watched))
+            spawn_auxiliary(&pool.pool, "watchdog", move || report_slow_tasks(&watched))
                 .map_err(BuildError::Watchdog)?;
         }
         if pool.pool.options.prestart {

@@ -134,7 +134,7 @@ impl Reconfigure<'_> {
         self
     }
 
-    /// See [`Lane::max_running`](crate::Lane::max_running). Tasks that are running go on.
+    /// See [`Lane::max_running`](crate::Lane::max_running). Tasks that are running go on. 65,535 lifts the cap.
     pub fn max_running(mut self, tasks: usize) -> Self {
         self.change.max_running = Some(tasks);
         self

@@ -81,7 +81,7 @@ impl<'a> TaskBuilder<'a> {
     /// by its own [`start_by`](Self::start_by).
     ///
     /// Past the [`force_limit`](crate::Builder::force_limit) it is refused, whatever the pool's
-    /// policy, unless it has a [`policy`](Self::policy) of its own.
+    /// policy, unless it has a [`policy`](Self::policy) of its own. `run` and `enqueue` wait for room.
     pub fn force(mut self) -> Self {
         self.options.forced = true;
         self

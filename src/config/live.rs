@@ -43,7 +43,7 @@ pub struct Config {
     pub target_delay: Option<Duration>,
     /// A lane's share of the threads' time, from 1 to 10,000.
     pub weight: Option<u32>,
-    /// How many of a lane's tasks may run at once, from 1 to 65,535.
+    /// How many of a lane's tasks may run at once, from 1 to 65,535, which is no cap.
     pub max_running: Option<usize>,
     /// Each [lane](crate::Lane)'s own settings, by its name. `build` adds these lanes, and `reload`
     /// changes them. The fields above are the default lane's.

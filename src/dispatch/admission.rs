@@ -240,7 +240,7 @@ impl<P: Parts> Dispatcher<P> {
         entry.state = State::Placed;
         let (flow, has_job) = (entry.flow, entry.job.is_some());
         if entry.kind != Kind::Task {
-            self.is_behind |= entry.kind == Kind::Service;
+            self.owes_threads |= entry.kind == Kind::Service;
             self.lanes[self.flows[flow].lane].permits += 1;
         } else if has_job || self.flows[flow].is_ordered() {
             self.enqueue(id);

@@ -82,7 +82,8 @@ impl<P: Parts> Dispatcher<P> {
                 pressing.max(self.rules.core.max(1)).min(demand)
             }
         };
-        self.is_behind &= self.world.starts_fail || wanted.min(self.rules.max) > self.world.started;
+        self.owes_threads &=
+            self.world.starts_fail || wanted.min(self.rules.max) > self.world.started;
         Threads { demand, wanted: wanted.min(self.rules.max), alarm }
     }
 
@@ -94,7 +95,7 @@ impl<P: Parts> Dispatcher<P> {
         }
         // As in Java, a plain queue that is over its capacity because that was lowered starts no thread.
         let is_plain = !self.is_managed && lane.rules.target.is_none();
-        if is_plain && counts.waiting == 0 && !self.is_behind {
+        if is_plain && counts.waiting == 0 && !self.owes_threads {
             return 0;
         }
         let queued = load.places() - counts.active + counts.waiting;

@@ -200,7 +200,7 @@ pub(crate) struct Dispatcher<P: Parts> {
     /// The threads that refusals have called for. It falls with the demand.
     floor: usize,
     /// Whether places have been given out that still lack their threads.
-    is_behind: bool,
+    owes_threads: bool,
     /// The latest [`Outlook::alarm`].
     alarm: Tick,
     effects: Vec<Effect<P>>,
@@ -242,7 +242,7 @@ impl<P: Parts> Dispatcher<P> {
             new_threads: 0,
             awaited: 0,
             floor: 0,
-            is_behind: false,
+            owes_threads: false,
             alarm: Tick::NEVER,
             effects: Vec::new(),
         };

@@ -178,7 +178,7 @@ impl<P: Parts> Dispatcher<P> {
     /// A start that is still under way may yet make room for them all. After two failures in a row,
     /// each such start keeps only one waiter hoping, or starts that overlap could keep them for ever.
     pub(crate) fn start_failed(&mut self, cause: &Cause, is_first_in_a_row: bool) -> usize {
-        self.is_behind = true;
+        self.owes_threads = true;
         let under_way = self.world.starting;
         let mut waiters = self.select(|entry| entry.is_waiting() && entry.kind != Kind::Service);
         let spared = if under_way > 0 && is_first_in_a_row { usize::MAX } else { under_way };

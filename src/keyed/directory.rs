@@ -1,7 +1,7 @@
 //! Finding the one shared [`Key`] for a user's value.
 //!
-//! The dispatcher owns the keys that it remembers, and the directory only points to them. So a key's `Hash`
-//! and `Eq` run under a shard's lock, which only submitters take, and never under the dispatcher's.
+//! The dispatcher owns the keys that it remembers, and the directory only points to them. So a key's `Eq`
+//! runs under a shard's lock, which only submitters take, and never under the dispatcher's.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher};

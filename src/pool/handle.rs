@@ -13,7 +13,7 @@ use super::role::{
     Role, act_as, caller, caller_is, depends_on_caller, is_in_a_task, is_own_thread,
 };
 use super::turn::Turn;
-use super::watch::stand_in;
+use super::watch::retry_monitor;
 use super::{Executor, Pool};
 use crate::config::Idle;
 use crate::dispatch::{Ends, Removed};
@@ -68,7 +68,7 @@ impl Owner for Pool {
         let is_plain = !caller(&self).is_inside() && !self.may_lend_to(&task);
         let parker = (!is_plain).then(|| Parker::in_lane(&self, task.lane()));
         loop {
-            let wake = sync::earlier(until, stand_in(&self));
+            let wake = sync::earlier(until, retry_monitor(&self));
             match &parker {
                 None => _ = done.wait(wake),
                 Some((_, waker)) if done.poll(waker) => {}

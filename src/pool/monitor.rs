@@ -15,7 +15,7 @@ use super::desk::Visit;
 use super::handle::expire;
 use super::role::{Role, act_as};
 use super::spawn::{grow, start_in_background};
-use crate::state::monitor::{Ring, Watched};
+use crate::state::monitor::{OnAlarm, Watched};
 use crate::stats::RunState;
 use crate::sync::Arc;
 use crate::task::TaskRef;
@@ -72,7 +72,7 @@ fn start_threads(pool: &Arc<Pool>, wanted: usize, now: Tick) -> Tick {
 struct Agenda {
     /// Tasks that may not have started, each with the time past which nothing excuses it.
     tasks: BTreeMap<(Tick, u64), (TaskRef, Tick)>,
-    alarms: BTreeMap<(Tick, u64), Ring>,
+    alarms: BTreeMap<(Tick, u64), OnAlarm>,
     added: u64,
     /// When to forget the tasks that have started: at this many, or at this time.
     forget_at: (usize, Tick),

@@ -12,7 +12,7 @@ use crate::sync::{Arc, Mutex};
 #[must_use]
 pub(crate) struct Turn<'a> {
     pool: &'a Pool,
-    /// `None` in a direct pool, which has no caps.
+    /// `None` if no cap applies to the task.
     held: Option<(Id, Holding)>,
     pub(super) has_run: bool,
 }

@@ -7,7 +7,7 @@ use crate::state::monitor::{MustStart, Watched};
 use crate::stats::RunState;
 use crate::sync::{self, Deadline};
 
-const STAND_IN_PAUSE: Duration = Duration::from_millis(20);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 /// Has the monitor see to something on time, even if every worker is stuck.
 pub(crate) fn watch(pool: &Pool, watched: Watched) {
@@ -44,18 +44,18 @@ pub(super) fn wake_monitor(pool: &Pool) {
 
 /// When the system has no thread to give, the monitor cannot start either. So a thread that is about
 /// to wait for the pool tries to start it. Returns when to try again, if that is still needed.
-pub(crate) fn stand_in(pool: &Pool) -> Deadline {
+pub(crate) fn retry_monitor(pool: &Pool) -> Deadline {
     let is_missing = || pool.monitor.has_failed() && pool.state() != RunState::Terminated;
     if is_missing() {
         wake_monitor(pool);
     }
-    is_missing().then(|| sync::now() + STAND_IN_PAUSE)
+    is_missing().then(|| sync::now() + RETRY_PAUSE)
 }
 
 #[cold]
 fn start(pool: &Pool, must: MustStart) {
     let (main, its_pool) = (pool.upcalls.monitor, pool.shared());
-    if spawn_helper(pool, "monitor", move || main(&its_pool)).is_err() {
+    if spawn_auxiliary(pool, "monitor", move || main(&its_pool)).is_err() {
         pool.monitor.start_failed();
         if must.is_first_try {
             // From now on, workers try again after each task.
@@ -65,7 +65,7 @@ fn start(pool: &Pool, must: MustStart) {
 }
 
 /// Starts a thread that serves the pool but is not a worker. Nobody joins it.
-pub(crate) fn spawn_helper(
+pub(crate) fn spawn_auxiliary(
     pool: &Pool,
     role: &str,
     body: impl FnOnce() + Send + 'static,

@@ -20,11 +20,11 @@ pub(crate) enum Watched {
     /// A task that has a deadline, and the time at which it expires even if a start excuses it.
     Task(TaskRef, Tick),
     #[cfg_attr(not(feature = "tower"), expect(dead_code))]
-    Alarm(Tick, Ring),
+    Alarm(Tick, OnAlarm),
 }
 
 /// Is given the time for which it was set, and returns the next, or `NEVER`.
-pub(crate) type Ring = Box<dyn FnMut(Tick) -> Tick + Send>;
+pub(crate) type OnAlarm = Box<dyn FnMut(Tick) -> Tick + Send>;
 
 #[derive(Default)]
 pub(crate) struct Monitor {

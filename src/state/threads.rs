@@ -1,7 +1,7 @@
 //! The pool's OS threads, from before they are spawned until they have been joined.
 //!
 //! Their list is behind a lock. Starting and ending threads is outside the lock-free promise, and
-//! nothing else takes it.
+//! no task's path takes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,7 +1,7 @@
 //! What the workers are doing when they are not running a task, and how they are told news.
 //!
 //! A worker reads one word, the *version*, before each task. It changes with anything other than
-//! a new task that a worker must act on: a shutdown, a drain, new settings, a chore.
+//! a new task that a worker must act on: a shutdown, a drain, new settings, upkeep.
 
 use crossbeam_utils::CachePadded;
 
@@ -17,7 +17,7 @@ pub(crate) struct Workers {
     /// Workers that nap through a flood, outside the idle set.
     napping: CachePadded<AtomicUsize>,
     /// Threads that are starting, or have yet to look for their first task.
-    newcomers: Tally,
+    new_threads: Tally,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl Workers {
             idle,
             version: AtomicU64::new(0),
             napping: CachePadded::default(),
-            newcomers: Tally::new(),
+            new_threads: Tally::new(),
         }
     }
 
@@ -83,18 +83,18 @@ impl Workers {
         self.version.fetch_add(amount, SeqCst);
     }
 
-    pub(crate) fn newcomer_is_coming(&self) {
-        self.newcomers.add(1);
+    pub(crate) fn new_thread_is_coming(&self) {
+        self.new_threads.add(1);
     }
 
     /// It has looked for a task, or has failed to start.
-    pub(crate) fn newcomer_is_done(&self) {
-        self.newcomers.subtract(1);
+    pub(crate) fn new_thread_is_done(&self) {
+        self.new_threads.subtract(1);
     }
 
     /// How many tasks are excused from the target delay, since a thread is starting for each.
     pub(crate) fn excused(&self) -> usize {
-        self.newcomers.get() as usize
+        self.new_threads.get() as usize
     }
 
     /// Runs `nap`, given how many others nap, unless that would leave none of `started` awake.

@@ -38,7 +38,7 @@ impl<T> UnsafeCell<T> {
     }
 }
 
-/// A lock that ignores poisoning: no user code runs under one.
+/// A lock that ignores poisoning. No panic leaves what one guards half changed.
 #[derive(Default)]
 pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
 

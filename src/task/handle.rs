@@ -90,8 +90,8 @@ impl<T> JoinHandle<T> {
 
     /// Runs the task on this thread if it is still queued, and otherwise waits for it.
     ///
-    /// A task that waits this way for another in its own pool cannot deadlock it. The task counts
-    /// as `ran_outside`, and the task hooks do not see it. Called from outside a pool that is
+    /// A task that waits this way for another in its own pool needs no other thread for it. The task
+    /// counts as `ran_outside`, and the task hooks do not see it. Called from outside a pool that is
     /// stuck, it frees places only as far as [`cancel`](Self::cancel) would.
     ///
     /// It keeps to a [key](crate::Keyed)'s order and concurrency, and to a lane's `max_running`, and

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::queue::TimerQueue;
 use crate::config::Idle;
 use crate::error::Cause;
-use crate::pool::watch::stand_in;
+use crate::pool::watch::retry_monitor;
 use crate::sync;
 use crate::util::time::Tick;
 
@@ -32,7 +32,7 @@ pub(super) fn work(queue: &TimerQueue) {
             }
         } else if left > lead {
             let wake = due.deadline().map(|due| due - lead);
-            sync::park(sync::earlier(wake, stand_in(&queue.executor.pool)));
+            sync::park(sync::earlier(wake, retry_monitor(&queue.executor.pool)));
         } else {
             sync::spin(left, || due.has_passed());
         }

@@ -21,7 +21,7 @@ pub use periodic::Periodic;
 
 use crate::error::{Cause, Rejected};
 use crate::pool::notify::Subscription;
-use crate::pool::watch::spawn_helper;
+use crate::pool::watch::spawn_auxiliary;
 use crate::pool::{Executor, submit};
 use crate::state::events::Event;
 use crate::sync::Arc;
@@ -76,7 +76,7 @@ impl Scheduler {
     pub fn new(executor: &Executor) -> io::Result<Self> {
         let queue = Arc::new(TimerQueue::new(executor.clone()));
         let shared = Arc::clone(&queue);
-        spawn_helper(&executor.pool, "timer", move || driver::work(&shared))?;
+        spawn_auxiliary(&executor.pool, "timer", move || driver::work(&shared))?;
 
         let shutdown = Subscription::new(&executor.pool, Event::Shutdown);
         if shutdown.signal().poll(&Waker::from(Arc::clone(&queue))) {

@@ -56,7 +56,7 @@ pub(super) fn start_in_background(pool: &Arc<Pool>, wanted: usize) -> bool {
         return false;
     }
     let pool = Arc::clone(pool);
-    pool.workers.newcomer_is_coming();
+    pool.workers.new_thread_is_coming();
     spawn(Presence::new(&pool), move |started| match started {
         Ok(thread) => {
             let visit = Visit::to(&pool).started_by(Starter::Nobody);
@@ -72,7 +72,7 @@ pub(super) fn start_in_background(pool: &Arc<Pool>, wanted: usize) -> bool {
 /// Starts the worker that the caller has reserved for its own task, and takes that task's permit. `None`
 /// if the pool has become managed meanwhile.
 pub(super) fn start_for_task(pool: &Arc<Pool>) -> Result<Option<NewThread>, Cause> {
-    pool.workers.newcomer_is_coming();
+    pool.workers.new_thread_is_coming();
     let started = pool.admission.with_first_task(|| {
         // Submitters that took this thread for room to come must look again.
         pool.threads.notify();
@@ -96,7 +96,7 @@ pub(crate) fn prestart(
 ) -> (usize, Result<(), SpawnError>) {
     let mut count = 0;
     while count < most && pool.admission.reserve_thread(|| limit) {
-        pool.workers.newcomer_is_coming();
+        pool.workers.new_thread_is_coming();
         match spawn_and_wait(Presence::new(pool)) {
             Ok(thread) => {
                 confirm(pool, false);
@@ -146,7 +146,7 @@ fn abandon(pool: &Arc<Pool>, error: SpawnError) {
     let cause = Cause::SpawnFailed(error.clone());
     let visit = Visit::to(pool).started_by(Starter::Nobody);
     let wanted = visit.run(|dispatcher| dispatcher.start_failed(&cause, is_news));
-    pool.workers.newcomer_is_done();
+    pool.workers.new_thread_is_done();
     let is_lacking = pool.lacks_threads(wanted);
     if is_lacking && is_news {
         let (name, error) = (&pool.options.name, error.as_io());

@@ -49,7 +49,7 @@ struct Worker<'a> {
     slice: Slice,
     keep_alive: KeepAlive,
     /// Whether something is left over that a worker must see to between tasks.
-    has_chores: bool,
+    has_upkeep: bool,
     tasks_run: u32,
 }
 
@@ -79,7 +79,7 @@ pub(super) fn work(pool: &Arc<Pool>, index: usize, display: &Display, first: Opt
         stopwatch: Stopwatch::default(),
         slice: Slice::new(),
         keep_alive: KeepAlive::NotStarted,
-        has_chores: false,
+        has_upkeep: false,
         tasks_run: 0,
     };
     if let Some(job) = first {
@@ -108,7 +108,7 @@ fn is_draining(pool: &Pool, version: Version) -> bool {
 
 impl Worker<'_> {
     fn work(&mut self) {
-        self.do_chores();
+        self.do_upkeep();
         if self.leave_if_excess() {
             return;
         }
@@ -152,7 +152,7 @@ impl Worker<'_> {
     fn is_new_no_more(&mut self) {
         if std::mem::take(&mut self.is_new) {
             self.is_observed = is_observed(self.pool);
-            self.pool.workers.newcomer_is_done();
+            self.pool.workers.new_thread_is_done();
             if self.pool.monitor.is_running() {
                 wake_monitor(self.pool);
             }
@@ -168,7 +168,7 @@ impl Worker<'_> {
         self.display.prepare(0, Tick::NEVER);
         // The new settings may no longer want this thread.
         self.keep_alive.reconsider();
-        self.do_chores();
+        self.do_upkeep();
     }
 
     #[inline]
@@ -179,20 +179,20 @@ impl Worker<'_> {
         if self.tasks_run % TASKS_PER_LOOK == 0 {
             self.pool.producers.count(TASKS_PER_LOOK.into(), || self.pool.has_room_for_a_batch());
         }
-        if self.has_chores {
-            self.do_chores();
+        if self.has_upkeep {
+            self.do_upkeep();
         }
     }
 
     /// Frees the permits that tombstones hold, and starts the monitor thread if that has failed.
     #[cold]
-    fn do_chores(&mut self) {
+    fn do_upkeep(&mut self) {
         let pool = self.pool;
         let is_compact = pool.queue.tombstones(Tombstone::Lingering) == 0 || compact(pool);
         if pool.monitor.has_failed() {
             wake_monitor(pool);
         }
-        self.has_chores = !is_compact || pool.monitor.has_failed();
+        self.has_upkeep = !is_compact || pool.monitor.has_failed();
     }
 
     fn retire(&self, why: impl Fn(Limits) -> Leave) -> Result<(), Stay> {
