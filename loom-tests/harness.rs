@@ -21,10 +21,11 @@ pub(super) struct Model(Bounds);
 
 /// A model with at most this many preemptions and stale loads in one execution.
 pub(super) fn model(preemptions: usize, stale_loads: usize) -> Model {
-    let deeper = env::var("RINGPOOL_LOOM_DEEPER")
-        .map_or(0, |by| by.parse().expect("RINGPOOL_LOOM_DEEPER must be a small whole number"));
+    let by =
+        |name| env::var(name).map_or(0, |by| by.parse().expect("it must be a small whole number"));
+    let deeper: usize = by("RINGPOOL_LOOM_DEEPER");
     Model(Bounds {
-        preemptions: preemptions + deeper,
+        preemptions: preemptions + deeper + by("RINGPOOL_LOOM_PREEMPTIONS"),
         stale_loads: stale_loads + deeper,
         races_fences: deeper > 0,
         holds_locks: false,

@@ -58,7 +58,7 @@ fn a_pop_does_not_hide_what_a_later_compaction_moves() {
 /// The outcome is whether the compaction saw the sleeper after its move, and whether the sleeper saw the value.
 #[test]
 fn a_sleeper_and_a_compaction_do_not_miss_each_other() {
-    model(4, 3).with_racing_fences().reaches([(true, true), (true, false), (false, true)], || {
+    model(5, 4).with_racing_fences().reaches([(true, true), (true, false), (false, true)], || {
         let (queue, asleep) = (queue_of(&[1], 0), share(AtomicUsize::new(0)));
         race();
         let compactor = spawn(&(queue.clone(), asleep.clone()), |(queue, asleep)| {

@@ -114,7 +114,7 @@ fn racing_wakers_claim_different_sleepers() {
 /// The first sleeper's time runs out as the work comes. It takes the work, or the other does.
 #[test]
 fn a_sleeper_that_times_out_does_not_swallow_a_wake_up() {
-    model(4, 2).reaches([Woken::ForWork, Woken::TimedOut], || {
+    model(5, 3).reaches([Woken::ForWork, Woken::TimedOut], || {
         let shop = share(Shop::new());
         let until = sync::deadline_after(TIMEOUT);
         let timed = spawn(&shop, move |shop| shop.idle.handle(0).sleep(until, || shop.has_work()));
@@ -148,7 +148,7 @@ fn waking_all_misses_no_worker() {
 
 #[test]
 fn a_stray_unpark_is_not_taken_for_work() {
-    model(3, 2).reaches([Woken::ForWork], || {
+    model(4, 3).reaches([Woken::ForWork], || {
         let shop = share(Shop::new());
         race();
         spawn(&sync::current_thread(), |sleeper| sleeper.unpark());
@@ -187,7 +187,7 @@ fn no_claim_is_lost_when_a_lower_worker_displaces_the_spinner() {
 /// The outcome is whether the nap was cut short. The sleep after it uses the same slot.
 #[test]
 fn waking_all_cuts_a_nap_short_or_misses_it_and_spoils_no_later_sleep() {
-    model(4, 3).reaches([true, false], || {
+    model(5, 4).reaches([true, false], || {
         let (shop, until) = (share(Shop::new()), sync::now() + TIMEOUT);
         race();
         let worker = spawn(&shop, move |shop| {

@@ -121,7 +121,7 @@ fn a_monitor_that_is_woken_sees_what_it_was_woken_for() {
 
 #[test]
 fn news_for_one_worker_and_a_worker_that_is_going_to_sleep() {
-    model(4, 3).with_racing_fences().reaches([Woken::ForWork], || {
+    model(5, 4).with_racing_fences().reaches([Woken::ForWork], || {
         let workers = share(Workers::new());
         let (seat, seen) = (workers.idle_handle(0), workers.version());
         race();

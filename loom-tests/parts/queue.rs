@@ -42,7 +42,7 @@ fn drain(queue: &Queue<u8>) -> Vec<u8> {
 
 #[test]
 fn two_pushes_grow_it_together() {
-    model(4, 3).reaches([vec![1, 2, 3], vec![1, 3, 2]], || {
+    model(5, 4).reaches([vec![1, 2, 3], vec![1, 3, 2]], || {
         let queue = full_queue();
         race();
         spawn(&queue, |queue| push(&queue, 3));
@@ -66,7 +66,7 @@ fn pops_follow_it_into_the_new_ring_in_order() {
 /// A pop makes room in the first ring while another thread is starting a chain.
 #[test]
 fn a_push_that_races_the_start_of_a_chain_is_not_left_behind() {
-    model(4, 2).reaches([(2, vec![3]), (3, vec![2])], || {
+    model(5, 3).reaches([(2, vec![3]), (3, vec![2])], || {
         let queue = full_queue();
         race();
         spawn(&queue, |queue| push(&queue, 3));
@@ -133,7 +133,7 @@ fn pushes_that_race_the_end_of_the_chain_are_kept_in_order() {
 
 #[test]
 fn the_length_can_be_read_while_the_chain_grows_and_shrinks() {
-    model(2, 2).reaches([0, 1, 2], || {
+    model(3, 3).reaches([0, 1, 2], || {
         let queue = chained_queue();
         race();
         spawn(&queue, |queue| {

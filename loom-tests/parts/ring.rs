@@ -19,7 +19,7 @@ fn drain(ring: &Ring<u8>) -> Vec<u8> {
 
 #[test]
 fn racing_pushes_keep_each_threads_order() {
-    model(3, 2).reaches([vec![1, 2, 3], vec![1, 3, 2], vec![3, 1, 2]], || {
+    model(4, 3).reaches([vec![1, 2, 3], vec![1, 3, 2], vec![3, 1, 2]], || {
         let ring = ring_of(3, &[]);
         race();
         let other = spawn(&ring, |ring| ring.push(3).unwrap());
@@ -32,7 +32,7 @@ fn racing_pushes_keep_each_threads_order() {
 
 #[test]
 fn racing_pops_take_each_value_once() {
-    model(4, 3).reaches([(1, 2, 3), (1, 3, 2), (2, 3, 1)], || {
+    model(5, 4).reaches([(1, 2, 3), (1, 3, 2), (2, 3, 1)], || {
         let ring = ring_of(3, &[1, 2, 3]);
         race();
         let other = spawn(&ring, |ring| ring.pop().unwrap());
@@ -56,7 +56,7 @@ fn one_of_two_pushes_gets_the_last_place() {
 
 #[test]
 fn a_pop_after_its_own_push_is_never_empty_nor_the_push_full() {
-    model(3, 2).reaches([(1, 2), (2, 1)], || {
+    model(4, 3).reaches([(1, 2), (2, 1)], || {
         let ring = ring_of(2, &[]);
         let trade = |ring: Arc<Ring<u8>>, value| {
             ring.push(value).unwrap();
@@ -99,7 +99,7 @@ fn a_ring_of_one_passes_values_in_order_as_its_laps_wrap() {
 /// One push is held up while the ring goes round, and then stores a hint from a lap ago.
 #[test]
 fn a_stale_hint_makes_the_ring_neither_full_nor_empty() {
-    model(2, 2).reaches(
+    model(3, 3).reaches(
         [vec![9, 1, 2, 3], vec![1, 9, 2, 3], vec![1, 2, 9, 3], vec![1, 2, 3, 9]],
         || {
             let ring = ring_of(2, &[]);
@@ -136,7 +136,7 @@ fn a_push_lands_before_the_close_or_is_handed_back() {
 #[test]
 fn a_pop_from_a_full_ring_does_not_undo_its_closing() {
     let outcomes = [Ok(()), Err(PushError::Full(2)), Err(PushError::Closed(2))];
-    model(4, 2).reaches(outcomes, || {
+    model(5, 3).reaches(outcomes, || {
         let ring = ring_of(1, &[1]);
         race();
         let consumer = spawn(&ring, |ring| ring.pop());

@@ -70,7 +70,7 @@ fn of_firing_and_closing_the_second_knows_of_the_first() {
 #[test]
 fn a_wait_that_times_out_can_be_taken_up_again() {
     const TIMEOUT: Duration = Duration::from_secs(1);
-    model(4, 3).reaches([false, true], || {
+    model(5, 4).reaches([false, true], || {
         let (signal, work) = (share(Signal::new()), Plain::new());
         let until = sync::deadline_after(TIMEOUT);
         race();

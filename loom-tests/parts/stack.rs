@@ -8,7 +8,7 @@ use crate::sync::{AtomicUsize, Relaxed, SeqCst, fence};
 
 #[test]
 fn each_value_is_taken_once_and_in_its_threads_order() {
-    model(4, 3).reaches([vec![1, 2, 3], vec![1, 3, 2], vec![3, 1, 2]], || {
+    model(5, 4).reaches([vec![1, 2, 3], vec![1, 3, 2], vec![3, 1, 2]], || {
         let stack = share(Stack::default());
         race();
         spawn(&stack, |stack| [1, 2].map(|value| stack.push(value)));
@@ -28,7 +28,7 @@ fn a_subscriber_is_woken_though_another_sweeps_the_list() {
         }
     }
 
-    model(4, 3).reaches([true], || {
+    model(5, 4).reaches([true], || {
         let shared = share((Broadcast::default(), AtomicUsize::new(0)));
         let [stayer, first, second] = [(); 3].map(|()| shared.0.subscribe());
         shared.0.unsubscribe(&first);

@@ -6,7 +6,7 @@ use crate::{Idle, JoinError, Policy, Reason};
 
 #[test]
 fn a_task_reaches_a_worker_that_is_going_to_sleep() {
-    model(3, 2).reaches([1], || {
+    model(4, 3).reaches([1], || {
         let (pool, work) = (build(sized(1, 1, 1).prestart(true)), Plain::new());
         race();
         pool.execute(work.task()).unwrap();
@@ -80,7 +80,7 @@ fn eviction_and_a_worker_never_both_get_the_oldest_task() {
 
 #[test]
 fn a_forced_task_is_never_evicted() {
-    model(3, 2).reaches([true, false], || {
+    model(4, 3).reaches([true, false], || {
         let (pool, gate) = busy(sized(1, 1, 1).policy(Policy::DiscardOldest));
         race();
         let forcer = pool.beside(|pool| pool.task().force().submit(|| ()).unwrap());

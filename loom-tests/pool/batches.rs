@@ -68,7 +68,7 @@ fn a_map_on_a_worker_runs_its_item_or_is_woken_for_it() {
 /// The outcome is the order of the results.
 #[test]
 fn a_map_that_turns_unordered_hears_of_a_task_that_ends_meanwhile() {
-    model(3, 2).reaches([[0, 1]], || {
+    model(4, 3).reaches([[0, 1]], || {
         let (pool, (gate, held)) = (asleep(sized(1, 1, 1)), gated());
         let mut map = pool.map([None, Some(held)], |held| held.map_or(0, |held| (held(), 1).1));
         let first = map.next().unwrap().unwrap();
@@ -93,7 +93,7 @@ fn invoke_any_returns_the_first_success_and_cancels_the_rest() {
 
 #[test]
 fn a_child_that_races_its_parents_cancellation_is_asked_to_stop() {
-    model(3, 2).reaches([true], || {
+    model(4, 3).reaches([true], || {
         let (pool, (gate, held)) = (asleep(sized(1, 1, 0)), gated());
         let executor = pool.executor();
         let parent = pool.submit(move || {
@@ -151,7 +151,7 @@ fn a_set_hears_of_two_tasks_that_end_together() {
 
 #[test]
 fn a_polled_set_is_woken_for_each_task() {
-    model(3, 2).reaches([2], || {
+    model(4, 3).reaches([2], || {
         let (pool, work) = (asleep(sized(1, 1, 1)), Plain::new());
         let (mut set, (gate, held)) = (pool.task_set(), gated());
         let first = work.task();
@@ -168,7 +168,7 @@ fn a_polled_set_is_woken_for_each_task() {
 /// The outcome is how many tasks ran.
 #[test]
 fn dropping_a_set_races_its_task() {
-    model(3, 2).reaches([0, 1], || {
+    model(4, 3).reaches([0, 1], || {
         let (pool, result) = (asleep(sized(1, 1, 1)), std::sync::Arc::new(()));
         let (mut set, copy) = (pool.task_set(), std::sync::Arc::clone(&result));
         race();
@@ -187,7 +187,7 @@ fn dropping_a_set_races_its_task() {
 /// The outcome is whether the wait timed out. Either way the result comes once.
 #[test]
 fn a_time_out_that_races_a_task_of_a_set_loses_no_result() {
-    model(3, 2).reaches([false, true], || {
+    model(4, 3).reaches([false, true], || {
         let (pool, (gate, held)) = (asleep(sized(1, 1, 0)), gated());
         let mut set = pool.task_set();
         set.spawn(held).unwrap();

@@ -9,7 +9,7 @@ use crate::{JoinError, Policy, Stopped, current};
 
 #[test]
 fn a_task_is_cancelled_or_started_but_never_both() {
-    model(3, 1).reaches([(true, 0), (false, 1)], || {
+    model(4, 2).reaches([(true, 0), (false, 1)], || {
         let (pool, work) = (asleep(sized(1, 1, 1)), Plain::new());
         let handle = pool.submit(work.task()).unwrap();
         race();
@@ -75,7 +75,7 @@ fn a_task_is_counted_as_cancelled_or_evicted_but_never_both() {
 /// The outcome is the thread that ran it.
 #[test]
 fn join_or_run_and_a_worker_run_a_task_once() {
-    model(3, 1).reaches([0, 1], || {
+    model(4, 2).reaches([0, 1], || {
         let pool = asleep(sized(1, 1, 1));
         let handle = pool.submit(thread_number).unwrap();
         race();
@@ -113,7 +113,7 @@ fn shutdown_now_ends_a_tasks_sleep() {
 
 #[test]
 fn a_stop_request_never_reaches_the_workers_next_task() {
-    model(3, 2).reaches([None, Some(false), Some(true)], || {
+    model(4, 3).reaches([None, Some(false), Some(true)], || {
         let pool = build(sized(1, 1, 1));
         let [first, next] = [(); 2].map(|()| pool.submit(current::stop_requested).unwrap());
         race();

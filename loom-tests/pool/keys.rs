@@ -8,7 +8,7 @@ use crate::{Keyed, Reason, Task};
 /// The second task finds the key running, idle or forgotten, and either worker may run it.
 #[test]
 fn a_task_sees_all_that_the_one_before_it_did() {
-    model(2, 1).reaches([2], || {
+    model(3, 2).reaches([2], || {
         let (pool, turns) = (asleep(sized(2, 2, 2)), Plain::new());
         let (keys, (gate, hold), first) = (Keyed::new(&pool), gated(), nth(&turns, 0));
         keys.task(()).execute(|| (hold(), first()).1).unwrap();
@@ -23,7 +23,7 @@ fn a_task_sees_all_that_the_one_before_it_did() {
 
 #[test]
 fn a_task_that_arrives_as_the_key_takes_its_turn_is_not_stranded() {
-    model(3, 2).reaches([2], || {
+    model(4, 3).reaches([2], || {
         let (pool, turns) = (asleep(sized(1, 1, 3)), Plain::new());
         let keys = Keyed::new(&pool);
         keys.task(()).execute(nth(&turns, 0)).unwrap();
@@ -37,7 +37,7 @@ fn a_task_that_arrives_as_the_key_takes_its_turn_is_not_stranded() {
 /// The outcome is whether the first task was cancelled, and how many ran.
 #[test]
 fn a_cancel_that_races_the_keys_turn_leaves_the_next_task_to_run() {
-    model(2, 1).reaches([(true, 1), (false, 2)], || {
+    model(3, 2).reaches([(true, 1), (false, 2)], || {
         let ((pool, gate), turns) = (busy(sized(1, 1, 4)), Plain::new());
         let keys = Keyed::new(&pool);
         let first = keys.task(()).submit(nth(&turns, 0)).unwrap();
@@ -81,7 +81,7 @@ fn a_task_that_races_shutdown_runs_or_is_refused() {
 /// The key is full though a place is free, and cancelling its one task makes room in it.
 #[test]
 fn a_future_in_the_line_that_races_room_and_shutdown_runs_or_is_refused() {
-    model(2, 1).reaches([Ok(7), Err(Some(Reason::ShutDown))], || {
+    model(3, 2).reaches([Ok(7), Err(Some(Reason::ShutDown))], || {
         let (pool, gate) = busy(sized(1, 1, 2));
         let keys = Keyed::new(&pool);
         let queued = keys.task(()).submit(|| ()).unwrap();
@@ -161,7 +161,7 @@ fn a_first_task_that_races_shutdown_runs_or_is_refused() {
 /// A key that was forgotten while a caller had found it would get a second queue, which is not full.
 #[test]
 fn a_key_that_is_found_as_it_is_forgotten_keeps_one_queue() {
-    model(4, 2).reaches([Err(Reason::KeyFull)], || {
+    model(5, 3).reaches([Err(Reason::KeyFull)], || {
         let (pool, _gate) = busy(sized(1, 1, 4));
         let keys = Keyed::new(&pool);
         let last = keys.task(()).submit(|| ()).unwrap();

@@ -14,7 +14,7 @@ fn capped() -> (Checked, Executor) {
 /// The worker that leaves the lane may turn to another, and stay there.
 #[test]
 fn a_task_behind_the_cap_starts_though_the_worker_that_lifts_it_takes_another() {
-    model(2, 2).reaches([1], || {
+    model(3, 3).reaches([1], || {
         let ((pool, lane), work) = (capped(), Plain::new());
         let (first, (_gate, long)) = (hold(&lane), gated());
         lane.execute(work.task()).unwrap();
@@ -28,7 +28,7 @@ fn a_task_behind_the_cap_starts_though_the_worker_that_lifts_it_takes_another() 
 
 #[test]
 fn a_waiting_submitter_gets_the_place_that_a_worker_frees_in_its_lane() {
-    model(2, 1).reaches([Ok(())], || {
+    model(3, 2).reaches([Ok(())], || {
         let pool = asleep(sized(1, 1, 0).policy(FOR_EVER).lane("other", Lane::new()));
         let lane = pool.lane("other").unwrap();
         drop(hold(&lane));
@@ -73,7 +73,7 @@ fn a_turn_that_is_lent_reaches_the_worker_that_waits_for_it() {
 /// The lane's worker runs the task that the other has joined, and then one that blocks.
 #[test]
 fn a_worker_that_waits_for_a_turn_learns_that_its_task_has_run() {
-    model(2, 2).reaches([1], || {
+    model(3, 3).reaches([1], || {
         let ((pool, lane), work) = (capped(), Plain::new());
         let (first, (_gate, long), done) = (hold(&lane), gated(), work.task());
         let joined = lane.submit(|| ()).unwrap();

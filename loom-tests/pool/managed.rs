@@ -197,7 +197,7 @@ fn shutdown_now_finds_a_task_that_is_moving_to_the_ring() {
 /// The outcome is how many places are free afterwards.
 #[test]
 fn a_permit_is_used_as_the_pool_becomes_managed() {
-    model(4, 3).reaches([1], || {
+    model(5, 4).reaches([1], || {
         let (pool, _gate) = busy(sized(1, 1, 3));
         let permit = pool.try_reserve().unwrap();
         race();
@@ -266,7 +266,7 @@ fn wait_idle_waits_for_a_task_and_no_permit_as_the_pool_becomes_direct() {
 /// The dispatcher's one place stands for the task and the permit, and then only for the permit.
 #[test]
 fn wait_idle_waits_for_a_keyed_task_and_no_permit() {
-    model(3, 2).with_racing_fences().reaches([1], || {
+    model(4, 3).with_racing_fences().reaches([1], || {
         let (pool, work) = (asleep(sized(1, 1, 2)), Plain::new());
         Keyed::new(&pool).task(()).execute(work.task()).unwrap();
         let _permit = pool.try_reserve().unwrap();

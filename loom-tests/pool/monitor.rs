@@ -40,7 +40,7 @@ fn a_waiting_future_that_expires_as_room_comes_is_counted_once() {
 
 #[test]
 fn a_deadline_reaches_a_monitor_that_is_going_to_sleep() {
-    model(4, 3).reaches([true], || {
+    model(5, 4).reaches([true], || {
         let (pool, _gate) = busy(sized(1, 1, 3).max_queue_wait(WAIT));
         // News in two rounds sets it ticking, and two ticks with none send it to sleep.
         for _ in 0..2 {

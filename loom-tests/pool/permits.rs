@@ -43,7 +43,7 @@ fn a_permit_that_is_granted_during_a_shutdown_does_not_delay_termination() {
 /// The outcome is whether each of two more calls gets a permit.
 #[test]
 fn a_waiter_that_is_dropped_as_its_permit_comes_frees_one_place() {
-    model(3, 1).reaches([[true, false]], || {
+    model(4, 2).reaches([[true, false]], || {
         let pool = asleep(sized(1, 1, 0));
         let (first, waiter) = (pool.try_reserve().unwrap(), line_up(pool.reserve()));
         race();
@@ -58,7 +58,7 @@ fn a_waiter_that_is_dropped_as_its_permit_comes_frees_one_place() {
 /// For a moment the permit is in flight and not yet reserved, which looks like a task.
 #[test]
 fn wait_idle_is_not_delayed_by_a_permit_that_is_being_taken() {
-    model(4, 3).with_racing_fences().reaches([Ok(())], || {
+    model(5, 4).with_racing_fences().reaches([Ok(())], || {
         let pool = asleep(sized(1, 1, 0));
         race();
         let holder = pool.beside(|pool| pool.try_reserve().unwrap());
@@ -86,7 +86,7 @@ fn wait_idle_does_not_take_a_task_for_a_permit_that_is_being_dropped() {
 /// A waiter's permit is in flight, and is no task either.
 #[test]
 fn wait_idle_is_not_delayed_by_a_caller_that_waits_for_a_permit() {
-    model(3, 2).reaches([Ok(())], || {
+    model(4, 3).reaches([Ok(())], || {
         let pool = asleep(sized(1, 1, 0));
         let _first = pool.try_reserve().unwrap();
         race();

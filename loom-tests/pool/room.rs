@@ -85,7 +85,7 @@ fn a_future_that_is_dropped_as_room_comes_counts_once_or_nowhere() {
 
 #[test]
 fn a_caller_that_does_not_wait_never_gets_the_place_of_a_waiter() {
-    model(3, 1).reaches([Err(Reason::Full)], || {
+    model(4, 2).reaches([Err(Reason::Full)], || {
         let (pool, gate, queued) = full(1);
         let waiter = pool.beside(|pool| pool.execute(|| ()).unwrap());
         rest();
@@ -103,7 +103,7 @@ fn a_caller_that_does_not_wait_never_gets_the_place_of_a_waiter() {
 #[test]
 fn a_waiter_whose_time_runs_out_passes_its_place_to_the_next() {
     const TIMEOUT: Duration = Duration::from_secs(1);
-    model(2, 1).reaches([(Ok(()), 1), (Err(Reason::Full), 0)], || {
+    model(3, 2).reaches([(Ok(()), 1), (Err(Reason::Full), 0)], || {
         let (pool, gate, queued) = full(1);
         let hasty =
             pool.beside(|pool| reason(pool.task().policy(Policy::Wait(TIMEOUT)).execute(|| ())));
@@ -136,7 +136,7 @@ fn a_future_that_races_room_and_shutdown_runs_or_is_refused() {
 
 #[test]
 fn a_future_that_joins_during_a_shutdown_is_refused() {
-    model(2, 1).reaches([Some(Reason::ShutDown)], || {
+    model(3, 2).reaches([Some(Reason::ShutDown)], || {
         let (pool, _gate) = busy(sized(1, 1, 0));
         let result = pool.during_a_shutdown(|| block_on(pool.run(|| ())));
         result.unwrap_err().reason()
@@ -145,7 +145,7 @@ fn a_future_that_joins_during_a_shutdown_is_refused() {
 
 #[test]
 fn a_future_is_given_the_thread_that_starts_for_it() {
-    model(3, 2).reaches([7], || {
+    model(4, 3).reaches([7], || {
         let pool = build(failing(sized(0, 1, 0), 0..0));
         race();
         block_on(pool.try_run(|| 7)).unwrap()

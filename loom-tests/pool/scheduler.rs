@@ -38,7 +38,7 @@ fn a_timer_that_races_shutdown_is_refused_or_resolved() {
 
 #[test]
 fn a_due_timer_gets_the_place_that_a_worker_frees() {
-    model(1, 1).reaches([7], || {
+    model(2, 2).reaches([7], || {
         let (pool, gate) = busy(sized(1, 1, 0));
         let scheduler = Scheduler::new(&pool).unwrap();
         let timer = scheduler.schedule(Duration::ZERO, || 7).unwrap();
@@ -51,7 +51,7 @@ fn a_due_timer_gets_the_place_that_a_worker_frees() {
 
 #[test]
 fn a_series_that_is_cancelled_around_a_run_ends() {
-    model(2, 1).reaches([0, 1], || {
+    model(3, 2).reaches([0, 1], || {
         let (pool, runs) = (asleep(sized(1, 1, 1)), Plain::new());
         let (scheduler, counter) = (Scheduler::new(&pool).unwrap(), runs.clone());
         let series = scheduler.with_fixed_delay(DELAY, DELAY, move || counter.bump()).unwrap();
@@ -68,7 +68,7 @@ fn a_series_that_is_cancelled_around_a_run_ends() {
 
 #[test]
 fn an_earlier_timer_reaches_a_timer_thread_that_is_going_to_sleep() {
-    model(3, 2).reaches([7], || {
+    model(4, 3).reaches([7], || {
         let pool = asleep(sized(1, 1, 1));
         let scheduler = Scheduler::new(&pool).unwrap();
         let _later = scheduler.schedule(DELAY, || unreachable!()).unwrap();
@@ -81,7 +81,7 @@ fn an_earlier_timer_reaches_a_timer_thread_that_is_going_to_sleep() {
 
 #[test]
 fn a_timer_whose_scheduler_is_dropped_as_it_falls_due_is_resolved() {
-    model(3, 1).reaches([false, true], || {
+    model(4, 2).reaches([false, true], || {
         let pool = asleep(sized(1, 1, 1));
         let scheduler = Scheduler::new(&pool).unwrap();
         let timer = scheduler.schedule(Duration::ZERO, || ()).unwrap();
