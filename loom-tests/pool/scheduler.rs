@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{asleep, busy, reason, sized};
+use super::{asleep, busy, gated, reason, sized};
 use crate::loom_tests::harness::{Plain, model, race, rest};
 use crate::sync;
 use crate::{Reason, Scheduler};
@@ -106,4 +106,22 @@ fn a_due_timer_that_is_cancelled_gives_up_its_turn_for_room() {
         pool.try_execute(|| ()).unwrap();
         cancelled
     });
+}
+
+#[test]
+fn the_only_worker_hears_that_the_timer_it_joins_has_been_handed_over() {
+    for capacity in [0, 1] {
+        model(2, 1).reaches([7], move || {
+            let pool = asleep(sized(1, 1, capacity));
+            let scheduler = Scheduler::new(&pool).unwrap();
+            let (timer, (gate, wait)) = (scheduler.schedule(DELAY, || 7).unwrap(), gated());
+            let joiner = pool.submit(move || (wait(), timer.join_or_run()).1).unwrap();
+            rest();
+            sync::advance_clock(DELAY);
+            drop(gate);
+            race();
+            rest();
+            joiner.join().unwrap().unwrap()
+        });
+    }
 }

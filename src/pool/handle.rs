@@ -9,9 +9,7 @@ use super::desk::{Visit, place_is_free, report_ends};
 use super::finish::{Resolving, release, remove_tombstone};
 use super::parker::Parker;
 use super::parts::{Awaited, KeyRef, Taken, entry_of};
-use super::role::{
-    Role, act_as, caller, caller_is, depends_on_caller, is_in_a_task, is_own_thread,
-};
+use super::role::{Role, act_as, caller, caller_is, depends_on_caller, is_own_thread};
 use super::turn::Turn;
 use super::watch::retry_monitor;
 use super::{Executor, Pool};
@@ -48,10 +46,13 @@ impl Owner for Pool {
                 Standing::Held => run_held(&self, task),
                 Standing::Placed if !is_better_left(&self) => run_unheld(&self, task, standing),
                 Standing::Deferred => run_unheld(&self, task, standing),
-                // A timer that is due, and whose place might have to come from this very caller.
-                Standing::Waiting if is_in_a_task(&self) => {
+                // Only a timer waits for room with a handle. Its place may have to come from this very caller.
+                Standing::Waiting if !depends_on_caller(&self) => false,
+                // Under a cap it may have to wait for a turn, which only a queued task can do.
+                Standing::Waiting if self.has_caps() => {
                     Visit::to(&self).run(|dispatcher| dispatcher.let_in(entry_of(task)))
                 }
+                Standing::Waiting => run_unheld(&self, task, standing),
                 _ => false,
             };
             if !has_progressed && task.standing() == Some(standing) {
@@ -125,7 +126,7 @@ fn run_held(pool: &Arc<Pool>, task: &TaskRef) -> bool {
     true
 }
 
-/// Runs a task that is in the ring, or in its scope's own list. False if it has left there, or has no turn.
+/// Runs a task that the dispatcher has not queued. False if it has lost this standing, or has no turn.
 fn run_unheld(pool: &Arc<Pool>, task: &TaskRef, standing: Standing) -> bool {
     let (executor, _resolving) = (Executor::of_lane(pool, task.lane()), Resolving::new(pool));
     let turn = if standing == Standing::Deferred || depends_on_caller(pool) {
@@ -190,7 +191,7 @@ fn withdraw(pool: &Pool, task: &TaskRef, standing: Standing, fate: Fate) -> Opti
     if was_accepted {
         metrics.task_dequeued();
         metrics.task_ended(fate);
-    } else if fate == Fate::Expired || standing == Standing::Deferred {
+    } else if fate != Fate::Cancelled || standing == Standing::Deferred {
         // A waiter that is cancelled was never accepted. Any other that the pool has had is counted.
         metrics.task_bypassed(fate);
     }

@@ -356,6 +356,33 @@ fn a_timer_that_was_run_on_the_spot_is_no_longer_pending() {
 }
 
 #[test]
+fn a_timer_that_runs_ahead_of_one_that_waits_is_not_pending_meanwhile() {
+    let (pool, scheduler) = start(sized(1, 1, 0));
+    let scheduler = Arc::new(scheduler);
+    let joiner = pool.submit(move || {
+        let (_waits, own) = (scheduler.schedule(NOW, || ()), Arc::clone(&scheduler));
+        scheduler.schedule(NOW, move || own.pending()).unwrap().join_or_run()
+    });
+    assert_is!(result(joiner.unwrap()), Ok(Ok(1)));
+}
+
+#[test]
+fn a_stop_hook_runs_a_timer_that_no_thread_can_start_for() {
+    let (log, first) = (Journal::new(), Counter::default());
+    let noted = log.clone();
+    let pool = self_aware(|own| {
+        sized(0, 1, 4).keep_alive(SOON).on_thread_stop(move |_| {
+            if first.bump() == 0 {
+                let scheduler = Scheduler::new(&own.pool()).unwrap();
+                noted.note(scheduler.schedule(SOON, || 7).unwrap().join_or_run().ok());
+            }
+        })
+    });
+    pool.execute(|| ()).unwrap();
+    eventually("the hook has its result", || log.take() == [Some(7)]);
+}
+
+#[test]
 fn a_task_that_waits_for_a_turn_in_which_to_run_a_timer_hears_that_it_is_cancelled() {
     let pool = sized(2, 2, 0).lane("capped", crate::Lane::new().max_running(1)).build().unwrap();
     let capped = pool.lane("capped").unwrap();

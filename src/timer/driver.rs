@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::queue::TimerQueue;
 use crate::config::Idle;
 use crate::error::Cause;
+use crate::pool::submit::line_up_timer;
 use crate::pool::watch::retry_monitor;
 use crate::sync;
 use crate::util::time::Tick;
@@ -25,16 +26,27 @@ pub(super) fn work(queue: &TimerQueue) {
         let now = Tick::now();
         let left = due.since(now);
         if left.is_zero() {
-            match queue.hand_over(now) {
-                // A shutdown closes the queue.
-                Ok(_) | Err(Cause::ShutDown) => {}
-                Err(_) => _ = sync::park(now.after(PAUSE).deadline()),
-            }
+            hand_over(queue, now);
         } else if left > lead {
             let wake = due.deadline().map(|due| due - lead);
             sync::park(sync::earlier(wake, retry_monitor(&queue.executor.pool)));
         } else {
             sync::spin(left, || due.has_passed());
         }
+    }
+}
+
+fn hand_over(queue: &TimerQueue, now: Tick) {
+    // The spot comes first, so that no timer is taken that the pool would refuse.
+    match line_up_timer(&queue.executor) {
+        Ok(spot) => {
+            if let Some((key, task)) = queue.take_due(now) {
+                spot.send_existing(task);
+                queue.has_handed_over(key);
+            }
+        }
+        // That closes the queue.
+        Err(Cause::ShutDown) => {}
+        Err(_) => _ = sync::park(now.after(PAUSE).deadline()),
     }
 }

@@ -4,19 +4,19 @@
 //! 2. When it is due it joins the pool's line, and it stays pending until it is given room.
 //! 3. Until it is due it is cancelled, or moved, only under the lock. So a cancel knows whether the
 //!    task is still the scheduler's, or is the pool's to cancel.
-//! 4. No user code runs under that lock.
+//! 4. No user code runs under the lock.
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
-use std::task::Wake;
+use std::task::{Wake, Waker};
 
 use super::heap::Heap;
 use crate::error::{Cause, Counted, JoinError};
 use crate::observe::propagate::Context;
 use crate::pool::Executor;
 use crate::pool::handle::cancel_if;
-use crate::pool::role::is_in_a_task;
-use crate::pool::submit::line_up_timer;
+use crate::pool::parker::Parker;
+use crate::pool::role::depends_on_caller;
 use crate::stats::RunState;
 use crate::sync::{self, Arc, Mutex, Thread};
 use crate::task::{
@@ -32,8 +32,6 @@ pub(crate) struct TimerQueue {
     pub(super) executor: Executor,
     /// `None` once it is closed.
     state: Mutex<Option<State>>,
-    /// Held while a timer is on its way from here to the pool's line. It comes before `state`.
-    handing_over: Mutex<()>,
 }
 
 struct State {
@@ -41,6 +39,8 @@ struct State {
     early: Heap<TimerKey, TaskRef>,
     /// Timers that have joined the line. The oldest of them may have been given room since.
     due: BTreeMap<TimerKey, TaskRef>,
+    /// The pool's own threads that wait to run a timer on the spot.
+    helpers: BTreeMap<TimerKey, Waker>,
     last_number: NonZero<u64>,
     /// The timer thread and the time that it sleeps until, unless it has been woken since.
     driver: Option<(Thread, Tick)>,
@@ -68,10 +68,11 @@ impl TimerQueue {
         let state = State {
             early: Heap::new(),
             due: BTreeMap::new(),
+            helpers: BTreeMap::new(),
             last_number: NonZero::<u64>::MIN,
             driver: None,
         };
-        Self { executor, state: Mutex::new(Some(state)), handing_over: Mutex::default() }
+        Self { executor, state: Mutex::new(Some(state)) }
     }
 
     /// `None` if the queue is closed, or is about to be because its pool is shut down.
@@ -142,21 +143,34 @@ impl TimerQueue {
         })
     }
 
-    /// Puts the first timer that is due at `now` in the pool's line. False if there is none.
-    pub(super) fn hand_over(&self, now: Tick) -> Result<bool, Cause> {
-        let _alone = self.handing_over.lock();
-        // The spot comes first, so that no timer is taken that the pool would refuse.
-        let spot = line_up_timer(&self.executor)?;
-        Ok(self.take_due(now).map(|task| spot.send_existing(task)).is_some())
-    }
-
-    fn take_due(&self, now: Tick) -> Option<TaskRef> {
+    /// Takes the first timer that is due at `now`, for the caller to put in line.
+    pub(super) fn take_due(&self, now: Tick) -> Option<(TimerKey, TaskRef)> {
         self.with_state(|state| {
             state.early.first_key().filter(|&(due, _)| due <= now)?;
             let (key, task) = state.early.pop()?;
             state.due.insert(key, task.clone());
-            Some(task)
+            Some((key, task))
         })?
+    }
+
+    /// A timer has been put in line, so any helper that waits for it may run it now.
+    pub(super) fn has_handed_over(&self, key: TimerKey) {
+        if let Some(helper) = self.with_state(|state| state.helpers.remove(&key)).flatten() {
+            helper.wake();
+        }
+    }
+
+    /// Blocks until a timer has been put in line or has ended. From then on the caller answers for it.
+    fn await_hand_over(&self, task: &TaskRef) {
+        let ((key, _), (parker, waker)) = (key_and_ticket(task), Parker::new(&self.executor));
+        let subscribe = |state: &mut State| {
+            state.helpers.insert(key, waker.clone());
+            task.standing() == Some(Standing::Unplaced)
+        };
+        while !task.done().poll(&waker) && self.with_state(subscribe) == Some(true) {
+            parker.park_until(None, Some(task.clone()));
+        }
+        self.with_state(|state| (state.helpers.remove(&key), state.due.remove(&key)));
     }
 
     /// Cancels every pending timer, refuses new ones and ends the timer thread.
@@ -216,19 +230,11 @@ impl Owner for TimerQueue {
     }
 
     fn run_here(self: Arc<Self>, task: &TaskRef) {
-        let (pool, (key @ (due, _), _)) = (&self.executor.pool, key_and_ticket(task));
-        // The pool may have no other thread for it, so a task must see it into the pool before it sleeps.
-        if is_in_a_task(pool)
-            && !Arc::clone(pool).wait_for(task.clone(), task.done(), due.deadline())
-        {
-            while task.standing() == Some(Standing::Unplaced)
-                && self.hand_over(due).unwrap_or(false)
-            {}
+        // The pool may have no other thread for it when it is due.
+        if depends_on_caller(&self.executor.pool) {
+            self.await_hand_over(task);
         }
-        Arc::clone(pool).run_here(task);
-        if !is_pending(task) {
-            self.with_state(|state| state.due.remove(&key));
-        }
+        Arc::clone(&self.executor.pool).run_here(task);
     }
 
     fn owns_calling_thread(&self) -> bool {
