@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{asleep, busy, gated, reason, sized};
+use super::{Checked, asleep, busy, gated, reason, sized};
 use crate::loom_tests::harness::{Plain, model, race, rest};
 use crate::sync;
 use crate::{Reason, Scheduler};
@@ -108,20 +108,33 @@ fn a_due_timer_that_is_cancelled_gives_up_its_turn_for_room() {
     });
 }
 
+/// The only worker joins a timer as that falls due, while `meanwhile` happens. Says whether the timer ran.
+fn join_a_timer(capacity: usize, meanwhile: fn(&Checked, &mut Option<Scheduler>)) -> bool {
+    let pool = asleep(sized(1, 1, capacity));
+    let scheduler = Scheduler::new(&pool).unwrap();
+    let (timer, (gate, wait)) = (scheduler.schedule(DELAY, || ()).unwrap(), gated());
+    let joiner = pool.submit(move || (wait(), timer.join_or_run()).1).unwrap();
+    rest();
+    sync::advance_clock(DELAY);
+    drop(gate);
+    race();
+    let mut scheduler = Some(scheduler);
+    meanwhile(&pool, &mut scheduler);
+    rest();
+    joiner.join().unwrap().is_ok()
+}
+
 #[test]
-fn the_only_worker_hears_that_the_timer_it_joins_has_been_handed_over() {
-    for capacity in [0, 1] {
-        model(2, 1).reaches([7], move || {
-            let pool = asleep(sized(1, 1, capacity));
-            let scheduler = Scheduler::new(&pool).unwrap();
-            let (timer, (gate, wait)) = (scheduler.schedule(DELAY, || 7).unwrap(), gated());
-            let joiner = pool.submit(move || (wait(), timer.join_or_run()).1).unwrap();
-            rest();
-            sync::advance_clock(DELAY);
-            drop(gate);
-            race();
-            rest();
-            joiner.join().unwrap().unwrap()
-        });
-    }
+fn the_only_worker_runs_the_timer_that_it_joins_though_there_is_no_room() {
+    model(2, 1).reaches([true], || join_a_timer(0, |_, _| ()));
+}
+
+#[test]
+fn a_worker_that_joins_a_timer_is_not_stranded_as_the_scheduler_is_dropped() {
+    model(2, 1).reaches([true, false], || join_a_timer(1, |_, scheduler| *scheduler = None));
+}
+
+#[test]
+fn a_worker_that_joins_a_timer_is_not_stranded_by_shutdown_now() {
+    model(2, 1).reaches([true, false], || join_a_timer(1, |pool, _| drop(pool.shutdown_now())));
 }

@@ -52,7 +52,7 @@ impl Owner for Pool {
                 Standing::Waiting if self.has_caps() => {
                     Visit::to(&self).run(|dispatcher| dispatcher.let_in(entry_of(task)))
                 }
-                Standing::Waiting => run_unheld(&self, task, standing),
+                Standing::Waiting => run_unheld(&self, task, standing) || self.has_caps(),
                 _ => false,
             };
             if !has_progressed && task.standing() == Some(standing) {
@@ -129,7 +129,8 @@ fn run_held(pool: &Arc<Pool>, task: &TaskRef) -> bool {
 /// Runs a task that the dispatcher has not queued. False if it has lost this standing, or has no turn.
 fn run_unheld(pool: &Arc<Pool>, task: &TaskRef, standing: Standing) -> bool {
     let (executor, _resolving) = (Executor::of_lane(pool, task.lane()), Resolving::new(pool));
-    let turn = if standing == Standing::Deferred || depends_on_caller(pool) {
+    let is_needed = standing == Standing::Placed && depends_on_caller(pool);
+    let turn = if standing == Standing::Deferred || is_needed {
         Some(Turn::wait_for(&executor))
     } else {
         Turn::take(&executor, None)

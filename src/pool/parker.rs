@@ -39,6 +39,11 @@ impl<'a> Parker<'a> {
         self.sleep(queued.map_or(Awaited::Batch, Awaited::Task), until, until.is_some());
     }
 
+    /// Like `park`, until a timer is due. That needs nothing of the pool, and so is part of no deadlock.
+    pub(crate) fn park_for_a_timer(&self, timer: TaskRef) {
+        self.sleep(Awaited::Task(timer), None, true);
+    }
+
     /// `is_timed` says whether the caller will give up in the end, and not only wake at `until`.
     pub(super) fn sleep(&self, awaited: Awaited, until: Deadline, is_timed: bool) {
         self.bell.wait(until, |sleep| {

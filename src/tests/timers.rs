@@ -367,6 +367,17 @@ fn a_timer_that_runs_ahead_of_one_that_waits_is_not_pending_meanwhile() {
 }
 
 #[test]
+fn a_task_that_joins_a_timer_is_no_reason_to_refuse_a_wait_for_room() {
+    let (pool, scheduler) = start(sized(2, 2, 0).policy(Policy::Wait(FOR_EVER)));
+    let (timer, own) = (scheduler.schedule(HOUR, || ()).unwrap(), pool.executor().clone());
+    let (cancel, _joiner) = (timer.cancel_handle(), pool.submit(|| timer.join_or_run()).unwrap());
+    settles_on("blocked", 1, || pool.blocked());
+    let waiter = pool.submit(move || own.execute(|| ()).is_ok()).unwrap();
+    pool.await_waiters(1);
+    assert!(cancel.cancel() && result(waiter).unwrap());
+}
+
+#[test]
 fn a_stop_hook_runs_a_timer_that_no_thread_can_start_for() {
     let (log, first) = (Journal::new(), Counter::default());
     let noted = log.clone();

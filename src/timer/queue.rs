@@ -32,6 +32,9 @@ pub(crate) struct TimerQueue {
     pub(super) executor: Executor,
     /// `None` once it is closed.
     state: Mutex<Option<State>>,
+    /// The pool's own threads that wait to run a timer on the spot. They outlast the closing, as a timer
+    /// may still be handed over then.
+    helpers: Mutex<BTreeMap<TimerKey, Waker>>,
 }
 
 struct State {
@@ -39,8 +42,6 @@ struct State {
     early: Heap<TimerKey, TaskRef>,
     /// Timers that have joined the line. The oldest of them may have been given room since.
     due: BTreeMap<TimerKey, TaskRef>,
-    /// The pool's own threads that wait to run a timer on the spot.
-    helpers: BTreeMap<TimerKey, Waker>,
     last_number: NonZero<u64>,
     /// The timer thread and the time that it sleeps until, unless it has been woken since.
     driver: Option<(Thread, Tick)>,
@@ -68,11 +69,10 @@ impl TimerQueue {
         let state = State {
             early: Heap::new(),
             due: BTreeMap::new(),
-            helpers: BTreeMap::new(),
             last_number: NonZero::<u64>::MIN,
             driver: None,
         };
-        Self { executor, state: Mutex::new(Some(state)) }
+        Self { executor, state: Mutex::new(Some(state)), helpers: Mutex::default() }
     }
 
     /// `None` if the queue is closed, or is about to be because its pool is shut down.
@@ -155,7 +155,8 @@ impl TimerQueue {
 
     /// A timer has been put in line, so any helper that waits for it may run it now.
     pub(super) fn has_handed_over(&self, key: TimerKey) {
-        if let Some(helper) = self.with_state(|state| state.helpers.remove(&key)).flatten() {
+        let helper = self.helpers.lock().remove(&key);
+        if let Some(helper) = helper {
             helper.wake();
         }
     }
@@ -163,14 +164,12 @@ impl TimerQueue {
     /// Blocks until a timer has been put in line or has ended. From then on the caller answers for it.
     fn await_hand_over(&self, task: &TaskRef) {
         let ((key, _), (parker, waker)) = (key_and_ticket(task), Parker::new(&self.executor));
-        let subscribe = |state: &mut State| {
-            state.helpers.insert(key, waker.clone());
-            task.standing() == Some(Standing::Unplaced)
-        };
-        while !task.done().poll(&waker) && self.with_state(subscribe) == Some(true) {
-            parker.park_until(None, Some(task.clone()));
+        self.helpers.lock().insert(key, waker.clone());
+        while !task.done().poll(&waker) && task.standing() == Some(Standing::Unplaced) {
+            parker.park_for_a_timer(task.clone());
         }
-        self.with_state(|state| (state.helpers.remove(&key), state.due.remove(&key)));
+        self.helpers.lock().remove(&key);
+        self.with_state(|state| state.due.remove(&key));
     }
 
     /// Cancels every pending timer, refuses new ones and ends the timer thread.
