@@ -18,6 +18,7 @@ pub(crate) use visit::Visit;
 
 use super::Pool;
 use super::parts::Sleeper;
+use crate::config::Limits;
 use crate::dispatch::{Ends, Rules, Wait};
 use crate::lockfree::stack::Stack;
 use crate::sync::Mutex;
@@ -57,14 +58,19 @@ pub(super) fn place_is_free(pool: &Pool) {
 /// first, and a line so long that the pool stays full for newcomers.
 #[inline]
 pub(super) fn worker_is_free(pool: &Pool) {
-    let may_put_off = || {
-        let (queued, limits) = (pool.queue.len(), pool.limits());
-        queued > limits.max + RING_RESERVE
-            && queued + pool.board.claims() >= limits.max + limits.capacity
-    };
+    #[cold]
+    fn nudge_or_put_off(pool: &Pool, only_jobs_wait: bool) {
+        let is_long_enough = |queued: usize, limits: Limits| {
+            queued > limits.max + RING_RESERVE
+                && queued + pool.board.claims() >= limits.max + limits.capacity
+        };
+        if !(only_jobs_wait && is_long_enough(pool.queue.len(), pool.limits())) {
+            nudge(pool);
+        }
+    }
     let notice = pool.board.notice();
-    if notice.watches_places && !(notice.only_jobs_wait && may_put_off()) {
-        nudge(pool);
+    if notice.watches_places {
+        nudge_or_put_off(pool, notice.only_jobs_wait);
     }
 }
 
