@@ -5,6 +5,7 @@ mod cases;
 mod events;
 mod grid;
 mod rules;
+mod script;
 mod traffic;
 
 use std::cell::Cell;
