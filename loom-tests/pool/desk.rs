@@ -2,9 +2,9 @@
 
 use std::task::Waker;
 
-use super::{FOR_EVER, asleep, busy, cancel_beside, gated, line_up, reason, sized};
+use super::{FOR_EVER, asleep, busy, cancel_beside, gated, line_up, nth, reason, sized};
 use crate::Reason;
-use crate::loom_tests::harness::{model, poll, race, rest};
+use crate::loom_tests::harness::{Plain, model, poll, race, rest};
 
 // Places.
 
@@ -41,6 +41,27 @@ fn a_place_that_is_freed_as_a_waiter_joins_goes_to_one_caller() {
     });
 }
 
+/// Behind a long ring a worker may leave a free place for a later step. The outcome is what came of the
+/// newcomer.
+#[test]
+fn a_newcomer_does_not_pass_a_job_whose_place_was_left_for_later() {
+    model(1, 1).reaches([Ok(()), Err(Reason::Full)], || {
+        let ((pool, gate), (last_gate, last)) = (busy(sized(1, 1, 8)), gated());
+        let turns = Plain::new();
+        pool.execute(|| ()).unwrap();
+        pool.execute(last).map_err(drop).unwrap();
+        (2..8).for_each(|_| pool.execute(|| ()).unwrap());
+        let _job = line_up(pool.run(nth(&turns, 0)));
+        race();
+        drop(gate);
+        let newcomer = pool.beside(move |pool| reason(pool.try_execute(nth(&turns, 1))));
+        rest();
+        drop(last_gate);
+        rest();
+        newcomer.join()
+    });
+}
+
 // News.
 
 /// Behind a long ring a worker leaves a place unclaimed if only jobs wait. Here that stops being so.
@@ -51,10 +72,11 @@ fn a_place_that_was_left_for_later_is_given_once_a_caller_waits_to_hear() {
         let (_next_gate, next) = gated();
         pool.execute(next).map_err(drop).unwrap();
         (1..8).for_each(|_| pool.execute(|| ()).unwrap());
-        let (_first, mut second) = (line_up(pool.run(|| ())), pool.enqueue(|| ()));
+        let _jobs = [(); 2].map(|()| line_up(pool.run(|| ())));
+        let mut caller = pool.enqueue(|| ());
         drop(gate);
         race();
-        let _ = poll(&mut second, Waker::noop());
+        let _ = poll(&mut caller, Waker::noop());
         rest();
         // To ask `stats` would make up for a lost step.
         assert_eq!(pool.pool.queue.len(), 8);

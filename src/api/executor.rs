@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::task_builder::TaskBuilder;
 use crate::error::{Rejected, WaitError};
 use crate::observe::hooks::RunningTask;
-use crate::pool::desk::catch_up;
 use crate::pool::running::running_tasks;
 use crate::pool::stats::executor_stats;
 use crate::pool::submit::{self, SubmitOptions};
@@ -206,7 +205,6 @@ impl Executor {
 
     /// The pool's figures or, on a [lane's](Self::lane) handle, that lane's. It waits for no lock.
     pub fn stats(&self) -> Stats {
-        catch_up(&self.pool);
         executor_stats(self)
     }
 

@@ -9,7 +9,6 @@ pub(crate) mod role;
 
 pub(crate) mod notify;
 pub(crate) mod running;
-pub(crate) mod stats;
 pub(crate) mod watch;
 
 mod chores;
@@ -18,6 +17,7 @@ pub(crate) mod desk;
 
 mod finish;
 pub(crate) mod parker;
+pub(crate) mod stats;
 
 pub(crate) mod turn;
 
@@ -224,6 +224,12 @@ impl Pool {
     fn has_room_for_a_batch(&self) -> bool {
         let limit = self.lanes[0].queue_limit();
         self.queue.len() <= limit - limit / 4
+    }
+
+    /// The places that users hold in a lane for later. Only a pool with one lane has direct ones.
+    #[inline]
+    fn unused_permits(&self, lane: &Lane) -> usize {
+        self.reserved.count() + lane.gauges.get().permits
     }
 
     /// Where the figures about threads and direct tasks are kept.

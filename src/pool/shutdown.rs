@@ -2,7 +2,7 @@
 
 use super::Pool;
 use super::chores::permit_is_back;
-use super::desk::{Visit, may_owe_places, nudge};
+use super::desk::{Visit, close, nudge};
 use super::finish::{Resolving, release, remove_tombstone};
 use super::notify::{notify, wait_for};
 use super::parts::Dispatcher;
@@ -16,20 +16,18 @@ use crate::sync::{Arc, Deadline, handoff};
 use crate::task::{Job, Owner, Standing, Task, Timing};
 
 pub(crate) fn shutdown(pool: &Arc<Pool>) {
-    serve_waiters(pool);
-    pool.admission.advance(RunState::Shutdown);
+    close(pool, RunState::Shutdown);
     announce(pool);
 }
 
 /// A submitter may have its place, and not yet have made its job. Nobody waits for it. Unless it has an
 /// ordered key, its task misses the list, and a worker, which the place keeps from leaving, runs it.
 pub(crate) fn shutdown_now(pool: &Arc<Pool>) -> Vec<Task> {
-    serve_waiters(pool);
     let resolving = Resolving::new(pool);
     // The drain begins before the state changes, or a task that stops would free its worker for
     // the next one in the queue.
     let (direct, held) = pool.workers.draining(|| {
-        pool.admission.advance(RunState::Stop);
+        close(pool, RunState::Stop);
         let take_both = |dispatcher: &mut Dispatcher| {
             let mark = |job: Job| job.set_standing(Standing::Returned).map(|()| job);
             let direct: Vec<_> = pool.queue.take_all().into_iter().map(mark).collect();
@@ -62,13 +60,6 @@ pub(crate) fn shutdown_now(pool: &Arc<Pool>) -> Vec<Task> {
     drop(resolving);
     announce(pool);
     unrun
-}
-
-/// Those for whom room has come are accepted, and not refused with the rest.
-fn serve_waiters(pool: &Pool) {
-    if may_owe_places(pool) {
-        Visit::to(pool).run(|_| ());
-    }
 }
 
 /// The dispatcher's queued jobs, each with its lane. One that is on its way has a stand-in, and no lane,

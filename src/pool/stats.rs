@@ -1,5 +1,6 @@
-//! Reading a pool's figures. It takes no lock, and delays no worker.
+//! Reading a pool's figures. It waits for no lock, and delays no worker.
 
+use super::desk::catch_up;
 use super::lane::Lane;
 use super::{Executor, Pool};
 use crate::state::admission::Load;
@@ -24,6 +25,7 @@ pub(crate) fn total_stats(pool: &Pool) -> Stats {
 
 /// The lane's tasks, and the pool's threads.
 pub(super) fn lane_stats(pool: &Pool, lane: &Lane) -> Stats {
+    catch_up(pool);
     let direct = || (pool.admission.load().admitted, pool.admission.completed());
     let counted = lane.metrics.read(|| if lane.id == 0 { direct() } else { (0, 0) });
     let (Load { ctl, in_flight, .. }, held) = (pool.admission.load(), lane.gauges.get());

@@ -21,6 +21,7 @@ use super::parts::Sleeper;
 use crate::config::Limits;
 use crate::dispatch::{Ends, Rules, Wait};
 use crate::lockfree::stack::Stack;
+use crate::stats::RunState;
 use crate::sync::Mutex;
 use books::Books;
 
@@ -55,14 +56,15 @@ pub(super) fn place_is_free(pool: &Pool) {
 
 /// Like [`place_is_free`], for a worker whose task has completed. While only jobs wait, it may leave the
 /// step to the next submitter, or to a later task's end. That takes a ring so long that no worker can run dry
-/// first, and a line so long that the pool stays full for newcomers.
+/// first, and a line so long that the pool is still full once the next task has ended. Otherwise a newcomer
+/// could get into the ring just before that task's step, ahead of the line.
 #[inline]
 pub(super) fn worker_is_free(pool: &Pool) {
     #[cold]
     fn nudge_or_put_off(pool: &Pool, only_jobs_wait: bool) {
         let is_long_enough = |queued: usize, limits: Limits| {
             queued > limits.max + RING_RESERVE
-                && queued + pool.board.claims() >= limits.max + limits.capacity
+                && queued + pool.board.claims() > limits.max + limits.capacity
         };
         if !(only_jobs_wait && is_long_enough(pool.queue.len(), pool.limits())) {
             nudge(pool);
@@ -75,15 +77,23 @@ pub(super) fn worker_is_free(pool: &Pool) {
 }
 
 /// Whether [`worker_is_free`] may have left free places that are the first waiters'.
-pub(super) fn may_owe_places(pool: &Pool) -> bool {
+fn may_owe_places(pool: &Pool) -> bool {
     pool.board.notice().only_jobs_wait && pool.queue.len() > RING_RESERVE
 }
 
 /// Gives out such places, so that the figures are true. It waits for no lock.
-pub(crate) fn catch_up(pool: &Pool) {
+pub(super) fn catch_up(pool: &Pool) {
     if may_owe_places(pool) {
         Visit::to(pool).ask_for_a_step();
     }
+}
+
+/// Shuts the pool down. Those for whom room has come are accepted first, and not refused with the rest.
+pub(super) fn close(pool: &Pool, state: RunState) {
+    if may_owe_places(pool) {
+        Visit::to(pool).run(|_| ());
+    }
+    pool.admission.advance(state);
 }
 
 /// Whether a task with no key is to take the direct path. If nothing needs managing any more, this is what

@@ -123,8 +123,7 @@ pub(super) fn limits(pool: &Pool) -> Limits {
 /// The places of unused permits, and of dead tasks.
 #[inline]
 fn set_aside(pool: &Pool) -> (usize, usize) {
-    let permits = pool.reserved.count() + pool.lanes[0].gauges.get().permits;
-    (permits, pool.queue.tombstones(Tombstone::Lingering))
+    (pool.unused_permits(&pool.lanes[0]), pool.queue.tombstones(Tombstone::Lingering))
 }
 
 /// Follows the taking of a permit for the ring, which was judged by `limits`.

@@ -10,7 +10,7 @@ use super::permit::{Accept, Permit, Place};
 use super::wait::{keep_pace, lacks_room, wait};
 use crate::config::{MAX_THREADS, Policy, RejectionHandler};
 use crate::error::{Cause, JoinError, Reason, Rejected, Report};
-use crate::pool::desk::{Visit, catch_up};
+use crate::pool::desk::Visit;
 use crate::pool::finish::Resolving;
 use crate::pool::handle::compact;
 use crate::pool::parts::{KeyRef, Taken, flow_of};
@@ -81,7 +81,6 @@ fn apply(
     match policy {
         Policy::Wait(timeout) => wait(executor, options, *timeout, full)?.accept(options, accept),
         Policy::AbortWithReport if full.reason() != Reason::SpawnFailed => {
-            catch_up(&executor.pool);
             let (state, stats) =
                 (executor.pool.state(), lane_stats(&executor.pool, executor.target()));
             return Err(Cause::Report(Box::new(Report { cause: full, state, stats })));
@@ -247,9 +246,7 @@ pub(crate) fn refuse(executor: &Executor, key: Option<&KeyRef>, mut cause: Cause
     match &mut cause {
         // The report was drawn up a moment ago. It should include its own refusal.
         Cause::Report(report) => report.stats.rejected += 1,
-        Cause::Limit(limit) => {
-            limit.note(lane.settings.target_delay(), lane_stats(pool, lane).reserved)
-        }
+        Cause::Limit(limit) => limit.note(lane.settings.target_delay(), pool.unused_permits(lane)),
         _ => {}
     }
     let of_lane = || {
