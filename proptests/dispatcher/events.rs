@@ -395,7 +395,7 @@ impl Pool {
             );
         }
         let fill = |dispatcher: &mut Dispatcher| {
-            (kind == Kind::Task || dispatcher.redeem(id)).then(|| dispatcher.fill(id, task, false))
+            (kind == Kind::Task || dispatcher.redeem(id)).then(|| dispatcher.fill(id, task))
         };
         self.routine_step(fill, |pool, filled| {
             (pool.tasks[task].kind, pool.tasks[task].has_job) = (Kind::Task, true);

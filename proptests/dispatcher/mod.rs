@@ -16,6 +16,9 @@ use crate::dispatch::{self, Target};
 /// Numbers stand for jobs, wakers and keys.
 struct Numbers;
 
+/// The one job that is exempt from eviction.
+const PROTECTED: usize = usize::MAX;
+
 /// A blocked thread's number, and what it waits for until it is woken.
 type Sleeper = (usize, Rc<Cell<Option<Target>>>);
 
@@ -24,6 +27,10 @@ impl dispatch::Parts for Numbers {
     type Waker = usize;
     type Sleeper = Sleeper;
     type Key = usize;
+
+    fn is_protected(&job: &usize) -> bool {
+        job == PROTECTED
+    }
 
     fn target_of(sleeper: &Sleeper) -> Option<Target> {
         sleeper.1.get()

@@ -145,7 +145,7 @@ impl Run<'_> {
         let patience = if call == Call::Enqueue { Patience::Endless } else { Patience::ForAStart };
         let (kind, caller) = (Kind::Task, Caller::default());
         let request = Request { flow, kind, patience, is_forced: false, is_polled: false, caller };
-        let id = self.step(|dispatcher| dispatcher.offer(request, |_, _| Some((task, false))).ok());
+        let id = self.step(|dispatcher| dispatcher.offer(request, |_, _| Some(task)).ok());
         self.entries[task] = id.filter(|_| self.ring.back() != Some(&task));
         let expires = call == Call::TryRun && key.is_none_or(|(_, concurrency)| concurrency > 1);
         match (id, self.rules.lanes[lane].target.filter(|_| expires)) {

@@ -75,11 +75,11 @@ impl fmt::Debug for Config {
 
 /// The live settings in full, and known to be valid.
 #[derive(Clone, Debug)]
-pub(crate) struct Settings<P = Policy> {
+pub(crate) struct Settings {
     pub(crate) limits: Limits,
     pub(crate) keep_alive: Duration,
     pub(crate) core_timeout: bool,
-    pub(crate) policy: P,
+    pub(crate) policy: Policy,
     pub(crate) max_queue_wait: Duration,
     pub(crate) target_delay: Duration,
     pub(crate) weight: u32,
@@ -92,23 +92,6 @@ pub(crate) struct Settings<P = Policy> {
 struct Chosen {
     core: bool,
     max: bool,
-}
-
-impl<P> Settings<P> {
-    /// A copy of these settings, with another policy.
-    pub(crate) fn with<Q>(&self, policy: Q) -> Settings<Q> {
-        Settings {
-            limits: self.limits,
-            keep_alive: self.keep_alive,
-            core_timeout: self.core_timeout,
-            policy,
-            max_queue_wait: self.max_queue_wait,
-            target_delay: self.target_delay,
-            weight: self.weight,
-            max_running: self.max_running,
-            chosen: self.chosen,
-        }
-    }
 }
 
 impl From<&Settings> for Config {
@@ -316,7 +299,10 @@ mod tests {
         let change =
             Config { max_queue_wait, target_delay, weight, max_running, ..Config::default() };
         let changed = Config::default().or(change).over(&defaults).unwrap();
-        assert_eq!(read(&Config::default().over(&changed.with(Policy::Abort)).unwrap()), expected);
+        assert_eq!(
+            read(&Config::default().over(&Settings { policy: Policy::Abort, ..changed }).unwrap()),
+            expected
+        );
     }
 
     #[test]

@@ -120,13 +120,13 @@ impl<P: Parts> Dispatcher<P> {
 
     /// Gives the request a place, or a spot in its flow's line.
     ///
-    /// `make` is told of the entry and whether it has a place. It returns the job and whether that is
-    /// protected, unless the job is to come later, by [`fill`](Self::fill).
+    /// `make` is told of the entry and whether it has a place. It returns the job, unless that is to come
+    /// later, by [`fill`](Self::fill).
     #[inline]
     pub(crate) fn offer(
         &mut self,
         request: Request,
-        make: impl FnOnce(Id, bool) -> Option<(P::Job, bool)>,
+        make: impl FnOnce(Id, bool) -> Option<P::Job>,
     ) -> Result<Id, Declined> {
         let Request { flow, kind, patience, is_polled, caller, .. } = request;
         if !self.world.is_running {
@@ -142,9 +142,7 @@ impl<P: Parts> Dispatcher<P> {
         self.serial += 1;
         let id = self.add_entry(Entry { kind, ..Entry::new(flow, self.serial, State::Guest) });
         let entry = &mut self.entries[id];
-        if let Some((job, is_protected)) = make(id, has_place) {
-            (entry.job, entry.is_protected) = (Some(job), is_protected);
-        }
+        entry.job = make(id, has_place);
         if has_place {
             self.place(id);
         } else {
@@ -295,9 +293,8 @@ impl<P: Parts> Dispatcher<P> {
 
     /// Gives an entry its job, and says whether that queues it. If not, an effect will tell of its fate.
     #[inline]
-    pub(crate) fn fill(&mut self, id: Id, job: P::Job, is_protected: bool) -> bool {
+    pub(crate) fn fill(&mut self, id: Id, job: P::Job) -> bool {
         let entry = &mut self.entries[id];
-        entry.is_protected = is_protected;
         let flow = &mut self.flows[entry.flow];
         debug_assert_eq!(entry.kind, Kind::Task, "a permit is redeemed first");
         let effect = match &entry.state {

@@ -101,8 +101,6 @@ pub(super) struct Entry<P: Parts> {
     pub(super) patience: Patience,
     /// Set from a wait in line until the caller has been told of its place.
     pub(super) is_polled: bool,
-    /// Exempt from eviction.
-    pub(super) is_protected: bool,
     /// Whether a running task of its own key submitted it.
     pub(super) is_follow_up: bool,
 }
@@ -118,7 +116,6 @@ impl<P: Parts> Entry<P> {
             kind: Kind::Task,
             patience: Patience::None,
             is_polled: false,
-            is_protected: true,
             is_follow_up: false,
         }
     }

@@ -72,6 +72,9 @@ pub(crate) trait Parts: Sized {
     /// Kept for as long as its key is remembered.
     type Key;
 
+    /// Whether a job is exempt from eviction.
+    fn is_protected(job: &Self::Job) -> bool;
+
     /// What a sleeper waits for at present, or `None` if it has been woken.
     fn target_of(sleeper: &Self::Sleeper) -> Option<Target>;
 }
@@ -187,7 +190,7 @@ pub(crate) struct Dispatcher<P: Parts> {
     remembered: VecDeque<(Tick, Id)>,
     /// The blocked threads that the pool may depend on.
     waits: Vec<Wait<P::Sleeper>>,
-    /// Other threads that wait for a queued task. They matter only while a holder is blocked.
+    /// Other threads that wait for a task. They matter only while a holder is blocked.
     onlookers: Vec<Wait<P::Sleeper>>,
     /// Entries that a worker may start on a lent turn.
     lent: Vec<Id>,

@@ -81,7 +81,8 @@ impl<P: Parts> Dispatcher<P> {
                 .min_by_key(|(_, entry)| entry.serial)
         }?;
         // With no capacity, whatever is queued is already a worker's.
-        if entry.is_protected || lane.rules.capacity == 0 || !self.world.is_running {
+        let is_protected = entry.job.as_ref().is_none_or(P::is_protected);
+        if is_protected || lane.rules.capacity == 0 || !self.world.is_running {
             return None;
         }
         let job = self.withdraw(victim)?.job;

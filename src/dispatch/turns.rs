@@ -141,12 +141,14 @@ impl<P: Parts> Dispatcher<P> {
         self.add_entry(Entry::new(flow, 0, State::Guest))
     }
 
-    /// A turn for a task that is to run on a thread of its own, if one is free.
-    pub(crate) fn free_turn(&mut self, flow: Id) -> Option<Started<P::Job>> {
-        self.has_a_free_turn(flow).then(|| {
-            let id = self.guest(flow);
-            self.start(id, Some(Caller::default()))
-        })
+    /// A free or lent turn for such a task, if there is one now.
+    pub(crate) fn try_turn(&mut self, flow: Id, caller: Caller) -> Option<Id> {
+        let id = self.guest(flow);
+        if self.start_now(id, caller, false).is_none() {
+            self.remove_entry(id);
+            return None;
+        }
+        Some(id)
     }
 
     /// Starts an entry on the caller's thread, if the order and the caps allow.
@@ -180,7 +182,7 @@ impl<P: Parts> Dispatcher<P> {
 
     /// Counts a thread as blocked, until [`Parts::target_of`] its sleeper says otherwise.
     pub(crate) fn block(&mut self, wait: Wait<P::Sleeper>) {
-        if wait.caller.is_inside() || !matches!(wait.target, Target::Task(_)) {
+        if wait.caller.is_inside() || matches!(wait.target, Target::Turn(_)) {
             return self.waits.push(wait);
         }
         if self.onlookers.len() == self.onlookers.capacity() {
@@ -207,7 +209,8 @@ impl<P: Parts> Dispatcher<P> {
     #[cfg(all(test, not(ringpool_loom)))]
     pub(crate) fn blocked(&mut self) -> usize {
         self.update_waits();
-        self.waits.len()
+        self.onlookers.retain_mut(Wait::update::<P>);
+        self.waits.len() + self.onlookers.len()
     }
 
     fn has_a_free_turn(&self, flow: Id) -> bool {

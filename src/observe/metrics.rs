@@ -101,6 +101,12 @@ impl Metrics {
         self.facade.dequeued();
     }
 
+    /// A task has left the queue other than to a worker, and so has its fate at once.
+    pub(crate) fn task_removed(&self, fate: Fate) {
+        self.task_dequeued();
+        self.task_ended(fate);
+    }
+
     pub(crate) fn task_began(&self, queue_wait: Duration) {
         self.facade.task_began(queue_wait);
     }

@@ -127,15 +127,11 @@ impl Chore {
         let panics = &pool.hooks.panics;
         match self {
             Self::Wake(waker) => pool.guard(|| waker.wake()),
-            Self::Refuse(task, Cause::Cancelled) => {
-                task.abandon(JoinError::Cancelled, panics).publish(panics)
-            }
-            Self::Refuse(task, cause) => {
-                task.abandon(NoValue::Refused(cause.into()), panics).publish(panics)
-            }
+            Self::Refuse(task, Cause::Cancelled) => task.abandon(JoinError::Cancelled, panics),
+            Self::Refuse(task, cause) => task.abandon(NoValue::Refused(cause.into()), panics),
             Self::Cancel(task, lane) => {
                 pool.lanes[lane].metrics.task_bypassed(Fate::Cancelled);
-                task.abandon(JoinError::Cancelled, panics).publish(panics);
+                task.abandon(JoinError::Cancelled, panics);
             }
             Self::Late(job, lane, id) => {
                 pool.lanes[lane].metrics.task_bypassed(Fate::Returned);

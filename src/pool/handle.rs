@@ -9,7 +9,7 @@ use super::desk::{Visit, place_is_free, report_ends};
 use super::finish::{Resolving, release, remove_tombstone};
 use super::parker::Parker;
 use super::parts::{Awaited, KeyRef, Taken, entry_of};
-use super::role::{Role, act_as, caller, caller_is, depends_on_caller, is_own_thread};
+use super::role::{Role, caller, caller_is, depends_on_caller, is_own_thread};
 use super::turn::Turn;
 use super::watch::retry_monitor;
 use super::{Executor, Pool};
@@ -18,7 +18,7 @@ use crate::dispatch::{Ends, Removed};
 use crate::error::JoinError;
 use crate::stats::{Fate, RunState};
 use crate::sync::{self, Arc, Deadline};
-use crate::task::{Claimed, Done, Header, Origin, Owner, Standing, TaskRef, Tombstone};
+use crate::task::{Claimed, Header, Origin, Owner, Standing, TaskRef, Tombstone};
 use crate::util::panic::PanicSink;
 
 impl Owner for Pool {
@@ -48,7 +48,8 @@ impl Owner for Pool {
                 Standing::Deferred => run_unheld(&self, task, standing),
                 // Only a timer waits for room with a handle. Its place may have to come from this very caller.
                 Standing::Waiting if !depends_on_caller(&self) => false,
-                // Under a cap it may have to wait for a turn, which only a queued task can do.
+                // Under a cap it may have to wait for a turn, which only a queued task can do. With no cap it
+                // would leave a tombstone in the ring, which may have no worker to clear it.
                 Standing::Waiting if self.has_caps() => {
                     Visit::to(&self).run(|dispatcher| dispatcher.let_in(entry_of(task)))
                 }
@@ -65,7 +66,8 @@ impl Owner for Pool {
         is_own_thread(self)
     }
 
-    fn wait_for(self: Arc<Self>, task: TaskRef, done: Done<'_>, until: Deadline) -> bool {
+    fn wait_for(self: Arc<Self>, task: TaskRef, until: Deadline) -> bool {
+        let done = task.done();
         let is_plain = !caller(&self).is_inside() && !self.may_lend_to(&task);
         let parker = (!is_plain).then(|| Parker::in_lane(&self, task.lane()));
         loop {
@@ -106,23 +108,19 @@ fn is_better_left(pool: &Pool) -> bool {
 /// Runs a task that the dispatcher holds, or an earlier one of its key. False if it may not.
 fn run_held(pool: &Arc<Pool>, task: &TaskRef) -> bool {
     let (_resolving, metrics) = (Resolving::new(pool), &pool.lane(task.lane()).metrics);
-    let Some((mut turn, Taken { task, timing })) =
-        Turn::for_held(pool, task.lane(), || entry_of(task))
+    let Some((turn, Taken { task, timing })) = Turn::for_held(pool, task.lane(), || entry_of(task))
     else {
         return false;
     };
-    metrics.task_dequeued();
-    turn.has_run = !timing.expires.has_passed();
-    let ended = if turn.has_run {
-        metrics.task_ended(Fate::RanOutside);
-        act_as(pool, Role::Outside, || task.run()).0
-    } else {
+    if timing.expires.has_passed() {
         metrics.task_expired(timing.accepted());
-        metrics.task_ended(Fate::Expired);
-        task.abandon(JoinError::Expired, pool.panics())
-    };
-    drop(turn);
-    ended.publish(pool.panics());
+        metrics.task_removed(Fate::Expired);
+        drop(turn);
+        task.abandon(JoinError::Expired, pool.panics());
+    } else {
+        metrics.task_removed(Fate::RanOutside);
+        turn.run(task);
+    }
     true
 }
 
@@ -137,9 +135,7 @@ fn run_unheld(pool: &Arc<Pool>, task: &TaskRef, standing: Standing) -> bool {
     };
     let Some(turn) = turn else { return false };
     let Some(task) = withdraw(pool, task, standing, Fate::RanOutside) else { return false };
-    let (ended, _) = act_as(pool, Role::Outside, || task.run());
-    drop(turn);
-    ended.publish(pool.panics());
+    turn.run(task);
     true
 }
 
@@ -166,7 +162,7 @@ fn give_up(pool: &Pool, task: &TaskRef, from: &[Standing], fate: Fate) -> bool {
         if let (Fate::Expired, Origin::Expiring(offered, _)) = (fate, task.origin()) {
             pool.lane(task.lane()).metrics.task_expired(offered);
         }
-        claimed.abandon(why, pool.panics()).publish(pool.panics());
+        claimed.abandon(why, pool.panics());
         return true;
     }
     false
@@ -190,8 +186,7 @@ fn withdraw(pool: &Pool, task: &TaskRef, standing: Standing, fate: Fate) -> Opti
     };
     let metrics = &pool.lane(task.lane()).metrics;
     if was_accepted {
-        metrics.task_dequeued();
-        metrics.task_ended(fate);
+        metrics.task_removed(fate);
     } else if fate != Fate::Cancelled || standing == Standing::Deferred {
         // A waiter that is cancelled was never accepted. Any other that the pool has had is counted.
         metrics.task_bypassed(fate);
@@ -208,8 +203,7 @@ fn withdraw_from_ring(pool: &Pool, task: &TaskRef, fate: Fate) -> Option<Claimed
         place_is_free(pool);
         return None;
     };
-    pool.metrics().task_dequeued();
-    pool.metrics().task_ended(fate);
+    pool.metrics().task_removed(fate);
     if tombstone == Tombstone::Lingering {
         // The next worker to finish a task compacts the ring.
         pool.workers.notify_one();
@@ -238,9 +232,8 @@ pub(crate) fn cancel_key(executor: &Executor, key: &KeyRef) -> usize {
     });
     let count = tasks.len() + others;
     for Taken { task, .. } in tasks {
-        metrics.task_dequeued();
-        metrics.task_ended(Fate::Cancelled);
-        task.abandon(JoinError::Cancelled, pool.panics()).publish(pool.panics());
+        metrics.task_removed(Fate::Cancelled);
+        task.abandon(JoinError::Cancelled, pool.panics());
     }
     count
 }

@@ -26,8 +26,8 @@ pub(super) fn reported(id: u8, limits: Limits) -> Limits {
 }
 
 impl Lane {
-    pub(super) fn new(pool: &Arc<str>, id: u8, lane: LaneSettings, has_others: bool) -> Self {
-        let (name, settings): (Arc<str>, _) = (lane.0.into(), lane.1);
+    pub(super) fn new(pool: &Arc<str>, id: u8, lane: &LaneSettings, has_others: bool) -> Self {
+        let (name, settings): (Arc<str>, _) = (lane.0.as_str().into(), &lane.1);
         Self {
             id,
             subject: Subject::new(Arc::clone(pool), has_others.then(|| Arc::clone(&name))),

@@ -94,8 +94,8 @@ impl Executor {
 pub(crate) struct Pool {
     pub(crate) options: Options,
     pub(crate) hooks: Hooks,
-    /// Locked while the settings change. It comes before the dispatcher's lock.
-    changes: Mutex<()>,
+    /// The originals of each lane's settings, which own its handler. This lock comes before the dispatcher's.
+    settings: Mutex<Vec<LaneSettings>>,
     /// The default lane first.
     pub(crate) lanes: Box<[Lane]>,
     pub(crate) admission: Admission,
@@ -140,19 +140,19 @@ fn rules_of<'a>(options: &Options, lanes: impl Iterator<Item = &'a Settings> + C
 }
 
 impl Pool {
-    pub(crate) fn new(options: Options, hooks: Hooks, lanes: Vec<LaneSettings>) -> Arc<Self> {
+    pub(crate) fn new(options: Options, hooks: Hooks, settings: Vec<LaneSettings>) -> Arc<Self> {
         // Both set up a static. Do it now, so that no submitter ever waits for another to.
         sync::epoch();
         drop(sync::pin());
-        let has_lanes = lanes.len() > 1;
-        let rules = rules_of(&options, lanes.iter().map(|(_, settings)| settings));
+        let has_lanes = settings.len() > 1;
+        let rules = rules_of(&options, settings.iter().map(|(_, lane)| lane));
         let places = rules.max + rules.lanes[0].capacity;
         let lanes = (0..)
-            .zip(lanes)
+            .zip(&settings)
             .map(|(id, lane)| Lane::new(&options.name, id, lane, has_lanes))
             .collect();
         Arc::new_cyclic(|pool| Self {
-            changes: Mutex::default(),
+            settings: Mutex::new(settings),
             lanes,
             admission: Admission::new(rules.needs_managing()),
             queue: RunQueue::new(Queue::new(if has_lanes { 1 } else { places })),
@@ -190,10 +190,9 @@ impl Pool {
         self.has_lanes() || self.lanes[0].settings.max_running().is_some()
     }
 
-    /// Whether the dispatcher has the task, or will take it from the ring, and so must know who awaits it.
+    /// Whether the dispatcher has the task, or may yet hold it back under a cap, and so must know who awaits it.
     fn may_lend_to(&self, task: &Header) -> bool {
-        let standing = task.standing();
-        standing == Some(Standing::Held) || (standing == Some(Standing::Placed) && self.has_caps())
+        task.standing().is_some_and(|standing| standing == Standing::Held || self.has_caps())
     }
 
     fn shared(&self) -> Arc<Self> {

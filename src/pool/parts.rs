@@ -17,6 +17,10 @@ impl dispatch::Parts for Parts {
     type Sleeper = Sleeper;
     type Key = KeyRef;
 
+    fn is_protected(job: &Job) -> bool {
+        job.timing.is_protected()
+    }
+
     fn target_of(sleeper: &Sleeper) -> Option<Target> {
         sleeper.bell.is_in(sleeper.sleep).then(|| sleeper.target())
     }

@@ -2,37 +2,34 @@
 
 use super::chores::Starter;
 use super::desk::Visit;
-use super::lane::{Lane, reported};
+use super::lane::reported;
 use super::spawn::prestart;
 use super::{Executor, Pool, rules_of};
-use crate::config::{Config, Growth, LaneSettings, Settings, reloaded};
+use crate::config::{Config, Growth, LaneSettings, reloaded};
 use crate::error::BuildError;
 
 /// Each lane's settings, with no change half made.
 pub(crate) fn settings(pool: &Pool) -> Vec<LaneSettings> {
-    let _changing = pool.changes.lock();
-    current(pool)
-}
-
-fn current(pool: &Pool) -> Vec<LaneSettings> {
-    pool.lanes.iter().map(|lane| (lane.name.to_string(), lane.settings.current())).collect()
+    pool.settings.lock().clone()
 }
 
 /// Makes all of the change, or none of it.
 pub(crate) fn reconfigure(executor: &Executor, change: Config) -> Result<(), BuildError> {
     let (pool, before) = (&executor.pool, executor.pool.limits());
-    let changing = pool.changes.lock();
-    let new = reloaded(&current(pool), &pool.options, executor.lane, &change)?;
-    let (rules, limits) = (rules_of(&pool.options, new.iter()), new.iter().map(|it| it.limits));
-    let limits: Vec<_> = limits.collect();
+    let mut current = pool.settings.lock();
+    let mut new = reloaded(&current, &pool.options, executor.lane, &change)?;
+    let rules = rules_of(&pool.options, new.iter());
+    let limits: Vec<_> = new.iter().map(|it| it.limits).collect();
     let visit = Visit::to(pool).managing(rules.needs_managing()).started_by(Starter::Nobody);
     // All under the dispatcher's lock, so that a worker that has seen a cap finds it there too.
     let (replaced, demand) = visit.run(|dispatcher| {
-        let replace = |(lane, new): (&Lane, Settings)| lane.settings.replace(new);
-        let replaced: Vec<_> = pool.lanes.iter().zip(new).map(replace).collect();
-        drop(changing);
+        for ((lane, (_, current)), new) in pool.lanes.iter().zip(&mut *current).zip(&mut new) {
+            lane.settings.publish(new);
+            std::mem::swap(current, new);
+        }
+        drop(current);
         pool.workers.notify_all();
-        (replaced, dispatcher.reconfigure(rules))
+        (new, dispatcher.reconfigure(rules))
     });
     for ((lane, old), new) in pool.lanes.iter().zip(&replaced).zip(limits) {
         lane.metrics.limits_changed(reported(lane.id, old.limits), reported(lane.id, new));

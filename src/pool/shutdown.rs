@@ -38,10 +38,7 @@ pub(crate) fn shutdown_now(pool: &Arc<Pool>) -> Vec<Task> {
     pool.threads.notify();
     notify(pool, Event::Stopped);
     let give_up = |job| Task::new(job, Arc::clone(pool) as Arc<dyn Owner>);
-    let count = |lane: usize| {
-        pool.lanes[lane].metrics.task_dequeued();
-        pool.lanes[lane].metrics.task_ended(Fate::Returned);
-    };
+    let count = |lane: usize| pool.lanes[lane].metrics.task_removed(Fate::Returned);
     let mut unrun = Vec::with_capacity(direct.len() + held.len());
     for job in direct {
         match job {

@@ -1,14 +1,14 @@
-//! The live settings: read without a lock, and replaced as a whole.
+//! The live settings, as they are read without a lock. `Pool::settings` has the originals.
 //!
-//! The sizes are also packed into one word, so that neither the fast path nor a plain refusal
-//! has to pin an epoch.
+//! The sizes are packed into one word, so that they are always seen together. Only a policy that is
+//! not in that word needs an epoch to be pinned.
 
 use std::time::Duration;
 
 use crossbeam_epoch::{Atomic, Owned};
 
 use crate::config::{Limits, MAX_THREADS, Policy, RejectionHandler, Settings};
-use crate::sync::{self, Acquire, Arc, AtomicU64, Mutex, Relaxed, Release, SeqCst, Weak};
+use crate::sync::{self, Acquire, Arc, AtomicU64, Relaxed, Release, SeqCst, Weak};
 
 const MAX_SHIFT: u32 = 16;
 const CAPACITY_SHIFT: u32 = 32;
@@ -19,6 +19,8 @@ const ABORTS: u64 = 1 << 63;
 const SHEDS: u64 = 1 << 62;
 /// Set while the policy is to wait.
 const WAITS: u64 = 1 << 61;
+/// Set while core threads time out too.
+const CORE_TIMEOUT: u64 = 1 << 60;
 
 /// A policy that owns no user code. The epoch drops what has been replaced at a time, and on a
 /// thread, of its own choosing; a handler must not be dropped like that.
@@ -29,24 +31,23 @@ enum WeakPolicy {
 
 pub(crate) struct LiveSettings {
     packed: AtomicU64,
-    /// Both in nanoseconds, and `u64::MAX` for none.
+    /// These three are in nanoseconds, and `u64::MAX` for none.
+    keep_alive: AtomicU64,
     max_queue_wait: AtomicU64,
     target_delay: AtomicU64,
     max_running: AtomicU64,
-    published: Atomic<Settings<WeakPolicy>>,
-    /// Owns the handler. No reader locks it.
-    master: Mutex<Settings>,
+    policy: Atomic<WeakPolicy>,
 }
 
 impl LiveSettings {
-    pub(crate) fn new(settings: Settings) -> Self {
+    pub(crate) fn new(settings: &Settings) -> Self {
         Self {
-            packed: AtomicU64::new(pack(&settings)),
+            packed: AtomicU64::new(pack(settings)),
+            keep_alive: AtomicU64::new(nanos(settings.keep_alive)),
             max_queue_wait: AtomicU64::new(nanos(settings.max_queue_wait)),
             target_delay: AtomicU64::new(nanos(settings.target_delay)),
             max_running: AtomicU64::new(settings.max_running as u64),
-            published: Atomic::new(weaken(&settings)),
-            master: Mutex::new(settings),
+            policy: Atomic::new(weaken(&settings.policy)),
         }
     }
 
@@ -60,6 +61,18 @@ impl LiveSettings {
     pub(crate) fn plain_limits(&self) -> Option<Limits> {
         let packed = self.packed.load(Relaxed);
         (packed & SHEDS == 0).then(|| unpack(packed))
+    }
+
+    /// How many threads stay, however long they are idle.
+    pub(crate) fn kept_threads(&self) -> usize {
+        let packed = self.packed.load(Relaxed);
+        if packed & CORE_TIMEOUT == 0 { unpack(packed).core } else { 0 }
+    }
+
+    /// How long an idle worker waits before it asks to leave, or `None` if none may.
+    pub(crate) fn keep_alive(&self) -> Option<Duration> {
+        from_nanos(self.keep_alive.load(Relaxed))
+            .filter(|_| self.kept_threads() < self.limits().max)
     }
 
     /// `None` if it is not set.
@@ -78,7 +91,7 @@ impl LiveSettings {
     #[inline]
     pub(crate) fn has_threads_of(&self, limits: Limits) -> bool {
         // ORDERING: follows a `SeqCst` write to `ctl`, and pairs with the fence that follows
-        // `replace`. Either we see the change, or its maker sees that write.
+        // `publish`. Either we see the change, or its maker sees that write.
         let packed = self.packed.load(SeqCst);
         let now = unpack(packed);
         (now.core, now.max) == (limits.core, limits.max)
@@ -105,66 +118,51 @@ impl LiveSettings {
             return Policy::Abort;
         }
         loop {
-            let policy = self.read(|settings| match &settings.policy {
-                WeakPolicy::Stock(policy) => Some(policy.clone()),
-                WeakPolicy::Custom(handler) => handler.upgrade().map(Policy::Custom),
-            });
-            // A handler is dropped only after its successor has been published.
-            if let Some(policy) = policy {
-                return policy;
+            let guard = sync::pin();
+            // ORDERING: pairs with the swap in `publish`, so that the policy is seen whole.
+            let policy = self.policy.load(Acquire, &guard);
+            // SAFETY: it is never null, and is not destroyed while a guard that could see it lives.
+            match unsafe { policy.deref() } {
+                WeakPolicy::Stock(policy) => return policy.clone(),
+                // A handler is dropped only after its successor has been published.
+                WeakPolicy::Custom(handler) => {
+                    if let Some(handler) = handler.upgrade() {
+                        return Policy::Custom(handler);
+                    }
+                }
             }
         }
     }
 
-    pub(crate) fn current(&self) -> Settings {
-        self.master.lock().clone()
-    }
-
-    /// All but the policy.
-    pub(crate) fn without_policy(&self) -> Settings<()> {
-        self.read(|settings| settings.with(()))
-    }
-
-    fn read<R>(&self, look: impl FnOnce(&Settings<WeakPolicy>) -> R) -> R {
+    /// Call it under the lock of the originals, before the old ones are dropped.
+    pub(crate) fn publish(&self, new: &Settings) {
         let guard = sync::pin();
-        // ORDERING: pairs with the swap in `replace`, so that the settings are seen whole.
-        let settings = self.published.load(Acquire, &guard);
-        // SAFETY: it is never null, and is not destroyed while a guard that could see it lives.
-        look(unsafe { settings.deref() })
-    }
-
-    /// Returns the old settings, to be dropped outside any lock.
-    pub(crate) fn replace(&self, new: Settings) -> Settings {
-        let mut master = self.master.lock();
-        let guard = sync::pin();
-        // ORDERING: releases the new settings to `read`. The lock has acquired the old ones.
-        let old = self.published.swap(Owned::new(weaken(&new)), Release, &guard);
-        self.packed.store(pack(&new), Relaxed);
+        // ORDERING: releases the new policy to `policy`. The lock has acquired the old one.
+        let old = self.policy.swap(Owned::new(weaken(&new.policy)), Release, &guard);
+        self.packed.store(pack(new), Relaxed);
+        self.keep_alive.store(nanos(new.keep_alive), Relaxed);
         self.target_delay.store(nanos(new.target_delay), Relaxed);
         self.max_running.store(new.max_running as u64, Relaxed);
         self.max_queue_wait.store(nanos(new.max_queue_wait), Relaxed);
-        let replaced = std::mem::replace(&mut *master, new);
-        drop(master);
         // SAFETY: the swap unlinked it, so no later guard can reach it, and it is `Send`.
         unsafe { guard.defer_destroy(old) };
         guard.flush();
-        replaced
     }
 }
 
 impl Drop for LiveSettings {
     fn drop(&mut self) {
-        let published = std::mem::replace(&mut self.published, Atomic::null());
+        let policy = std::mem::replace(&mut self.policy, Atomic::null());
         // SAFETY: it is never null, and every reader borrowed `self`.
-        drop(unsafe { published.into_owned() });
+        drop(unsafe { policy.into_owned() });
     }
 }
 
-fn weaken(settings: &Settings) -> Settings<WeakPolicy> {
-    settings.with(match &settings.policy {
+fn weaken(policy: &Policy) -> WeakPolicy {
+    match policy {
         Policy::Custom(handler) => WeakPolicy::Custom(Arc::downgrade(handler)),
         stock => WeakPolicy::Stock(stock.clone()),
-    })
+    }
 }
 
 fn nanos(wait: Duration) -> u64 {
@@ -178,14 +176,14 @@ fn from_nanos(nanos: u64) -> Option<Duration> {
 
 fn pack(settings: &Settings) -> u64 {
     let Limits { core, max, capacity } = settings.limits;
-    let sheds = if nanos(settings.target_delay) == u64::MAX { 0 } else { SHEDS };
-    let aborts = if matches!(settings.policy, Policy::Abort) { ABORTS } else { 0 };
+    let flag = |flag: u64, is_set: bool| flag * u64::from(is_set);
     core as u64
         + ((max as u64) << MAX_SHIFT)
         + ((capacity as u64) << CAPACITY_SHIFT)
-        + aborts
-        + sheds
-        + if settings.policy.waits() { WAITS } else { 0 }
+        + flag(ABORTS, matches!(settings.policy, Policy::Abort))
+        + flag(SHEDS, nanos(settings.target_delay) != u64::MAX)
+        + flag(WAITS, settings.policy.waits())
+        + flag(CORE_TIMEOUT, settings.core_timeout)
 }
 
 #[inline]

@@ -5,22 +5,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::sync::{self, AtomicUsize, Condvar, Deadline, JoinHandle, Mutex, Relaxed, Tally};
+use crate::sync::{self, Condvar, Deadline, JoinHandle, Mutex};
 use crate::util::panic::shielded;
 
 #[derive(Default)]
 pub(crate) struct Threads {
     state: Mutex<State>,
     changed: Condvar,
-    last_id: Tally,
-    /// Overflow threads with a task to finish.
-    overflow: AtomicUsize,
 }
 
 #[derive(Default)]
 struct State {
     /// Threads that may still run a task or a hook.
     present: usize,
+    /// Overflow threads with a task to finish.
+    overflow: usize,
+    last_id: u64,
     /// How many indexes have ever been in use, and those of them that are not now.
     indexes: usize,
     vacant: BTreeSet<usize>,
@@ -32,23 +32,20 @@ struct State {
 }
 
 impl Threads {
-    /// A number, from 1, that no thread of the pool has had.
-    pub(crate) fn next_id(&self) -> u64 {
-        self.last_id.bump()
-    }
-
     /// Counts one more overflow thread, unless there are `limit` already.
     pub(crate) fn add_overflow(&self, limit: usize) -> bool {
-        let one_more = |threads| (threads < limit).then_some(threads + 1);
-        self.overflow.fetch_update(Relaxed, Relaxed, one_more).is_ok()
+        let mut state = self.state.lock();
+        let has_room = state.overflow < limit;
+        state.overflow += usize::from(has_room);
+        has_room
     }
 
     pub(crate) fn remove_overflow(&self) {
-        self.overflow.fetch_sub(1, Relaxed);
+        self.state.lock().overflow -= 1;
     }
 
     pub(crate) fn overflow(&self) -> usize {
-        self.overflow.load(Relaxed)
+        self.state.lock().overflow
     }
 
     /// Counts a thread that is about to be spawned.
@@ -60,13 +57,13 @@ impl Threads {
         self.state.lock().present -= 1;
     }
 
-    /// The lowest index that no thread has.
-    pub(crate) fn take_index(&self) -> usize {
+    /// A number from 1 that no thread of the pool has had, and the lowest index that none has now.
+    pub(crate) fn take_id_and_index(&self) -> (u64, usize) {
         let mut state = self.state.lock();
-        state.vacant.pop_first().unwrap_or_else(|| {
-            state.indexes += 1;
-            state.indexes - 1
-        })
+        state.last_id += 1;
+        let index = state.vacant.pop_first().unwrap_or(state.indexes);
+        state.indexes = state.indexes.max(index + 1);
+        (state.last_id, index)
     }
 
     pub(crate) fn free_index(&self, index: usize) {

@@ -168,8 +168,7 @@ impl<T> JoinHandle<T> {
     /// Like [`wait`](Self::wait), with no spin first.
     pub(crate) fn sleep(&self, until: Deadline) -> bool {
         let is_own_thread = self.announce_own_thread();
-        let output = self.output();
-        let is_done = Arc::clone(&self.owner).wait_for(output.task(), output.done(), until);
+        let is_done = Arc::clone(&self.owner).wait_for(self.output().task(), until);
         if is_own_thread && !is_done {
             self.output().header().set_awaited_by_pool(false);
         }

@@ -12,7 +12,7 @@ mod timing;
 
 use std::fmt;
 
-pub(crate) use cell::{Done, NoValue, TaskRef};
+pub(crate) use cell::{NoValue, TaskRef};
 pub use handle::{CancelHandle, JoinHandle};
 pub(crate) use header::{Children, Header, Origin, Standing, TimerKey, Tombstone, with_running};
 pub(crate) use label::{Label, Name};
@@ -39,7 +39,7 @@ pub(crate) trait Owner: Send + Sync {
     fn owns_calling_thread(&self) -> bool;
 
     /// Blocks until a task is done, and says whether that was before the deadline.
-    fn wait_for(self: Arc<Self>, task: TaskRef, done: Done<'_>, until: Deadline) -> bool;
+    fn wait_for(self: Arc<Self>, task: TaskRef, until: Deadline) -> bool;
 
     /// Whether the task cannot start until one that this thread is running has ended.
     fn is_behind_caller(&self, task: &Header) -> bool;
@@ -139,6 +139,14 @@ impl Job {
         self.task().map_or(Ok(()), |task| task.set_standing(standing))
     }
 
+    /// Tells its handle, if it has one, which of the dispatcher's entries has it. 0 is none.
+    #[inline]
+    pub(crate) fn set_entry(&self, entry: u64) {
+        if let Some(task) = self.task() {
+            task.entry.set(entry);
+        }
+    }
+
     /// Claims a task that is stored inline, and hands any other back. Knowing its kind, the compiler
     /// can then leave the closure where it is.
     #[inline(always)]
@@ -161,7 +169,7 @@ impl Job {
     /// Drops a task that holds no place, and resolves its handle with `why`.
     pub(crate) fn abandon(self, why: JoinError, panics: &PanicSink) {
         if let Ok(task) = self.claim() {
-            task.abandon(why, panics).publish(panics);
+            task.abandon(why, panics);
         }
     }
 }
@@ -231,7 +239,12 @@ impl Claimed {
         }
     }
 
-    pub(crate) fn abandon(self, why: impl Into<NoValue>, panics: &PanicSink) -> Ended {
+    /// Drops the closure, and resolves the handle with `why`.
+    pub(crate) fn abandon(self, why: impl Into<NoValue>, panics: &PanicSink) {
+        self.end_unrun(why, panics).publish(panics);
+    }
+
+    pub(crate) fn end_unrun(self, why: impl Into<NoValue>, panics: &PanicSink) -> Ended {
         match self.0 {
             ClaimedBody::Plain(_, thunk) => {
                 Ended { result: None, unseen: catch(|| drop(thunk)).err() }

@@ -57,7 +57,7 @@ impl Executor {
         settles_on("waiters for room", waiters, || self.stats().waiting);
     }
 
-    /// How many of the threads that the pool depends on are blocked on it.
+    /// How many threads the dispatcher knows to be blocked on the pool.
     pub(crate) fn blocked(&self) -> usize {
         crate::pool::desk::Visit::to(&self.pool).run(|dispatcher| dispatcher.blocked())
     }

@@ -382,7 +382,7 @@ fn a_stop_hook_runs_a_timer_that_no_thread_can_start_for() {
     let (log, first) = (Journal::new(), Counter::default());
     let noted = log.clone();
     let pool = self_aware(|own| {
-        sized(0, 1, 4).keep_alive(SOON).on_thread_stop(move |_| {
+        sized(0, 1, 0).keep_alive(SOON).on_thread_stop(move |_| {
             if first.bump() == 0 {
                 let scheduler = Scheduler::new(&own.pool()).unwrap();
                 noted.note(scheduler.schedule(SOON, || 7).unwrap().join_or_run().ok());
@@ -391,6 +391,28 @@ fn a_stop_hook_runs_a_timer_that_no_thread_can_start_for() {
     });
     pool.execute(|| ()).unwrap();
     eventually("the hook has its result", || log.take() == [Some(7)]);
+    pool.wait_idle(PATIENCE).unwrap();
+}
+
+#[test]
+fn a_timer_that_is_joined_before_it_is_queued_is_lent_the_turn_of_a_blocked_holder() {
+    for (delay, waits_for_room) in [(10 * SOON, false), (NOW, true)] {
+        let lane = crate::Lane::new().max_running(1).queue_capacity(1);
+        let pool = sized(2, 2, 0).lane("capped", lane).build().unwrap();
+        let capped = pool.lane("capped").unwrap();
+        let scheduler = Scheduler::new(&capped).unwrap();
+        let far_off = scheduler.schedule(HOUR, || ()).unwrap();
+        let _holder = capped.submit(|| far_off.join_or_run()).unwrap();
+        settles_on("blocked", 1, || pool.blocked());
+        let filler = waits_for_room.then(|| capped.submit(|| ()).unwrap());
+        let timer = scheduler.schedule(delay, || 7).unwrap();
+        let other = Scheduler::new(&pool).unwrap();
+        if let Some(filler) = filler {
+            capped.await_waiters(1);
+            other.schedule(10 * SOON, move || filler.cancel()).unwrap();
+        }
+        assert_is!(result(timer), Ok(7));
+    }
 }
 
 #[test]

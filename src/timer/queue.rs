@@ -20,7 +20,7 @@ use crate::pool::role::depends_on_caller;
 use crate::stats::RunState;
 use crate::sync::{self, Arc, Mutex, Thread};
 use crate::task::{
-    Claimed, Done, Header, JoinHandle, Label, Origin, Owner, Standing, TaskRef, TimerKey, Tombstone,
+    Claimed, Header, JoinHandle, Label, Origin, Owner, Standing, TaskRef, TimerKey, Tombstone,
 };
 use crate::util::panic::PanicSink;
 use crate::util::time::Tick;
@@ -224,7 +224,7 @@ impl Owner for TimerQueue {
         let Some(claimed) = withdrawn.flatten() else {
             return self.executor.pool.cancel(task);
         };
-        claimed.abandon(JoinError::Cancelled, self.panics()).publish(self.panics());
+        claimed.abandon(JoinError::Cancelled, self.panics());
         true
     }
 
@@ -240,8 +240,8 @@ impl Owner for TimerQueue {
         self.executor.pool.owns_calling_thread()
     }
 
-    fn wait_for(self: Arc<Self>, task: TaskRef, done: Done<'_>, until: sync::Deadline) -> bool {
-        Arc::clone(&self.executor.pool).wait_for(task, done, until)
+    fn wait_for(self: Arc<Self>, task: TaskRef, until: sync::Deadline) -> bool {
+        Arc::clone(&self.executor.pool).wait_for(task, until)
     }
 
     fn is_behind_caller(&self, _: &Header) -> bool {

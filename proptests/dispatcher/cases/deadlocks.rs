@@ -9,7 +9,7 @@ fn a_waiter_is_refused_only_if_the_task_that_the_other_thread_awaits_is_stuck() 
         let plain = pool.plain(0);
         let [waiter, joiner, queued] = pool.add(plain);
         assert_eq!([pool.start(), pool.start()], [waiter, joiner]);
-        let elsewhere = pool.with(|it| it.free_turn(it.unkeyed(1))).unwrap().id;
+        let elsewhere = pool.with(|it| it.try_turn(it.unkeyed(1), Caller::default())).unwrap();
         pool.block(worker_in(joiner), Target::Task([waiter, queued, elsewhere][awaited]));
         assert_eq!(pool.deadlocks(worker_in(waiter), plain), is_stuck, "{awaited}");
     }
@@ -53,7 +53,7 @@ fn a_join_that_has_a_time_limit_or_awaits_a_moving_lane_will_end() {
     for (lane, is_timed, is_stuck) in [(0, false, true), (0, true, false), (1, false, false)] {
         let mut pool = Pool::managed(2, 2, &[room(0), LANE]);
         let [waiter, joiner] = [(); 2].map(|()| pool.run(pool.plain(0)));
-        pool.with(|it| it.free_turn(it.unkeyed(1)));
+        pool.with(|it| it.try_turn(it.unkeyed(1), Caller::default()));
         let (caller, target) = (worker_in(joiner), Target::Lane(lane));
         let sleeper = Some((0, Rc::new(Cell::new(Some(target)))));
         pool.with(|it| it.block(Wait { sleeper, caller, target, is_timed }));
@@ -76,7 +76,7 @@ fn other_tasks_help_a_stuck_key_only_if_their_places_would_be_enough() {
         let task = pool.run(key);
         pool.ask::<2>(plain, Kind::Permit);
         pool.ask::<1>(plain, if has_a_place { Kind::Task } else { Kind::Permit });
-        pool.with(|it| it.free_turn(plain));
+        pool.with(|it| it.try_turn(plain, Caller::default()));
         assert_eq!(pool.deadlocks(worker_in(task), key), !has_a_place);
     }
 }

@@ -57,7 +57,7 @@ fn a_task_from_the_ring_goes_ahead_of_newer_ones() {
     pool.add::<1>(plain);
     let adopt = |it: &mut Dispatcher| {
         let id = it.take_over_direct_place(plain);
-        assert!(it.fill(id, 7, false));
+        assert!(it.fill(id, 7));
     };
     assert_eq!(pool.step(|it| it.adopt(adopt)).1.claimed, CLAIMED + 1);
     assert_eq!(pool.with(Dispatcher::next).unwrap().job, Some(7));

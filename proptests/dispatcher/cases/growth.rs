@@ -50,7 +50,7 @@ fn tasks_that_have_waited_for_a_third_of_the_target_get_threads() {
     assert_eq!(pool.outlook().alarm, Tick::NEVER);
     pool.with(|it| {
         let request = call(plain, Kind::Task, Patience::None);
-        [0, 1].map(|job| it.offer(request, |_, _| Some((job, false))).unwrap())
+        [0, 1].map(|job| it.offer(request, |_, _| Some(job)).unwrap())
     });
     assert_eq!(pool.outlook().alarm, at(100));
     assert_eq!([99, 1].map(|time| pool.pass(time).wanted), [1, 3]);

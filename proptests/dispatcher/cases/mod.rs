@@ -150,7 +150,7 @@ impl Pool {
         let number = self.calls;
         self.calls += 1;
         self.with(|it| {
-            let id = it.offer(request, |_, _| (!request.is_polled).then_some((number, false)))?;
+            let id = it.offer(request, |_, _| (!request.is_polled).then_some(number))?;
             request.is_polled.then(|| it.poll(id, &mut Some(number)));
             Ok(id)
         })

@@ -1,5 +1,6 @@
 //! Who is refused, evicted or withdrawn, and why.
 
+use super::super::PROTECTED;
 use super::*;
 
 #[test]
@@ -27,9 +28,7 @@ fn a_job_that_comes_after_its_key_was_cancelled_is_told_by_how_far_it_had_got() 
         pool.with(|it| it.offer(Request { is_polled, ..request }, |_, _| None).unwrap())
     });
     pool.with(|it| it.cancel_key(key));
-    pool.with(|it| {
-        [(placed, 0), (waiting, 1), (polled, 2)].map(|(id, job)| it.fill(id, job, false))
-    });
+    pool.with(|it| [(placed, 0), (waiting, 1), (polled, 2)].map(|(id, job)| it.fill(id, job)));
     assert_eq!(pool.told(), [Cancelled(0), Refused(1)]);
     assert!(pool.with(|it| it.expire(polled)).is_none());
     let answer = pool.with(|it| it.poll(polled, &mut None));
@@ -74,12 +73,10 @@ fn the_oldest_task_is_evicted_unless_the_key_has_a_backlog_of_its_own() {
 
 #[test]
 fn nothing_is_evicted_if_protected_or_with_no_capacity_or_after_shutdown() {
-    for (is_protected, capacity, is_running) in
-        [(true, 1, true), (false, 0, true), (false, 1, false)]
-    {
+    for (job, capacity, is_running) in [(PROTECTED, 1, true), (0, 0, true), (0, 1, false)] {
         let mut pool = Pool::managed(1, 1, &[room(capacity)]);
         let request = call(pool.plain(0), Kind::Task, Patience::None);
-        pool.with(|it| it.offer(request, |_, _| Some((0, is_protected))).unwrap());
+        pool.with(|it| it.offer(request, |_, _| Some(job)).unwrap());
         pool.world.is_running = is_running;
         assert!(pool.with(|it| it.evict(request.flow, false)).is_none());
     }

@@ -3,11 +3,17 @@
 use super::*;
 
 #[test]
-fn a_turn_is_free_only_under_both_caps() {
-    let mut pool = Pool::managed(4, 4, &[LaneRules { cap: 2, ..LANE }]);
-    let (key, plain) = (pool.key(0, 1), pool.plain(0));
-    let turns = [key, key, plain, plain].map(|flow| pool.with(|it| it.free_turn(flow)));
-    assert_eq!(turns.map(|turn| turn.is_some()), [true, false, true, false]);
+fn a_turn_is_free_only_under_both_caps_or_once_every_holder_is_blocked() {
+    let mut pool = Pool::managed(4, 4, &[LaneRules { cap: 3, ..LANE }]);
+    let (key, plain) = (pool.key(0, 2), pool.plain(0));
+    let try_turn = |pool: &mut Pool, flow| pool.with(|it| it.try_turn(flow, Caller::default()));
+    let turns = [key, key, key, plain, plain].map(|flow| try_turn(&mut pool, flow));
+    assert_eq!(turns.map(|turn| turn.is_some()), [true, true, false, true, false]);
+    for turn in turns.into_iter().filter(Option::is_some) {
+        assert!(try_turn(&mut pool, key).is_none());
+        pool.block(Caller { turn, ..Caller::default() }, Target::Lane(0));
+    }
+    assert_eq!([(); 2].map(|()| try_turn(&mut pool, key).is_some()), [true, false]);
 }
 
 #[test]

@@ -28,9 +28,6 @@ fn adopt(pool: &Pool, dispatcher: &mut Dispatcher, job: Job) {
         return;
     }
     let id = dispatcher.take_over_direct_place(dispatcher.unkeyed(0));
-    if let Some(task) = job.task() {
-        task.entry.set(id.to_bits());
-    }
-    let is_protected = job.timing.is_protected();
-    dispatcher.fill(id, job, is_protected);
+    job.set_entry(id.to_bits());
+    dispatcher.fill(id, job);
 }

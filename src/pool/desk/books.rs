@@ -226,9 +226,7 @@ impl Books {
                 Chore::Accepted(lane)
             }
             Effect::Release(job) => {
-                if let Some(task) = job.task() {
-                    task.entry.set(0);
-                }
+                job.set_entry(0);
                 set_standing(&job, Standing::Placed);
                 if let Some(first @ None) = &mut chores.first_task {
                     *first = Some(job);

@@ -11,12 +11,13 @@ pub(super) use thread::NewThread;
 use super::chores::Starter;
 use super::desk::Visit;
 use super::finish::Resolving;
-use super::parts::{KeyRef, flow_of};
+use super::parts::KeyRef;
 use super::role::{Role, act_as};
 use super::shutdown::try_terminate;
-use super::turn::Turn;
+use super::turn::{Turn, ask_for};
 use super::watch::{ask_for_threads, wake_monitor};
 use super::{Executor, Pool, worker};
+use crate::dispatch::Caller;
 use crate::error::{Cause, Counted, SpawnError};
 use crate::state::ctl::Snapshot;
 use crate::state::running::Display;
@@ -56,8 +57,7 @@ pub(super) fn start_in_background(pool: &Arc<Pool>, wanted: usize) -> bool {
         return false;
     }
     let pool = Arc::clone(pool);
-    pool.workers.new_thread_is_coming();
-    spawn(Presence::new(&pool), move |started| match started {
+    spawn(new_worker(&pool), move |started| match started {
         Ok(thread) => {
             let visit = Visit::to(&pool).started_by(Starter::Nobody);
             let ((ctl, _), first) = visit.add_thread(|| count_as_started(&pool, false));
@@ -72,11 +72,10 @@ pub(super) fn start_in_background(pool: &Arc<Pool>, wanted: usize) -> bool {
 /// Starts the worker that the caller has reserved for its own task, and takes that task's permit. `None`
 /// if the pool has become managed meanwhile.
 pub(super) fn start_for_task(pool: &Arc<Pool>) -> Result<Option<NewThread>, Cause> {
-    pool.workers.new_thread_is_coming();
     let started = pool.admission.with_first_task(|| {
         // Submitters that took this thread for room to come must look again.
         pool.threads.notify();
-        spawn_and_wait(Presence::new(pool))
+        spawn_and_wait(new_worker(pool))
     });
     let thread =
         started.inspect_err(|error| abandon(pool, error.clone())).map_err(Cause::SpawnFailed)?;
@@ -96,8 +95,7 @@ pub(crate) fn prestart(
 ) -> (usize, Result<(), SpawnError>) {
     let mut count = 0;
     while count < most && pool.admission.reserve_thread(|| limit) {
-        pool.workers.new_thread_is_coming();
-        match spawn_and_wait(Presence::new(pool)) {
+        match spawn_and_wait(new_worker(pool)) {
             Ok(thread) => {
                 confirm(pool, false);
                 thread.work(None);
@@ -110,6 +108,12 @@ pub(crate) fn prestart(
         }
     }
     (count, Ok(()))
+}
+
+/// A reserved thread is about to be spawned. [`count_as_started`] or [`abandon`] follows.
+fn new_worker(pool: &Arc<Pool>) -> Presence {
+    pool.workers.new_thread_is_coming();
+    Presence::new(pool)
 }
 
 /// A reserved thread has started. Says whether its first task, if it brings one, has a permit.
@@ -166,7 +170,7 @@ fn thread_is_gone(pool: &Arc<Pool>) {
 }
 
 /// Runs the task that `accept` gives, if any, on a temporary thread outside the pool's limits. The error is
-/// `None` if its lane or its key has no free turn.
+/// `None` if its lane or its key has no turn for it.
 pub(super) fn overflow(
     executor: &Executor,
     key: Option<&KeyRef>,
@@ -174,16 +178,9 @@ pub(super) fn overflow(
     accept: impl FnOnce() -> Option<Claimed>,
 ) -> Result<(), Option<Cause>> {
     let (pool, lane) = (&executor.pool, executor.target().id);
-    let take_turn = || {
-        Visit::to(pool).managing(key.is_some()).run(|dispatcher| {
-            let flow = flow_of(dispatcher, lane, key);
-            dispatcher.free_turn(flow).map(|started| started.id).ok_or(None)
-        })
-    };
-    let needs_a_turn = key.is_some() || pool.admission.ctl().is_managed();
-    let turn = needs_a_turn.then(take_turn).transpose()?;
+    let turn = ask_for(executor, key, Caller::default()).ok_or(None)?;
     if !pool.threads.add_overflow(limit) {
-        Turn::enter(pool, turn).has_run = false;
+        drop(Turn::enter(pool, turn));
         return Err(Some(Cause::limit(Counted::OverflowThreads, limit)));
     }
     pool.admission.stripe(0).begin_resolving();
@@ -198,7 +195,7 @@ pub(super) fn overflow(
         Ok(Some(both)) => both,
         unstarted => {
             let _resolving = Resolving::take_over(pool, pool.admission.stripe(0));
-            Turn::enter(pool, turn).has_run = false;
+            drop(Turn::enter(pool, turn));
             pool.threads.remove_overflow();
             return unstarted.map(drop).map_err(Some);
         }
@@ -209,14 +206,14 @@ pub(super) fn overflow(
     }
     let work = Box::new(move |pool: &Arc<Pool>, _, display: &Display| {
         let _resolving = Resolving::take_over(pool, pool.admission.stripe(0));
-        let turn = Turn::enter(pool, turn);
+        let mut turn = Turn::enter(pool, turn);
         display.prepare(lane, Tick::now());
         display.show(task.label());
         let (mut ended, _) = act_as(pool, Role::Outside, || task.run());
         ended.clean_up(&pool.hooks.panics);
         display.clear();
         // Its turn and its share of the limit are free before anybody knows that it has ended.
-        drop(turn);
+        turn.end(true);
         pool.threads.remove_overflow();
         ended.publish(&pool.hooks.panics);
     });

@@ -86,11 +86,8 @@ impl Drop for Report {
 /// Spawns a thread, and has `then` told whether it started: here, or later on that thread.
 pub(super) fn spawn(presence: Presence, then: impl FnOnce(Started) + Send + 'static) {
     let pool = &Arc::clone(&presence.0);
-    let id = pool.threads.next_id();
-    let info = ThreadInfo {
-        name: format!("{}-{id}", pool.options.name),
-        index: pool.threads.take_index(),
-    };
+    let (id, index) = pool.threads.take_id_and_index();
+    let info = ThreadInfo { name: format!("{}-{id}", pool.options.name), index };
     let (thread, assignment) = handoff::channel();
     let unsent = Some((NewThread(thread), Box::new(then) as Box<_>));
     let mut report = Report { pool: Arc::clone(pool), index: info.index, unsent };

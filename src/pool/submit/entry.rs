@@ -2,7 +2,7 @@
 
 use super::direct::{self, NoPlace, await_change};
 use super::options::SubmitOptions;
-use super::permit::{Accept, Permit, Place, Reservation, attach, to_watch};
+use super::permit::{Accept, Permit, Place, Reservation, to_watch};
 use crate::dispatch::{Declined, Id, Kind, Patience, Request, Target, Wait};
 use crate::error::Cause;
 use crate::pool::chores::Starter;
@@ -49,21 +49,15 @@ pub(super) struct Entered {
     pub(super) standing: Standing,
 }
 
-impl Entered {
-    pub(super) fn into_permit(self, executor: &Executor) -> Permit<'_> {
-        Permit::new(executor, Place::Entry(self.id, self.standing))
-    }
-}
-
 /// Offers the dispatcher an entry, and has `then` see to it under the same lock.
 #[inline]
 pub(super) fn enter<R>(
     executor: &Executor,
     options: SubmitOptions<'_>,
     ask: Ask,
-    then: impl FnOnce(&mut Dispatcher, Entered) -> R,
+    then: impl FnOnce(&mut Dispatcher, Id) -> R,
 ) -> Result<R, NoPlace> {
-    enter_by(Starter::Caller, executor, &options, ask, |_, _| None, then)
+    enter_by(Starter::Caller, executor, &options, ask, |_, _| None, |it, new| then(it, new.id))
 }
 
 #[inline]
@@ -72,7 +66,7 @@ fn enter_by<R>(
     executor: &Executor,
     options: &SubmitOptions<'_>,
     ask: Ask,
-    make_job: impl FnOnce(Id, Standing) -> Option<(Job, bool)>,
+    make_job: impl FnOnce(Id, Standing) -> Option<Job>,
     then: impl FnOnce(&mut Dispatcher, Entered) -> R,
 ) -> Result<R, NoPlace> {
     let (pool, lane) = (&executor.pool, executor.target());
@@ -134,30 +128,26 @@ pub(super) fn enter_task(
         // In a direct pool a waiter's new thread runs its task, and so must not start before the job is there.
         let is_direct = options.key.is_none() && executor.pool.admission.ctl().is_direct();
         let starter = if is_direct { Starter::Nobody } else { Starter::Caller };
-        let Entered { id, standing } =
-            enter_by(starter, executor, options, ask, |_, _| None, |_, entered| entered)?;
-        Entered { id, standing }.into_permit(executor).accept(*options, accept);
-        return Ok(Entered { id, standing });
+        let entered = enter_by(starter, executor, options, ask, |_, _| None, |_, entered| entered)?;
+        let permit = Permit::new(executor, Place::Entry(entered.id));
+        permit.send(*options, |timing, _| (accept(timing, entered.standing), ()));
+        return Ok(entered);
     }
     let (timing, metrics) = (options.timing(executor, true), &executor.target().metrics);
-    let (mut watched, mut is_queued) = (None, None);
-    let make_job = |id, standing| {
+    let mut watched = None;
+    let make_job = |id: Id, standing| {
         let job = accept(timing, standing);
-        if !attach(&job, id, standing) {
-            return None;
-        }
-        (watched, is_queued) = (to_watch(&job), Some(standing == Standing::Held));
+        job.set_entry(id.to_bits());
+        watched = to_watch(&job);
         if standing == Standing::Held {
             metrics.count_accepted();
         }
-        Some((job, timing.is_protected()))
+        Some(job)
     };
     let entered =
         enter_by(Starter::Caller, executor, options, ask, make_job, |_, entered| entered)?;
-    match is_queued {
-        Some(true) => metrics.task_queued(),
-        Some(false) => {}
-        None => _ = Visit::to(&executor.pool).run(|dispatcher| dispatcher.withdraw(entered.id)),
+    if entered.standing == Standing::Held {
+        metrics.task_queued();
     }
     if let Some(watched) = watched {
         watch(&executor.pool, watched);
@@ -165,27 +155,23 @@ pub(super) fn enter_task(
     Ok(entered)
 }
 
-/// Gets a place by whichever path the pool is on, with no wait for room. It may wait for a thread to start.
+/// Gets a place with no wait for room, though it may wait for a thread to start. `attempt` is told whether to
+/// take the direct path.
 #[inline]
 fn by_either_path<R>(
     executor: &Executor,
     has_key: bool,
-    mut attempt: impl FnMut(Path) -> Result<R, NoPlace>,
+    mut attempt: impl FnMut(bool) -> Result<R, NoPlace>,
 ) -> Result<R, Cause> {
     let pool = &executor.pool;
     loop {
-        match attempt(if !has_key && is_direct(pool) { Path::Direct } else { Path::Dispatcher }) {
+        match attempt(!has_key && is_direct(pool)) {
             Ok(result) => return Ok(result),
             Err(NoPlace::Refused(cause)) => return Err(cause),
             Err(NoPlace::OtherPath) => {}
             Err(NoPlace::Later(_)) => await_first_thread(pool)?,
         }
     }
-}
-
-enum Path {
-    Direct,
-    Dispatcher,
 }
 
 #[cold]
@@ -204,14 +190,11 @@ pub(super) fn try_submit(
     options: &SubmitOptions<'_>,
     accept: Accept<'_>,
 ) -> Result<(), Cause> {
-    by_either_path(executor, options.key.is_some(), |path| {
-        match path {
-            Path::Direct => direct::acquire(executor, options.forced)?.accept(*options, accept),
-            Path::Dispatcher => {
-                _ = enter_task(executor, options, Ask::at_once(Kind::Task), accept)?
-            }
+    by_either_path(executor, options.key.is_some(), |is_direct| {
+        if !is_direct {
+            return enter_task(executor, options, Ask::at_once(Kind::Task), accept).map(drop);
         }
-        Ok(())
+        direct::acquire(executor, options.forced).map(|permit| permit.accept(*options, accept))
     })
 }
 
@@ -233,10 +216,13 @@ pub(super) fn try_place<'a>(
     let directly = || {
         direct::acquire_quickly(executor, 0).map_or_else(|| direct::acquire(executor, false), Ok)
     };
-    by_either_path(executor, options.key.is_some(), |path| match path {
-        Path::Direct => Ok(Permit::provisional(executor, directly)?),
-        Path::Dispatcher => enter(executor, options, Ask::at_once(kind), |_, it| it)
-            .map(|it| it.into_permit(executor)),
+    by_either_path(executor, options.key.is_some(), |is_direct| {
+        if is_direct {
+            return Permit::provisional(executor, directly);
+        }
+        enter(executor, options, Ask::at_once(kind), |_, id| {
+            Permit::new(executor, Place::Entry(id))
+        })
     })
 }
 
@@ -257,8 +243,8 @@ pub(crate) fn line_up_timer(executor: &Executor) -> Result<Permit<'_>, Cause> {
         return Ok(permit);
     }
     let ask = Ask { kind: Kind::Task, patience: Patience::Endless, waits_as: WaitsAs::Job };
-    let entered = enter(executor, SubmitOptions::NO_SHED, ask, |_, entered| entered);
-    Ok(entered.map_err(NoPlace::into_cause)?.into_permit(executor))
+    enter(executor, SubmitOptions::NO_SHED, ask, |_, id| Permit::new(executor, Place::Entry(id)))
+        .map_err(NoPlace::into_cause)
 }
 
 impl NoPlace {

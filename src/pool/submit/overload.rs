@@ -14,7 +14,6 @@ use crate::pool::desk::Visit;
 use crate::pool::finish::Resolving;
 use crate::pool::handle::compact;
 use crate::pool::parts::{KeyRef, Taken, flow_of};
-use crate::pool::role::{Role, act_as};
 use crate::pool::spawn::overflow;
 use crate::pool::stats::lane_stats;
 use crate::pool::turn::Turn;
@@ -123,9 +122,7 @@ fn discard(executor: &Executor, job: Job) {
 /// Accepts a job that has no place, and runs it here.
 pub(crate) fn run_on_caller(executor: &Executor, turn: Turn<'_>, job: Job) {
     if let Some(task) = accept_outside(executor, job) {
-        let (ended, _) = act_as(&executor.pool, Role::Outside, || task.run());
-        drop(turn);
-        ended.publish(&executor.pool.hooks.panics);
+        turn.run(task);
     }
 }
 
@@ -165,9 +162,8 @@ fn discard_oldest(
     // The new task takes over the victim's place, so no other submitter can get between.
     Permit::new(executor, place).accept(options, accept);
     if let Some(victim) = victim {
-        lane.metrics.task_dequeued();
-        lane.metrics.task_ended(Fate::Discarded);
-        victim.abandon(JoinError::Discarded, pool.panics()).publish(pool.panics());
+        lane.metrics.task_removed(Fate::Discarded);
+        victim.abandon(JoinError::Discarded, pool.panics());
     }
     Ok(())
 }
@@ -188,7 +184,7 @@ fn evict(
             dispatcher.evict(flow, only_own).map(|(id, job)| (id, Taken::from(job).task))
         });
         if evicted.is_some() || why == Reason::KeyFull {
-            return evicted.map(|(id, victim)| (Place::Entry(id, Standing::Held), Some(victim)));
+            return evicted.map(|(id, victim)| (Place::Entry(id), Some(victim)));
         }
     }
     let victim = evict_from_ring(pool)?.ok();
@@ -200,7 +196,7 @@ fn evict(
         let flow = flow_of(dispatcher, lane, key);
         dispatcher.take_over_direct_place(flow)
     });
-    Some((Place::Entry(id, Standing::Held), victim))
+    Some((Place::Entry(id), victim))
 }
 
 /// Takes the oldest place in the ring. The error is that its task was dead.

@@ -5,7 +5,6 @@ use crate::dispatch::Id;
 use crate::pool::chores::{Starter, permit_is_back};
 use crate::pool::desk::{Visit, place_is_free};
 use crate::pool::finish::release;
-use crate::pool::parts::Dispatcher;
 use crate::pool::spawn::NewThread;
 use crate::pool::watch::{watch, watch_queue};
 use crate::pool::{Executor, Pool};
@@ -49,8 +48,8 @@ pub(super) enum Place {
     Direct,
     /// A permit of `ctl` that counts as no task until it is used.
     Provisional,
-    /// An entry of the dispatcher, and the standing that its task begins with.
-    Entry(Id, Standing),
+    /// An entry of the dispatcher, which may be only a spot in line.
+    Entry(Id),
     /// A direct place, with the thread that was started for the task, which then skips the ring.
     OnThread(NewThread),
 }
@@ -108,7 +107,7 @@ impl<'a> Permit<'a> {
                 pool.metrics().task_queued();
                 thread.work(Some(make(Standing::Placed)));
             }
-            Place::Entry(id, standing) => send_to_entry(executor, id, make(standing)),
+            Place::Entry(id) => send_to_entry(executor, id, make(Standing::Held)),
         }
         if let Some(watched) = watched {
             watch(pool, watched);
@@ -131,7 +130,7 @@ impl<'a> Permit<'a> {
     pub(super) fn set_aside(self) -> Option<Reservation> {
         let (executor, pool) = (self.executor, &self.executor.pool);
         let entry = match self.into_place() {
-            Place::Entry(id, _) => Some(id),
+            Place::Entry(id) => Some(id),
             _ if pool.reserved.add() => {
                 pool.metrics().reserved_changed(1);
                 permit_is_back(pool);
@@ -150,7 +149,7 @@ impl<'a> Permit<'a> {
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
         match self.place {
-            Place::Entry(id, _) => _ = Visit::to(&self.executor.pool).run(|it| it.withdraw(id)),
+            Place::Entry(id) => _ = Visit::to(&self.executor.pool).run(|it| it.withdraw(id)),
             Place::Provisional => release(&self.executor.pool),
             _ => unreachable!("`stats` has counted this permit as an accepted task"),
         }
@@ -167,34 +166,30 @@ pub(super) fn to_watch(job: &Job) -> Option<Watched> {
 #[inline(never)]
 fn send_to_entry(executor: &Executor, id: Id, job: Job) {
     let visit = Visit::to(&executor.pool).started_by(Starter::Caller);
-    if visit.run_routine(|dispatcher| fill(executor, dispatcher, id, job)) {
-        executor.target().metrics.task_queued();
-    }
-}
-
-/// Gives an entry its job, under the dispatcher's lock. True if that has queued it.
-#[inline]
-pub(super) fn fill(executor: &Executor, dispatcher: &mut Dispatcher, id: Id, job: Job) -> bool {
-    let standing = if dispatcher.has_place(id) { Standing::Held } else { Standing::Waiting };
-    if !attach(&job, id, standing) {
-        dispatcher.withdraw(id);
-        return false;
-    }
-    let is_protected = job.timing.is_protected();
-    let is_queued = dispatcher.fill(id, job, is_protected);
+    let metrics = &executor.target().metrics;
+    let is_queued = visit.run_routine(|dispatcher| {
+        let standing = if dispatcher.has_place(id) { Standing::Held } else { Standing::Waiting };
+        // A timer, or a scope's task, may have just been cancelled.
+        if job.task().is_some_and(|task| !attach(task, id, standing)) {
+            dispatcher.withdraw(id);
+            return false;
+        }
+        let is_queued = dispatcher.fill(id, job);
+        if is_queued {
+            metrics.count_accepted();
+        }
+        is_queued
+    });
     if is_queued {
-        executor.target().metrics.count_accepted();
+        metrics.task_queued();
     }
-    is_queued
 }
 
-/// Tells a job's handle where to find it. False for a timer, or a scope's task, that has just been cancelled.
+/// Tells a task's handle where to find it. False if the handle has claimed it.
 #[inline]
-pub(super) fn attach(job: &Job, id: Id, standing: Standing) -> bool {
-    job.task().is_none_or(|task| {
-        task.entry.set(id.to_bits());
-        task.standing() == Some(standing) || task.set_standing(standing).is_ok()
-    })
+fn attach(task: &TaskRef, id: Id, standing: Standing) -> bool {
+    task.entry.set(id.to_bits());
+    task.standing() == Some(standing) || task.set_standing(standing).is_ok()
 }
 
 /// A place that is kept for later. Dropping it frees the place, and shutdown voids it.
@@ -217,7 +212,7 @@ impl Reservation {
             None => take_reserved(&executor.pool).then_some(Place::Provisional),
             Some(id) => {
                 let is_valid = Visit::to(&executor.pool).run(|dispatcher| dispatcher.redeem(id));
-                is_valid.then_some(Place::Entry(id, Standing::Held))
+                is_valid.then_some(Place::Entry(id))
             }
         };
         let result = send(executor, place.map(|place| Permit::new(executor, place)));

@@ -18,7 +18,6 @@ use crate::pool::{Executor, Pool};
 use crate::state::bell::Bell;
 use crate::state::producers::Producers;
 use crate::sync::{self, Arc, Deadline};
-use crate::task::Standing;
 
 /// The longest that a producer's wake-up is put off.
 const LONGEST_DELAY: Duration = Duration::from_micros(500);
@@ -69,7 +68,7 @@ impl Spot {
             (was_accepted, removed.map(|removed| Taken::from(removed.job)))
         });
         if let Some(Taken { task, .. }) = taken {
-            task.abandon(JoinError::Cancelled, &pool.hooks.panics).publish(&pool.hooks.panics);
+            task.abandon(JoinError::Cancelled, &pool.hooks.panics);
         }
         was_accepted
     }
@@ -93,7 +92,7 @@ fn poll_place(
 ) -> Poll<Result<Place, Cause>> {
     ready!(dispatcher.poll(id, waiter))?;
     let is_direct = dispatcher.hand_out(id);
-    Poll::Ready(Ok(if is_direct { Place::Provisional } else { Place::Entry(id, Standing::Held) }))
+    Poll::Ready(Ok(if is_direct { Place::Provisional } else { Place::Entry(id) }))
 }
 
 /// Waits for a task's place, as a future that is sure to be polled. `spot` keeps its turn between polls.
@@ -153,8 +152,8 @@ fn poll_for<'a>(
         Some(id) => (id, Visit::to(&executor.pool).run(|it| poll_place(it, id, &mut waiter))),
         None => {
             let ask = Ask::in_line(kind, WaitsAs::Future);
-            enter(executor, SubmitOptions::DEFAULT, ask, |dispatcher, entered| {
-                (entered.id, poll_place(dispatcher, entered.id, &mut waiter))
+            enter(executor, SubmitOptions::DEFAULT, ask, |it, id| {
+                (id, poll_place(it, id, &mut waiter))
             })
             .map_err(NoPlace::into_cause)?
         }
@@ -262,10 +261,9 @@ fn wait_in_line(
     let as_waiter = if soon.is_some() { Waiter::Producer } else { Waiter::Thread };
     let (mut waiter, ask) =
         (Some(as_waiter(Arc::clone(&bell))), Ask::in_line(Kind::Task, WaitsAs::Thread));
-    let (id, mut polled) = enter(executor, options, ask, |dispatcher, entered| {
-        (entered.id, poll_place(dispatcher, entered.id, &mut waiter))
-    })
-    .map_err(NoPlace::into_cause)?;
+    let (id, mut polled) =
+        enter(executor, options, ask, |it, id| (id, poll_place(it, id, &mut waiter)))
+            .map_err(NoPlace::into_cause)?;
     if let (Some(soon), Poll::Ready(Ok(Place::Provisional))) = (soon, &polled) {
         // Its place came too quickly for it to sleep. If it went on, it would spin through every task.
         if !pool.has_room_for_a_batch() {

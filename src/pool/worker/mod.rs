@@ -11,7 +11,6 @@ use std::time::Duration;
 use super::Pool;
 use super::handle::compact;
 use super::watch::wake_monitor;
-use crate::config::{Limits, MAX_THREADS, Settings};
 use crate::lockfree::idle::Woken;
 use crate::state::admission::Stripe;
 use crate::state::ctl::{Leave, Stay};
@@ -37,9 +36,9 @@ struct Worker<'a> {
     idle: IdleWait<'a>,
     stripe: &'a Stripe,
     display: &'a Display,
-    /// The version at which `settings` and `is_running` were read.
+    /// The version at which `is_capped` and `is_running` were read.
     version: Version,
-    settings: Settings<()>,
+    is_capped: bool,
     is_running: bool,
     /// Whether its tasks are timed or sampled, or it is new.
     is_observed: bool,
@@ -72,7 +71,7 @@ pub(super) fn work(pool: &Arc<Pool>, index: usize, display: &Display, first: Opt
         stripe: pool.admission.stripe(index),
         display,
         version,
-        settings: pool.lanes[0].settings.without_policy(),
+        is_capped: pool.lanes[0].settings.max_running().is_some(),
         is_running: pool.admission.ctl().is_running(),
         is_observed: true,
         is_new: true,
@@ -134,12 +133,11 @@ impl Worker<'_> {
             return false;
         }
         // Under a cap, the dispatcher takes over what is left in the ring.
-        let is_capped = self.settings.max_running < MAX_THREADS;
-        if let Some(job) = if is_capped { None } else { pool.queue.pop() } {
+        if let Some(job) = if self.is_capped { None } else { pool.queue.pop() } {
             self.run_job(job);
             return true;
         }
-        (pool.board.notice().startable > 0 || (is_capped && !pool.queue.is_empty()))
+        (pool.board.notice().startable > 0 || (self.is_capped && !pool.queue.is_empty()))
             && self.run_held()
     }
 
@@ -163,7 +161,7 @@ impl Worker<'_> {
     fn catch_up(&mut self, version: Version) {
         self.version = version;
         self.is_running = self.pool.admission.ctl().is_running();
-        self.settings = self.pool.lanes[0].settings.without_policy();
+        self.is_capped = self.pool.lanes[0].settings.max_running().is_some();
         self.is_observed = self.is_new || is_observed(self.pool);
         self.display.prepare(0, Tick::NEVER);
         // The new settings may no longer want this thread.
@@ -195,7 +193,7 @@ impl Worker<'_> {
         self.has_upkeep = !is_compact || pool.monitor.has_failed();
     }
 
-    fn retire(&self, why: impl Fn(Limits) -> Leave) -> Result<(), Stay> {
+    fn retire(&self, why: impl Fn() -> Leave) -> Result<(), Stay> {
         let pool = self.pool;
         // One of a managed pool's permits stands for all that the dispatcher has. After shutdown no thread
         // can start, so one stays for each task, whether or not it could run yet.
@@ -205,11 +203,11 @@ impl Worker<'_> {
                 if self.is_running { notice.demand } else { notice.demand.max(notice.tasks) };
             if in_flight == 0 { 0 } else { in_flight.max(held.into()) }
         };
-        pool.admission.retire(|| why(pool.limits()), needed)
+        pool.admission.retire(why, needed)
     }
 
     fn leave_if_excess(&self) -> bool {
-        self.retire(|limits| Leave::Excess { max: limits.max }).is_ok()
+        self.retire(|| Leave::Excess { max: self.pool.limits().max }).is_ok()
     }
 
     /// With the queue empty: true if this worker has retired, false if it should look again.
@@ -217,7 +215,7 @@ impl Worker<'_> {
         if !self.is_running {
             // ORDERING: pairs with `permit_is_back`.
             fence(SeqCst);
-            if self.retire(|_| Leave::Idle { keep: 0 }).is_ok() {
+            if self.retire(|| Leave::Idle { keep: 0 }).is_ok() {
                 return true;
             }
         }
@@ -226,8 +224,8 @@ impl Worker<'_> {
             self.keep_alive.reconsider();
             return false;
         }
-        let keep = |limits: Limits| if self.settings.core_timeout { 0 } else { limits.core };
-        self.keep_alive = match self.retire(|limits| Leave::Idle { keep: keep(limits) }) {
+        let settings = &self.pool.lanes[0].settings;
+        self.keep_alive = match self.retire(|| Leave::Idle { keep: settings.kept_threads() }) {
             Ok(()) => return true,
             Err(Stay::Wanted) => KeepAlive::Kept,
             Err(Stay::Needed) => KeepAlive::Since(sync::now() + MIN_KEEP_ALIVE),
@@ -239,9 +237,7 @@ impl Worker<'_> {
     fn before_waiting(&mut self) {
         self.is_new_no_more();
         self.pool.producers.wake_all();
-        if self.is_observed {
-            self.stopwatch.report(self.pool);
-        }
+        self.stopwatch.rest(self.pool);
     }
 
     /// Waits in the idle set. It times out when the keep-alive does.
@@ -252,7 +248,7 @@ impl Worker<'_> {
                 || (!is_draining(pool, seen)
                     && (!pool.queue.is_empty() || pool.board.notice().startable > 0))
         };
-        self.idle.wait(has_work, || self.keep_alive.deadline(&self.settings))
+        self.idle.wait(has_work, || self.keep_alive.deadline(pool))
     }
 }
 
@@ -264,11 +260,8 @@ impl KeepAlive {
     }
 
     /// When the worker will ask to leave. Being woken in vain does not put that off.
-    fn deadline(&mut self, settings: &Settings<()>) -> Deadline {
-        let Settings { limits, keep_alive, core_timeout, .. } = *settings;
-        if limits.core == limits.max && !core_timeout {
-            return None;
-        }
+    fn deadline(&mut self, pool: &Pool) -> Deadline {
+        let keep_alive = pool.lanes[0].settings.keep_alive()?;
         let since = match *self {
             Self::Kept => return None,
             Self::Since(since) => since,

@@ -68,7 +68,7 @@ impl Worker<'_> {
         let (ended, fate) = self.run_observed(lane, Taken { task, timing }, began);
         match target {
             Some(_) if fate == Fate::Expired => self.stopwatch.count_expiry(),
-            Some(target) => self.stopwatch.stop(began, target),
+            Some(target) => self.stopwatch.count_run(began, target),
             None => {}
         }
         finish_on_worker(pool, self.stripe, fate, ended, || self.stopwatch.report_if_due(pool));
@@ -81,19 +81,19 @@ impl Worker<'_> {
     #[inline(never)]
     pub(super) fn run_held(&mut self) -> bool {
         let pool = &**self.pool;
-        let (mut now, mut hand) = (Tick::now(), Hand::default());
+        let (now, mut hand) = (self.stopwatch.resume(), Hand::default());
         Visit::at(pool, now).for_a_task().run_routine(|dispatcher| hand.pick(pool, dispatcher));
         let has_run = hand.job.is_some();
         self.slice.begin(now);
         while let Some(taken) = hand.job.take() {
-            let (id, lane, start) = (hand.id, pool.lane(hand.lane), self.slice.start(now));
+            let (id, lane, start) = (hand.id, pool.lane(hand.lane), self.stopwatch.start());
             lane.metrics.task_dequeued();
             self.note_origin(&taken.task);
             let (ended, fate) = self.run_observed(lane, taken, start);
             lane.metrics.task_ended(fate);
-            now = Tick::now();
+            let now = self.stopwatch.stop(start);
             let (has_run, keeps_turn) = (fate != Fate::Expired, self.slice.goes_on(start, now));
-            pool.board.set_is_flood(self.slice.is_flood());
+            pool.board.set_is_flood(self.stopwatch.is_flood());
             // One visit ends this task and takes the next, unless a waker has to run in between.
             let resolving = ended.has_handle().then(|| Resolving::on(pool, self.stripe));
             let goes_on = resolving.is_none() && !self.has_news();
@@ -163,7 +163,7 @@ impl Worker<'_> {
         self.is_new_no_more();
         let (mut ended, fate) = if is_late {
             lane.metrics.task_expired(timing.accepted());
-            (task.abandon(JoinError::Expired, &pool.hooks.panics), Fate::Expired)
+            (task.end_unrun(JoinError::Expired, &pool.hooks.panics), Fate::Expired)
         } else {
             self.display.prepare(lane.id, began);
             self.display.show(task.label());
