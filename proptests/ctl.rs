@@ -78,7 +78,8 @@ impl Plain {
                 assert_eq!(verdict, self.admit(limits, growth));
             }
             Step::Reserve(limit) => {
-                let allowed = is_running && self.started + self.starting < limit;
+                let allowed =
+                    (is_running || self.started > 0) && self.started + self.starting < limit;
                 assert_eq!(ctl.try_update(|word| word.reserve_thread(limit)), allowed);
                 self.starting += usize::from(allowed);
             }

@@ -1,6 +1,6 @@
 //! Lanes: a turn or a place that comes free must reach the thread that needs it.
 
-use super::{Checked, FOR_EVER, asleep, gated, hold, reason, sized};
+use super::{Checked, FOR_EVER, asleep, gated, hold, nth, reason, sized};
 use crate::loom_tests::harness::{Plain, model, race, rest};
 use crate::{Executor, Lane};
 
@@ -84,5 +84,38 @@ fn a_worker_that_waits_for_a_turn_learns_that_its_task_has_run() {
         race();
         rest();
         work.get()
+    });
+}
+
+#[test]
+fn a_task_that_is_lent_a_turn_during_a_shutdown_gets_a_thread() {
+    model(1, 0).reaches([1], || {
+        let pool = asleep(sized(1, 2, 2).lane("capped", Lane::new().max_running(1)));
+        let (lane, work, (gate, wait)) = (pool.lane("capped").unwrap(), Plain::new(), gated());
+        let (own, task) = (lane.clone(), work.task());
+        lane.execute(move || (own.submit(task).unwrap(), wait()).0.join().unwrap()).unwrap();
+        rest();
+        race();
+        drop(gate);
+        pool.shutdown();
+        rest();
+        work.get()
+    });
+}
+
+/// The caller leaves the turn to the older task, unless that has had it already.
+#[test]
+fn a_helper_that_leaves_a_turn_to_an_older_task_gets_it_afterwards() {
+    model(1, 1).reaches([2], || {
+        let ((pool, lane), turns) = (capped(), Plain::new());
+        let (older, own) = (nth(&turns, 0), nth(&turns, 1));
+        let helper = move || {
+            lane.execute(older).unwrap();
+            lane.submit(own).unwrap().join_or_run().unwrap();
+        };
+        race();
+        pool.execute(helper).unwrap();
+        rest();
+        turns.get()
     });
 }

@@ -289,3 +289,17 @@ fn wait_idle_returns_with_a_keyed_tasks_handle_resolved() {
         work.get()
     });
 }
+
+/// The outcome is whether the permit was still good.
+#[test]
+fn a_direct_permit_that_is_used_in_a_managed_pool_races_a_shutdown() {
+    model(2, 1).reaches([0, 1], || {
+        let ((pool, gate), work) = (busy(sized(1, 1, 2)), Plain::new());
+        let (permit, _keyed) = (pool.try_reserve().unwrap(), pin_managed(&pool));
+        let is_accepted = pool.during_a_shutdown(|| permit.execute(work.task()).is_ok());
+        drop(gate);
+        rest();
+        assert_eq!(work.get(), u32::from(is_accepted));
+        work.get()
+    });
+}

@@ -24,6 +24,8 @@ pub(super) struct Rest<'a> {
     pub(super) unresolved: &'a [usize],
     /// Whether a future from `idle` is pending, and has not been woken.
     pub(super) awaits_idle: bool,
+    /// A stamp since which the ring has not been compacted.
+    pub(super) compacted_by: u64,
 }
 
 /// One of its lanes.
@@ -240,7 +242,8 @@ fn nobody_passed_a_waiter(lane: &Lane) -> bool {
     !lane.pool.is_running() || ahead.count() <= lane.stats.queued + forced
 }
 
-/// It holds as tasks move between the ring and the dispatcher too. A new thread may bring its own task.
+/// It holds as tasks move between the ring and the dispatcher too. A new thread may bring its own task,
+/// and one worker may pass the task that another has in hand as it compacts the ring.
 fn no_task_passed_another(lane: &Lane) -> bool {
     let books = lane.pool.books;
     let opened_a_thread = |it: &Entry| {
@@ -250,7 +253,13 @@ fn no_task_passed_another(lane: &Lane) -> bool {
     let is_queued = |it: &&Entry| it.via == Via::Call && it.is_accepted() && it.is_outstanding();
     let has_passed = |it: &Entry, queued: &Entry| {
         let is_later = it.is_peer_of(queued) && Some(it.offered_at) > queued.accepted_at;
-        it.has_a_worker && is_later && !it.may_be_awaited() && !opened_a_thread(it)
+        let met_a_compaction =
+            it.offered_at < lane.pool.compacted_by && lane.stats.largest_threads > 1;
+        it.has_a_worker
+            && is_later
+            && !met_a_compaction
+            && !it.may_be_awaited()
+            && !opened_a_thread(it)
     };
     let mut queued = lane.entries().filter(is_queued);
     books.was_stopped || queued.all(|queued| lane.count(|it| has_passed(it, queued)) == 0)
@@ -261,11 +270,11 @@ fn excess_threads_have_left(rest: &Rest) -> bool {
 }
 
 /// A permit keeps a thread, and so does a waiter, who has taken one in advance.
-fn surplus_threads_have_retired(&Rest { stats, books, state, .. }: &Rest) -> bool {
+fn surplus_threads_have_retired(&Rest { stats, books, .. }: &Rest) -> bool {
     let kept = if books.live.core_timeout { 0 } else { stats.core_threads };
-    // Tasks that cannot start yet keep one between them, or one each once no thread can start.
-    let held_back = if state == RunState::Running { stats.queued.min(1) } else { stats.queued };
-    let needed = stats.active + stats.waiting + held_back + books.count(may_hold_a_permit);
+    // Tasks that cannot start yet keep one between them.
+    let needed =
+        stats.active + stats.waiting + stats.queued.min(1) + books.count(may_hold_a_permit);
     let is_time = time() > books.last_activity + books.live.keep_alive + LATENESS;
     !is_time || stats.threads <= kept.max(needed)
 }

@@ -12,6 +12,7 @@ use super::results::Pending;
 use super::search::trace;
 use super::stage::{Props, Shelf, Stage};
 use super::{events, permits};
+use crate::lockfree::compacting::Progress;
 use crate::sync::scheduler::{await_rest, fail, sleep, time};
 use crate::sync::{self, Arc, JoinHandle};
 use crate::{RunState, Scheduler, Stats, ThreadPool};
@@ -32,6 +33,8 @@ struct Scenario {
     stage: Arc<Stage>,
     mix: Vec<Op>,
     clients: Vec<JoinHandle<()>>,
+    /// The ring's compactions, and the ledger's stamp when they were last seen to have moved on.
+    compacted: (Progress, u64),
 }
 
 pub(super) fn play() {
@@ -60,7 +63,8 @@ pub(super) fn play() {
         series: Shelf::default(),
         reloading: sync::Mutex::default(),
     });
-    let mut scenario = Scenario { stage, mix: ops::draw_mix(plan), clients: Vec::new() };
+    let compacted = (stage.props.pool.pool.queue.compactions(), 0);
+    let mut scenario = Scenario { stage, mix: ops::draw_mix(plan), clients: Vec::new(), compacted };
 
     scenario.race(CLIENTS, None);
     for _ in 0..1 + below(4) {
@@ -174,7 +178,11 @@ impl Scenario {
             let pool = &self.stage.props.pool;
             let (stats, state, unresolved) = (pool.stats(), pool.state(), self.unresolved());
             let (lanes, awaits_idle) = (&lane_stats(&self.stage.props), self.awaits_idle());
-            let running = &pool.running();
+            let (running, compactions) = (&pool.running(), pool.pool.queue.compactions());
+            if compactions != self.compacted.0 {
+                let stamp = self.ledger().books().stamp();
+                self.compacted = (compactions, stamp);
+            }
             let mut books = self.ledger().books();
             let rest = Rest {
                 stats,
@@ -184,6 +192,7 @@ impl Scenario {
                 books: &books,
                 unresolved: &unresolved,
                 awaits_idle,
+                compacted_by: self.compacted.1,
             };
             match rest.broken_rule() {
                 Some(rule) if looks_left == 0 => fail(rule, rest.describe()),

@@ -265,7 +265,7 @@ fn block_on<T>(props: &Props, mut future: impl Future<Output = T> + Unpin) -> T 
     loop {
         match Pin::new(&mut future).poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,
-            Poll::Pending => parker.park(),
+            Poll::Pending => parker.park(None, Vec::new),
         }
     }
 }

@@ -35,6 +35,10 @@ impl dispatch::Parts for Numbers {
     fn target_of(sleeper: &Sleeper) -> Option<Target> {
         sleeper.1.get()
     }
+
+    fn other_targets_of(_: &Sleeper) -> impl Iterator<Item = Target> {
+        std::iter::empty()
+    }
 }
 
 type Dispatcher = dispatch::Dispatcher<Numbers>;

@@ -136,6 +136,7 @@ impl Pool {
         }
         assert!(outlook.work.startable >= startable, "nothing that could start is held");
         let wanted = match self.rules.growth {
+            _ if !self.is_running && !self.is_managed => 0,
             Growth::QueueFirst => self.rules.core.max(1),
             Growth::ThreadsFirst => self.rules.max,
         };

@@ -74,6 +74,8 @@ struct Race<'a, T, E> {
     parker: Parker<'a>,
     waker: Waker,
     spot: Option<Spot>,
+    /// Whether it has stayed out of line, having a task to run.
+    has_work: bool,
     /// The pool has refused a task, and would refuse the rest.
     is_shut_out: bool,
     running: TaskSet<Result<T, E>>,
@@ -122,6 +124,7 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
             parker,
             waker,
             spot: None,
+            has_work: false,
             is_shut_out: false,
             running: executor.task_set(),
             helped: depends_on_caller(pool).then(Helped::new),
@@ -148,7 +151,11 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
             self.spot = None;
             return Poll::Pending;
         }
-        let acquired = if self.helped.is_some() {
+        // A helper stands in line only while it has nothing to run, or its place would go unused meanwhile.
+        self.has_work = self.helped.is_some()
+            && (self.running.is_empty() || self.running.oldest_queued().is_some());
+        let acquired = if self.has_work {
+            self.spot = None;
             submit::try_acquire(self.executor)
         } else {
             ready!(submit::poll_acquire(self.executor, &mut self.spot, &self.waker))
@@ -184,8 +191,18 @@ impl<'a, T: Send + 'static, E: Send + 'static> Race<'a, T, E> {
     }
 
     fn help_or_park(&mut self) {
-        let Some(helped) = &self.helped else { return self.parker.park() };
-        let Some(queued) = self.running.oldest_queued() else { return self.parker.park() };
+        let queued = self.helped.as_ref().and_then(|it| Some((it, self.running.oldest_queued()?)));
+        let Some((helped, queued)) = queued else {
+            if std::mem::take(&mut self.has_work) {
+                // A worker has just taken that task.
+                return;
+            }
+            // In line, a helper may also be woken by the end of a task that is not its own.
+            let is_any = self.helped.is_some() && self.spot.is_some();
+            return self
+                .parker
+                .park(None, || if is_any { Vec::new() } else { self.running.awaited() });
+        };
         // Running a loser would delay the answer. So if there is a winner, or an idle worker that
         // should be on its way, give it a head start.
         let was_won = helped.is_won();

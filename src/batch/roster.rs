@@ -102,6 +102,8 @@ impl<T> Roster<T> {
 
 impl<T> Drop for Roster<T> {
     fn drop(&mut self) {
+        // The waker is user code, and the inbox may last until a step of the dispatcher drops it.
+        self.inbox.unsubscribe();
         // Newest first: a running task that stops would free its worker for one not yet cancelled.
         while self.entries.pop().is_some() {}
     }

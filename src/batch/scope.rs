@@ -212,7 +212,10 @@ impl<'scope> Scope<'scope, '_> {
         while let Some(task) = next() {
             match super::runner_for(&self.executor, submit::try_acquire(&self.executor)) {
                 Ok(Runner::Pool(permit)) => permit.send_existing(task),
-                Ok(Runner::Caller(_turn)) => self.nested(|| Arc::clone(pool).run_here(&task)),
+                Ok(Runner::Caller(mut turn)) => {
+                    self.nested(|| Arc::clone(pool).run_here(&task));
+                    turn.end(true);
+                }
                 Err(_) => _ = pool.cancel(&task),
             }
         }
@@ -263,7 +266,7 @@ impl<'scope> Scope<'scope, '_> {
                     inbox.subscribe(waker);
                     newest.report_to(&inbox, 0);
                     if !newest.has_ended() {
-                        parker.park();
+                        parker.park(None, || vec![newest.clone()]);
                     }
                 }
             }

@@ -18,7 +18,7 @@ use crate::pool::parker::Parker;
 use crate::pool::role::depends_on_caller;
 use crate::pool::submit::{self, SubmitOptions};
 use crate::sync::{self};
-use crate::task::{JoinHandle, Owner};
+use crate::task::{JoinHandle, Owner, TaskRef};
 
 /// A task's number and its result.
 type Joined<T> = (Number, Result<T, JoinError>);
@@ -210,7 +210,7 @@ impl<T> TaskSet<T> {
             let may_be_taken =
                 helps && self.executor.pool.has_a_worker_for_each(self.executor.target());
             match if helps { self.oldest_queued() } else { None } {
-                None => parker.park(),
+                None => parker.park(None, || self.awaited()),
                 Some(_) if may_be_taken && head_start.wait() => {}
                 Some(queued) => {
                     head_start = HeadStart::NotGiven;
@@ -252,9 +252,7 @@ impl<T> TaskSet<T> {
                 Poll::Pending if sync::time_left(until).is_zero() => {
                     return Err(WaitError::TimedOut);
                 }
-                Poll::Pending => {
-                    parker.park_until(until, self.oldest_queued().and_then(JoinHandle::task))
-                }
+                Poll::Pending => parker.park(until, || self.awaited()),
             }
         }
     }
@@ -360,6 +358,15 @@ impl<T> TaskSet<T> {
     pub(super) fn spin_for_oldest(&self) {
         if let Some((_, oldest)) = self.tasks.from(0).next() {
             oldest.finishes_soon(None);
+        }
+    }
+
+    /// What a thread that sleeps until the next task ends is waiting for: the oldest that is queued, or else
+    /// all of them.
+    pub(super) fn awaited(&mut self) -> Vec<TaskRef> {
+        match self.oldest_queued().and_then(JoinHandle::task) {
+            Some(queued) => vec![queued],
+            None => self.tasks.from(0).filter_map(|(_, handle)| handle.task()).collect(),
         }
     }
 

@@ -37,8 +37,8 @@ pub enum Policy {
     #[doc(alias = "DiscardOldestPolicy")]
     DiscardOldest,
     /// Runs the task on a temporary thread, with the thread hooks but not the task hooks.
-    /// Termination waits for these threads. It refuses a task whose lane is at its `max_running`, or
-    /// whose key is at its concurrency.
+    /// Termination waits for these threads. It refuses a task for which its lane's `max_running`, or its
+    /// key's concurrency, leaves no turn.
     NewThread {
         /// How many may run at once, up to 65,535. Beyond that, the pool is full.
         limit: usize,

@@ -169,8 +169,9 @@ impl<P: Parts> Dispatcher<P> {
                 return Ok(true);
             }
             Some(Err(bar)) if threads == Some(max) => Some(bar),
-            // The threads that have yet to start will serve those who are waiting first.
-            _ => self.judge(lane, profile, max, self.lanes[lane].counts.waiting).err(),
+            // The threads that have yet to start will serve its flow's waiters first. Other flows' may not
+            // be able to use the room.
+            _ => self.judge(lane, profile, max, self.flows[request.flow].counts.waiting).err(),
         };
         self.without_room(request, profile, bar, threads.is_some())
     }
@@ -227,7 +228,7 @@ impl<P: Parts> Dispatcher<P> {
     pub(super) fn cause_for(&self, id: Id) -> Cause {
         let (entry, threads) = (&self.entries[id], self.threads_for_room().unwrap_or(0));
         let flow = &self.flows[entry.flow];
-        let verdict = self.judge(flow.lane, flow.profile(false), threads, 0);
+        let verdict = self.judge(flow.lane, flow.profile(entry.is_follow_up), threads, 0);
         self.cause(entry.flow, verdict.err().unwrap_or(Bar::Places))
     }
 
@@ -257,7 +258,7 @@ impl<P: Parts> Dispatcher<P> {
         }
         self.serial += 1;
         self.entries[id].serial = self.serial;
-        self.edit(self.entries[id].flow, |flow, entries| entries.link(&mut flow.queue, id, None));
+        self.edit(self.entries[id].flow, |flow, entries| entries.link(&mut flow.queue, id));
     }
 
     pub(super) fn release(&mut self, job: P::Job) {
@@ -276,13 +277,8 @@ impl<P: Parts> Dispatcher<P> {
             return;
         }
         lane.waiters.count(entry, 1);
-        let may_pass = is_follow_up && lane.rules.target.is_some();
         self.edit(flow, |flow, entries| {
-            // Those that the key's own limit holds back may be waiting for this very caller to end.
-            let held_back = |(_, other): &(Id, &Entry<P>)| !other.is_follow_up;
-            let before = may_pass.then(|| entries.values_of(flow.line).find(held_back)).flatten();
-            let before = before.filter(|_| flow.key.is_some()).map(|(other, _)| other);
-            entries.link(&mut flow.line, id, before);
+            entries.link(&mut flow.lines[usize::from(is_follow_up)], id)
         });
     }
 
@@ -403,10 +399,10 @@ impl<P: Parts> Dispatcher<P> {
         let next_profile = |&(&(profile, _), _): &(&(Profile, u64), &Id)| {
             lines.range((Excluded((profile, u64::MAX)), Unbounded)).next()
         };
-        let (&(_, serial), &flow) = std::iter::successors(lines.first_key_value(), next_profile)
+        std::iter::successors(lines.first_key_value(), next_profile)
             .filter(|&(&(profile, _), _)| self.judge(lane, profile, threads, 0).is_ok())
-            .min_by_key(|&(&(_, serial), _)| serial)?;
-        Some((serial, self.entries.first(self.flows[flow].line)?.0))
+            .map(|(&(_, serial), &id)| (serial, id))
+            .min()
     }
 
     /// Gives a waiter a place, room or not, since a task is about to run its job on the spot. False if it is

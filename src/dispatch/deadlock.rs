@@ -20,7 +20,7 @@ impl<P: Parts> Dispatcher<P> {
     /// Whether a thread that the pool depends on waits for room.
     #[inline]
     pub(super) fn may_deadlock(&self) -> bool {
-        self.waits.iter().any(|wait| matches!(wait.target, Target::Room(_)))
+        self.waits.iter().any(|wait| room_of(wait).is_some())
     }
 
     /// The newest waiter for room that is waiting, in the end, for itself.
@@ -30,14 +30,28 @@ impl<P: Parts> Dispatcher<P> {
         if suspects.all_have_room_coming() {
             return None;
         }
-        let stuck = suspects.settle().stuck;
-        stuck.iter().enumerate().rev().find_map(|(index, wait)| {
-            let Target::Room(id) = wait.target else { return None };
-            let mut others = stuck.clone();
-            others.remove(index);
-            Suspects { pool: self, stuck: others }.settle().has_room_coming(id).then_some(id)
-        })
+        let suspects = suspects.settle();
+        let waiters: Vec<_> = suspects.stuck.iter().filter_map(|wait| room_of(wait)).collect();
+        if let Some(&id) = waiters.iter().rev().find(|&&id| suspects.cycle_among(vec![id]) == [id])
+        {
+            return Some(id);
+        }
+        // After the limits have been lowered, room may take the end of several. Keep only those that it takes.
+        let mut cycle = suspects.cycle_among(waiters);
+        for id in cycle.clone() {
+            let smaller =
+                suspects.cycle_among(cycle.iter().copied().filter(|&it| it != id).collect());
+            if !smaller.is_empty() {
+                cycle = smaller;
+            }
+        }
+        cycle.pop()
     }
+}
+
+/// The entry for which a thread waits for room.
+fn room_of<S>(wait: &Wait<S>) -> Option<Id> {
+    if let Target::Room(id) = wait.target { Some(id) } else { None }
 }
 
 impl<P: Parts> Suspects<'_, P> {
@@ -53,11 +67,25 @@ impl<P: Parts> Suspects<'_, P> {
         })
     }
 
+    /// The most of these waiters that would each get their room, if only they were not stuck.
+    fn cycle_among(&self, mut waiters: Vec<Id>) -> Vec<Id> {
+        let is_other = |wait: &&Wait<_>| room_of(wait).is_none_or(|id| !waiters.contains(&id));
+        let stuck = self.stuck.iter().copied().filter(is_other).collect();
+        let (others, before) = (Suspects { pool: self.pool, stuck }.settle(), waiters.len());
+        waiters.retain(|&id| others.has_room_coming(id));
+        if [0, before].contains(&waiters.len()) { waiters } else { self.cycle_among(waiters) }
+    }
+
     fn settle(mut self) -> Self {
-        while let Some(index) = self.stuck.iter().position(|wait| self.will_end(wait.target)) {
+        while let Some(index) = self.stuck.iter().position(|wait| self.will_wake(wait)) {
             self.stuck.remove(index);
         }
         self
+    }
+
+    fn will_wake(&self, wait: &Wait<P::Sleeper>) -> bool {
+        let mut others = wait.sleeper.iter().flat_map(P::other_targets_of);
+        self.will_end(wait.target) || others.any(|target| self.will_end(target))
     }
 
     fn will_end(&self, target: Target) -> bool {
@@ -69,7 +97,11 @@ impl<P: Parts> Suspects<'_, P> {
                 let own: usize = self.stuck.iter().map(|wait| wait.caller.resolving).sum();
                 let flow = pool.lanes[lane].unkeyed;
                 let tasks = pool.flows[flow].counts.places() + pool.holders(Level::Flow(flow));
-                return pool.world.resolving > own || tasks == 0 || self.flow_moves(flow);
+                // Or it may run outside the pool with no turn, and so be counted nowhere.
+                let is_unseen =
+                    |wait: &&Wait<_>| !wait.caller.is_worker && wait.caller.turn.is_none();
+                let is_elsewhere = tasks == 0 && !self.stuck.iter().any(is_unseen);
+                return pool.world.resolving > own || is_elsewhere || self.flow_moves(flow);
             }
         };
         let Some(entry) = pool.entries.get(id) else { return true };
@@ -78,7 +110,6 @@ impl<P: Parts> Suspects<'_, P> {
             State::Waiting => self.has_room_coming(id),
             State::Running(_) => !self.stuck.iter().any(runs_it),
             State::Placed => self.flow_moves(entry.flow),
-            State::Guest => self.has_a_free_holder(Level::Lane(pool.flows[entry.flow].lane)),
             _ => true,
         }
     }
@@ -113,13 +144,12 @@ impl<P: Parts> Suspects<'_, P> {
 
     fn lane_moves(&self, lane: usize) -> bool {
         let (pool, load) = (self.pool, self.pool.load(lane));
-        let is_here = |&id: &Id| pool.flows[pool.entries[id].flow].lane == lane;
-        let could_start =
-            (load.counts.runnable > 0 && load.turns > 0) || pool.lent.iter().any(is_here);
+        let could_start = load.counts.runnable > 0 && load.turns > 0;
         // A worker that is not stuck also frees the places of dead tasks.
         let has_dead = load.set_aside > load.permits;
         self.has_a_free_holder(Level::Lane(lane))
             || ((could_start || has_dead) && self.has_a_thread())
+            || self.will_be_lent(|flow| pool.flows[flow].lane == lane)
     }
 
     fn flow_moves(&self, id: Id) -> bool {
@@ -128,10 +158,25 @@ impl<P: Parts> Suspects<'_, P> {
         let is_runnable = flow.counts.runnable + direct > pool.direct_running().min(direct);
         let has_turn =
             pool.load(flow.lane).turns > 0 || self.has_a_free_holder(Level::Lane(flow.lane));
-        let is_lent =
-            pool.lent.iter().chain(&pool.to_be_lent).any(|&it| pool.entries[it].flow == id);
         self.has_a_free_holder(Level::Flow(id))
-            || (((is_runnable && has_turn) || is_lent) && self.has_a_thread())
+            || (is_runnable && has_turn && self.has_a_thread())
+            || self.will_be_lent(|flow| flow == id)
+    }
+
+    /// Whether one of the `wanted` flows has a task that is awaited. That gets a turn in the end, since the
+    /// holders will either finish or all block, unless its key is ordered and has a task running.
+    fn will_be_lent(&self, wanted: impl Fn(Id) -> bool) -> bool {
+        let pool = self.pool;
+        pool.waits.iter().chain(&pool.onlookers).any(|wait| {
+            let (Target::Task(id) | Target::Turn(id)) = wait.target else { return false };
+            let Some(entry) = pool.entries.get(id).filter(|it| it.is_queued()) else {
+                return false;
+            };
+            let flow = &pool.flows[entry.flow];
+            wanted(entry.flow)
+                && !(flow.is_ordered() && flow.share.running > 0)
+                && (wait.target == Target::Turn(id) || self.has_a_thread())
+        })
     }
 
     fn has_a_free_holder(&self, level: Level) -> bool {

@@ -29,17 +29,20 @@ pub(super) struct Flow<K> {
     pub(super) entering: usize,
     /// Tasks that workers have taken from the queue.
     pub(super) active: usize,
-    /// Those who wait for a place, oldest first.
-    pub(super) line: List,
+    /// Those who wait for a place, oldest first. Follow-ups have the second line, since the key's own limit may
+    /// hold the others back until those very callers have ended.
+    pub(super) lines: [List; 2],
     pub(super) drain: Drain,
     pub(super) usage: Usage,
     /// These two are as the [`Profile`] says. They change only under a target delay.
     is_heavy: bool,
     excess: usize,
-    /// What its lane knows of it: its tasks, its rank if it is a ready key, and its rank if it has a waiter.
+    /// What its lane knows of it: its tasks, its rank if it is a ready key, and that of each line.
     pub(super) counts: Counts,
     pub(super) ranked: Option<Ranked>,
-    in_line: Option<(Profile, u64)>,
+    in_line: [Option<(Profile, u64)>; 2],
+    /// For a ready key, when it last became so or started a task.
+    pub(super) ready_since: Tick,
     /// Its entries, in any state.
     entries: usize,
     idle_since: Tick,
@@ -112,14 +115,15 @@ impl<K> Flow<K> {
             queue: List::default(),
             entering: 0,
             active: 0,
-            line: List::default(),
+            lines: Default::default(),
             drain: Drain::new(now),
             usage: Usage::NONE,
             is_heavy: false,
             excess: 0,
             counts: Counts::default(),
             ranked: None,
-            in_line: None,
+            in_line: [None; 2],
+            ready_since: now,
             entries: 0,
             idle_since: now,
             is_remembered: false,
@@ -242,7 +246,7 @@ impl<P: Parts> Dispatcher<P> {
             ready: head.map_or(0, |_| flow.queue.len().min(turns)),
             dormant: backlog - runnable,
             active: flow.active,
-            waiting: flow.line.len(),
+            waiting: flow.lines[0].len() + flow.lines[1].len(),
         };
         let old = std::mem::replace(&mut flow.counts, counts);
         lane.counts.replace(old, counts);
@@ -270,6 +274,7 @@ impl<P: Parts> Dispatcher<P> {
             let passes = !flow.is_heavy && 2 * lane.counts.heavy > others;
             let front = passes.then(|| lane.ready.first(&self.flows, |_| true)).flatten();
             lane.keys.rejoin(&mut self.flows[id].share, front.map(|((time, _), _)| time));
+            self.flows[id].ready_since = self.world.now;
         }
         let time = self.flows[id].share.time;
         lane.ready.rank(&mut self.flows, id, head.map(|serial| (time, serial)));
@@ -280,18 +285,21 @@ impl<P: Parts> Dispatcher<P> {
         }
     }
 
-    /// Files a flow among those that have a waiter, if it has one.
+    /// Files the first waiter in each of a flow's lines.
     #[inline(never)]
     fn rank_in_line(&mut self, id: Id) {
         let flow = &mut self.flows[id];
-        let (lines, first) = (&mut self.lanes[flow.lane].lines, self.entries.first(flow.line));
-        let rank = first.map(|(_, first)| (flow.profile(first.is_follow_up), first.serial));
-        let old = std::mem::replace(&mut flow.in_line, rank);
-        if old != rank {
-            if let Some(old) = old {
-                lines.remove(&old);
+        let filed = &mut self.lanes[flow.lane].lines;
+        for line in 0..flow.lines.len() {
+            let first = self.entries.first(flow.lines[line]);
+            let rank = first.map(|(_, first)| (flow.profile(first.is_follow_up), first.serial));
+            let old = std::mem::replace(&mut flow.in_line[line], rank);
+            if old != rank {
+                if let Some(old) = old {
+                    filed.remove(&old);
+                }
+                filed.extend(rank.zip(first).map(|(rank, (id, _))| (rank, id)));
             }
-            lines.extend(rank.map(|rank| (rank, id)));
         }
     }
 
@@ -316,7 +324,8 @@ impl<P: Parts> Dispatcher<P> {
             (old, Kind::Service) => lane.service_left(id, entry.serial, &old),
             (State::Waiting, _) => {
                 lane.waiters.count(entry, -1);
-                self.edit(flow, |flow, entries| entries.unlink(&mut flow.line, id));
+                let line = usize::from(entry.is_follow_up);
+                self.edit(flow, |flow, entries| entries.unlink(&mut flow.lines[line], id));
             }
             (State::Placed, Kind::Permit) => lane.permits -= 1,
             (State::Placed, Kind::Task) => self.edit(flow, |flow, entries| {

@@ -3,8 +3,11 @@
 //! The *demand* is one thread for each task that is running or could be. Under `ThreadsFirst` the pool
 //! wants all of those. Under `QueueFirst` it wants them up to core, and beyond that only for tasks that
 //! are *pressing*: without a thread they would overfill a queue, miss the target, or leave a lane idle.
+//!
+//! A task may be accepted before it has its thread, so a pool grows after a shutdown too: a direct one, only
+//! for pressing tasks.
 
-use super::flow::Profile;
+use super::flow::{Flow, Profile};
 use super::lane::Load;
 use super::{Dispatcher, Parts};
 use crate::config::Growth;
@@ -15,17 +18,23 @@ use crate::util::time::Tick;
 const LATE: u32 = 3;
 
 /// Finds tasks that have waited too long, without knowing the age of any.
-#[derive(Default)]
 pub(super) struct Checkpoint {
-    /// When the lane was last seen to have started all that it had at the checkpoint before.
+    /// When it was set. `None` if every task had started then, or was known to be late.
     at: Option<Tick>,
-    /// The tasks that it had then, running or runnable, less those that have ended since.
+    /// The tasks that the lane had then, running or runnable, less those that have ended since.
     tasks: usize,
+    /// What is left of `tasks` from the last checkpoint that fell due.
+    overdue: usize,
+    /// When to look next for a key that has been passed over.
+    next_look: Tick,
 }
 
 impl Checkpoint {
+    pub(super) const NONE: Self = Self { at: None, tasks: 0, overdue: 0, next_look: Tick::START };
+
     pub(super) fn count(&mut self, ended: usize) {
         self.tasks = self.tasks.saturating_sub(ended);
+        self.overdue = self.overdue.saturating_sub(ended);
     }
 }
 
@@ -74,17 +83,16 @@ impl<P: Parts> Dispatcher<P> {
         }
         let demand = demand.max(waiting.min(1));
         self.floor = self.floor.min(demand);
-        let wanted = match self.rules.growth {
+        let by_right = match self.rules.growth {
+            _ if !self.world.is_running && !self.is_managed => 0,
             Growth::ThreadsFirst => demand,
-            Growth::QueueFirst => {
-                let active = self.active + self.direct_running();
-                let pressing = pressing.max(active + self.awaited).max(self.floor);
-                pressing.max(self.rules.core.max(1)).min(demand)
-            }
+            Growth::QueueFirst => self.rules.core.max(1),
         };
-        self.owes_threads &=
-            self.world.starts_fail || wanted.min(self.rules.max) > self.world.started;
-        Threads { demand, wanted: wanted.min(self.rules.max), alarm }
+        let for_waits = self.active + self.direct_running() + self.awaited + self.loans();
+        let wanted =
+            by_right.max(pressing).max(for_waits).max(self.floor).min(demand).min(self.rules.max);
+        self.owes_threads &= self.world.starts_fail || wanted > self.world.started;
+        Threads { demand, wanted, alarm }
     }
 
     /// How many of a lane's tasks need a thread for reasons of room.
@@ -103,20 +111,34 @@ impl<P: Parts> Dispatcher<P> {
         queued.saturating_sub(lane.rules.capacity).max(over_limit).max((load.running == 0).into())
     }
 
-    /// How many of a lane's tasks are late, and when to look again if none is.
-    fn late(&mut self, lane: usize, load: Load) -> (usize, Tick) {
-        let (lane, now) = (&mut self.lanes[lane], self.world.now);
-        let Some(target) = lane.rules.target else { return (0, Tick::NEVER) };
-        let (active, runnable) = (load.counts.active, load.counts.runnable.min(load.turns));
-        let checkpoint = &mut lane.checkpoint;
-        checkpoint.tasks = checkpoint.tasks.min(active + runnable);
-        if checkpoint.tasks <= active || checkpoint.at.is_none() {
-            *checkpoint =
-                Checkpoint { at: (runnable > 0).then_some(now), tasks: active + runnable };
+    /// How many of a lane's tasks are late, and when to look again.
+    fn late(&mut self, id: usize, load: Load) -> (usize, Tick) {
+        let is_busy = self.idle_of(self.world.started) == 0;
+        let (lane, now) = (&mut self.lanes[id], self.world.now);
+        let Some(patience) = lane.rules.target.map(|target| target / LATE) else {
+            return (0, Tick::NEVER);
+        };
+        let (active, checkpoint) = (load.counts.active, &mut lane.checkpoint);
+        let tasks = active + load.counts.runnable.min(load.turns);
+        let is_due = checkpoint.at.is_some_and(|at| at.after(patience) <= now);
+        checkpoint.overdue = tasks.min(if is_due { checkpoint.tasks } else { checkpoint.overdue });
+        checkpoint.tasks = checkpoint.tasks.min(tasks);
+        if is_due || checkpoint.tasks <= active || checkpoint.at.is_none() {
+            checkpoint.at = (tasks > active.max(checkpoint.overdue)).then_some(now);
+            checkpoint.tasks = tasks;
         }
-        match checkpoint.at.map_or(Tick::NEVER, |at| at.after(target / LATE)) {
-            due if due <= now => (checkpoint.tasks - active, Tick::NEVER),
-            due => (0, due),
+        // The counts take tasks to start in order, but others may keep passing a key that has had its share.
+        if is_busy && tasks > active && checkpoint.next_look <= now {
+            checkpoint.next_look = now.after(patience / 2);
+            let is_passed_over =
+                |key: &Flow<_>| key.ranked.is_some() && key.ready_since.after(patience) <= now;
+            if lane.ready.first(&self.flows, is_passed_over).is_some() {
+                let keys =
+                    self.flows.iter().filter(|(_, key)| key.lane == id && is_passed_over(key));
+                self.floor = self.floor.max(self.world.started + keys.count().min(tasks - active));
+            }
         }
+        let due = checkpoint.at.map_or(Tick::NEVER, |at| at.after(patience));
+        (checkpoint.overdue.saturating_sub(active), due)
     }
 }

@@ -34,7 +34,7 @@ pub(super) struct Lane {
     pub(super) ready: Ready,
     /// A serial for each ready key. Tasks with no key go first in, first out among them.
     pub(super) tickets: VecDeque<u64>,
-    /// The flows that have a waiter: by profile, and then by the age of that waiter.
+    /// The first waiter in each of its flows' lines: by profile, and then by age.
     pub(super) lines: BTreeMap<(Profile, u64), Id>,
     pub(super) services: Services,
     pub(super) drain: Drain,
@@ -87,7 +87,7 @@ impl Lane {
             limits: (usize::MAX, usize::MAX),
             memory: 0.0,
             top_usage: Usage::NONE,
-            checkpoint: Checkpoint::default(),
+            checkpoint: Checkpoint::NONE,
         }
     }
 

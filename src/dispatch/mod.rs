@@ -55,6 +55,7 @@ use crate::util::time::Tick;
 use drain::Drain;
 use entry::Entry;
 use flow::Flow;
+use growth::Checkpoint;
 use lane::Lane;
 use share::{Rivals, Share};
 use slab::Slab;
@@ -77,6 +78,9 @@ pub(crate) trait Parts: Sized {
 
     /// What a sleeper waits for at present, or `None` if it has been woken.
     fn target_of(sleeper: &Self::Sleeper) -> Option<Target>;
+
+    /// The other tasks whose end would wake it.
+    fn other_targets_of(sleeper: &Self::Sleeper) -> impl Iterator<Item = Target>;
 }
 
 /// The settings.
@@ -177,6 +181,8 @@ pub(crate) struct Dispatcher<P: Parts> {
     rules: Rules,
     world: World,
     is_managed: bool,
+    /// Whether it has taken tasks from the ring since it became so.
+    has_adopted: bool,
     lanes: Vec<Lane>,
     rivals: Rivals,
     flows: Slab<Flow<P::Key>>,
@@ -194,13 +200,11 @@ pub(crate) struct Dispatcher<P: Parts> {
     onlookers: Vec<Wait<P::Sleeper>>,
     /// Entries that a worker may start on a lent turn.
     lent: Vec<Id>,
-    /// Entries that will be lent a turn once earlier borrowers have ended.
-    to_be_lent: Vec<Id>,
     /// Threads that have started, and have yet to ask for a task.
     new_threads: usize,
-    /// Tasks that the pool's own threads await, and that need only a worker.
+    /// Tasks that the pool's own threads await, and that have a free turn and need only a worker.
     awaited: usize,
-    /// The threads that refusals have called for. It falls with the demand.
+    /// The threads that refusals, and keys that were passed over, have called for. It falls with the demand.
     floor: usize,
     /// Whether places have been given out that still lack their threads.
     owes_threads: bool,
@@ -230,6 +234,7 @@ impl<P: Parts> Dispatcher<P> {
                 resolving: 0,
             },
             is_managed: false,
+            has_adopted: false,
             lanes,
             rivals: Rivals::default(),
             flows,
@@ -241,7 +246,6 @@ impl<P: Parts> Dispatcher<P> {
             waits: Vec::new(),
             onlookers: Vec::new(),
             lent: Vec::new(),
-            to_be_lent: Vec::new(),
             new_threads: 0,
             awaited: 0,
             floor: 0,
@@ -290,7 +294,6 @@ impl<P: Parts> Dispatcher<P> {
     #[inline]
     fn serve(&mut self) {
         self.lent.clear();
-        self.to_be_lent.clear();
         self.awaited = 0;
         loop {
             (0..self.lanes.len()).for_each(|lane| self.serve_lane(lane));
@@ -368,7 +371,7 @@ impl<P: Parts> Dispatcher<P> {
         let mut retargeted = Vec::new();
         for (id, (lane, &new)) in self.lanes.iter_mut().zip(&rules.lanes).enumerate() {
             if lane.rules.target != new.target {
-                (lane.drain, lane.checkpoint) = (Drain::new(self.world.now), Default::default());
+                (lane.drain, lane.checkpoint) = (Drain::new(self.world.now), Checkpoint::NONE);
                 retargeted.push(id);
             }
             self.rivals.set_active(&mut lane.share, false);

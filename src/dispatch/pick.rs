@@ -1,5 +1,6 @@
 //! Which task a free worker starts: it picks a lane, then one of its flows, and takes that flow's oldest.
 
+use super::entry::Entry;
 use super::flow::Flow;
 use super::lane::Lane;
 use super::share::{Share, VirtualTime};
@@ -7,17 +8,18 @@ use super::slab::{Id, Slab};
 use super::{Dispatcher, Parts, Started};
 
 impl Lane {
-    /// Whether a key that runs so many tasks lacks a whole thread of its share.
+    /// Whether a key that runs so many tasks lacks a whole thread of its share, of those that the lane holds
+    /// and of so many `idle` ones.
     #[inline]
-    fn key_is_owed(&self, running: usize) -> bool {
-        self.keys.is_owed_a_thread(1, running, self.threads)
+    fn key_is_owed(&self, running: usize, idle: usize) -> bool {
+        self.keys.is_owed_a_thread(1, running, self.threads.min(self.share.running + idle))
     }
 
     /// The first ready key that does.
     #[inline]
-    fn owed_key<K>(&self, flows: &Slab<Flow<K>>) -> Option<Id> {
-        let first = || self.ready.first(flows, |flow| self.key_is_owed(flow.share.running));
-        self.key_is_owed(0).then(first).flatten().map(|(_, key)| key)
+    fn owed_key<K>(&self, flows: &Slab<Flow<K>>, idle: usize) -> Option<Id> {
+        let first = || self.ready.first(flows, |flow| self.key_is_owed(flow.share.running, idle));
+        self.key_is_owed(0, idle).then(first).flatten().map(|(_, key)| key)
     }
 }
 
@@ -67,7 +69,7 @@ impl<P: Parts> Dispatcher<P> {
     fn may_keep_a_turn(&mut self, id: Id) -> bool {
         self.count_active_lanes();
         let (flow, threads) = (&self.flows[id], self.world.started);
-        let lane = &self.lanes[flow.lane];
+        let (lane, idle) = (&self.lanes[flow.lane], threads.saturating_sub(self.active));
         let is_owed = |share: &Share, less| {
             self.rivals.is_owed_a_thread(share.weight, share.running - less, threads)
         };
@@ -78,8 +80,8 @@ impl<P: Parts> Dispatcher<P> {
             None => lane.ready.len() == 0,
             Some(_) => {
                 self.flows[lane.unkeyed].queue.len() == 0
-                    && (lane.key_is_owed(flow.share.running - 1)
-                        || lane.owed_key(&self.flows).is_none())
+                    && (lane.key_is_owed(flow.share.running - 1, idle)
+                        || lane.owed_key(&self.flows, idle).is_none())
             }
         };
         lane_keeps_it
@@ -96,6 +98,14 @@ impl<P: Parts> Dispatcher<P> {
             let is_active = lane.counts.runnable + lane.share.running > 0;
             self.rivals.set_active(&mut lane.share, is_active);
         }
+    }
+
+    /// The older of a lane's next keyed task and its next with no key.
+    pub(super) fn oldest_ready(&self, lane: usize) -> Option<(Id, &Entry<P>)> {
+        let lane = &self.lanes[lane];
+        let key = lane.ready.first(&self.flows, |_| true).map(|(_, key)| key);
+        let head = |flow: Id| self.entries.first(self.flows[flow].queue);
+        key.into_iter().chain([lane.unkeyed]).filter_map(head).min_by_key(|(_, head)| head.serial)
     }
 
     /// How many of a lane's tasks a worker could start now, without a lent turn.
@@ -135,7 +145,7 @@ impl<P: Parts> Dispatcher<P> {
 
     #[inline]
     fn pick_flow(&mut self, lane: usize) -> Id {
-        let lane = &mut self.lanes[lane];
+        let (lane, idle) = (&mut self.lanes[lane], self.world.started.saturating_sub(self.active));
         let unkeyed = self.entries.first(self.flows[lane.unkeyed].queue);
         let is_a_keys_turn = |&ticket: &u64| unkeyed.is_none_or(|(_, task)| ticket < task.serial);
         if !lane.tickets.front().is_some_and(is_a_keys_turn) {
@@ -145,6 +155,6 @@ impl<P: Parts> Dispatcher<P> {
         let ((least, _), first) =
             lane.ready.first(&self.flows, |_| true).expect("a ticket has a key");
         lane.keys.catch_up(least);
-        lane.owed_key(&self.flows).unwrap_or(first)
+        lane.owed_key(&self.flows, idle).unwrap_or(first)
     }
 }

@@ -45,7 +45,7 @@ impl Ready {
             let is_listed = self.in_order.len() == 0 || rank > self.highest;
             if is_listed {
                 self.highest = rank;
-                flows.link(&mut self.in_order, id, None);
+                flows.link(&mut self.in_order, id);
             } else {
                 self.others.insert(rank, id);
             }

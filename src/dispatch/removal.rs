@@ -69,20 +69,14 @@ impl<P: Parts> Dispatcher<P> {
     /// victim is protected.
     pub(crate) fn evict(&mut self, flow: Id, only_own: bool) -> Option<(Id, P::Job)> {
         let own = &self.flows[flow];
-        let lane = &self.lanes[own.lane];
-        let head = |flow: Id| self.entries.first(self.flows[flow].queue);
         let (victim, entry) = if only_own || (own.key.is_some() && own.queue.len() > 0) {
-            head(flow)
+            self.entries.first(own.queue)
         } else {
-            let key = lane.ready.first(&self.flows, |_| true).map(|(_, key)| key);
-            key.into_iter()
-                .chain([lane.unkeyed])
-                .filter_map(head)
-                .min_by_key(|(_, entry)| entry.serial)
+            self.oldest_ready(own.lane)
         }?;
         // With no capacity, whatever is queued is already a worker's.
         let is_protected = entry.job.as_ref().is_none_or(P::is_protected);
-        if is_protected || lane.rules.capacity == 0 || !self.world.is_running {
+        if is_protected || self.lanes[own.lane].rules.capacity == 0 || !self.world.is_running {
             return None;
         }
         let job = self.withdraw(victim)?.job;
@@ -105,11 +99,12 @@ impl<P: Parts> Dispatcher<P> {
         *count = count.saturating_sub(1);
     }
 
-    /// Has `adopt` queue the ring's tasks, and puts them ahead of the newer ones that have no key.
+    /// Has `adopt` queue the ring's tasks, and puts them ahead of the newer ones that have no key. Any that reach
+    /// the ring afterwards were still being submitted, and go to the back.
     pub(crate) fn adopt(&mut self, adopt: impl FnOnce(&mut Self)) {
-        let unkeyed = self.lanes[0].unkeyed;
-        let newer: Vec<_> =
-            self.entries.values_of(self.flows[unkeyed].queue).map(|(id, _)| id).collect();
+        let is_first = !std::mem::replace(&mut self.has_adopted, true);
+        let queued = self.entries.values_of(self.flows[self.lanes[0].unkeyed].queue);
+        let newer: Vec<_> = queued.take_while(|_| is_first).map(|(id, _)| id).collect();
         adopt(self);
         for id in newer {
             self.vacate(id, State::Guest);
@@ -128,7 +123,9 @@ impl<P: Parts> Dispatcher<P> {
     /// Cancels all that a key has not started. Returns the accepted jobs, and how many others there were.
     pub(crate) fn cancel_key(&mut self, flow: Id) -> (Vec<P::Job>, usize) {
         let Some(key) = self.flows.get(flow) else { return (Vec::new(), 0) };
-        let listed = [key.queue, key.line].into_iter().flat_map(|it| self.entries.values_of(it));
+        let listed = [key.queue, key.lines[0], key.lines[1]]
+            .into_iter()
+            .flat_map(|it| self.entries.values_of(it));
         let mut ids: Vec<_> = listed.map(|(id, _)| id).collect();
         if key.entering > 0 {
             ids.extend(self.select(|entry| {
@@ -211,7 +208,7 @@ impl<P: Parts> Dispatcher<P> {
     /// Lets go of the queued tasks, and has the pool take later ones without the dispatcher.
     pub(crate) fn become_direct(&mut self) {
         debug_assert!(self.could_be_direct());
-        self.is_managed = false;
+        (self.is_managed, self.has_adopted, self.owes_threads) = (false, false, true);
         let unkeyed = self.lanes[0].unkeyed;
         while let Some((id, _)) = self.entries.first(self.flows[unkeyed].queue) {
             let removed = self.withdraw(id).expect("a queued task with no key has its job");

@@ -136,14 +136,13 @@ impl<T> Slab<T> {
         })
     }
 
-    /// Puts `id` in the list, ahead of `before`, or else last.
+    /// Puts `id` last in the list.
     #[inline]
-    pub(super) fn link(&mut self, list: &mut List, id: Id, before: Option<Id>) {
-        let next = before.map_or(NONE, |before| before.index);
-        let previous = std::mem::replace(self.link_back_from(list, next), id.index);
+    pub(super) fn link(&mut self, list: &mut List, id: Id) {
+        let previous = std::mem::replace(&mut list.last, id.index);
         *self.link_on_from(list, previous) = id.index;
         let slot = &mut self.slots[id.index as usize];
-        (slot.previous, slot.next) = (previous, next);
+        (slot.previous, slot.next) = (previous, NONE);
         list.len += 1;
     }
 
@@ -151,7 +150,8 @@ impl<T> Slab<T> {
     pub(super) fn unlink(&mut self, list: &mut List, id: Id) {
         let Slot { previous, next, .. } = self.slots[id.index as usize];
         *self.link_on_from(list, previous) = next;
-        *self.link_back_from(list, next) = previous;
+        *self.slots.get_mut(next as usize).map_or(&mut list.last, |slot| &mut slot.previous) =
+            previous;
         list.len -= 1;
         if let Some(next) = self.slots.get(next as usize) {
             self.prefetch(next.next);
@@ -175,11 +175,6 @@ impl<T> Slab<T> {
     #[inline]
     fn link_on_from<'a>(&'a mut self, list: &'a mut List, index: u32) -> &'a mut u32 {
         self.slots.get_mut(index as usize).map_or(&mut list.first, |slot| &mut slot.next)
-    }
-
-    #[inline]
-    fn link_back_from<'a>(&'a mut self, list: &'a mut List, index: u32) -> &'a mut u32 {
-        self.slots.get_mut(index as usize).map_or(&mut list.last, |slot| &mut slot.previous)
     }
 }
 

@@ -74,6 +74,7 @@ impl<P: Parts> Dispatcher<P> {
             of_flow: in_flow.then(|| flow.share.start()),
             of_lane: in_lane.then(|| lane.share.start()),
         };
+        flow.ready_since = self.world.now;
         flow.active += usize::from(turn.is_active);
         self.active += usize::from(turn.is_active);
         let entry = &mut self.entries[id];
@@ -112,7 +113,7 @@ impl<P: Parts> Dispatcher<P> {
         self.active -= usize::from(turn.is_active);
         self.refile(flow_id);
         let flow = &self.flows[flow_id];
-        if !has_run && flow.key.is_some() && flow.counts.ready > 0 {
+        if turn.is_active && !has_run && flow.key.is_some() && flow.counts.ready > 0 {
             let tickets = &mut self.lanes[lane_id].tickets;
             tickets.pop_back();
             tickets.push_front(0);
@@ -138,7 +139,7 @@ impl<P: Parts> Dispatcher<P> {
 
     /// An entry for a task that its caller is to run, and that so needs a turn but no place.
     pub(crate) fn guest(&mut self, flow: Id) -> Id {
-        self.add_entry(Entry::new(flow, 0, State::Guest))
+        self.add_entry(Entry::new(flow, self.serial + 1, State::Guest))
     }
 
     /// A free or lent turn for such a task, if there is one now.
@@ -161,7 +162,7 @@ impl<P: Parts> Dispatcher<P> {
         takes_earlier: bool,
     ) -> Option<Started<P::Job>> {
         self.update_waits();
-        let first = self.startable_for(id, caller).filter(|&it| it == id || takes_earlier)?;
+        let first = self.startable_by(id, caller).filter(|&it| it == id || takes_earlier)?;
         Some(self.start(first, Some(caller)))
     }
 
@@ -235,6 +236,37 @@ impl<P: Parts> Dispatcher<P> {
         self.entries.first(flow.queue).filter(|(_, first)| first.is_queued()).map(|(id, _)| id)
     }
 
+    /// Like [`startable_for`](Self::startable_for), for a caller that would run the task itself. It leaves a cap's
+    /// last free turn to an older task that a worker is about to start, or such callers could starve the queue.
+    fn startable_by(&self, id: Id, caller: Caller) -> Option<Id> {
+        let first = self.startable_for(id, caller)?;
+        let Entry { flow, serial, .. } = self.entries[first];
+        let lane = self.flows[flow].lane;
+        let passes = |level, turns, oldest: Option<(Id, &Entry<P>)>| {
+            turns == 1
+                && oldest.is_some_and(|(_, it)| it.serial < serial)
+                && !self.holds(caller, level)
+        };
+        let (own, turns) =
+            (self.entries.first(self.flows[flow].queue), self.flows[flow].share.turns());
+        let takes_the_last = passes(Level::Flow(flow), turns, own)
+            || passes(Level::Lane(lane), self.load(lane).turns, self.oldest_ready(lane));
+        let yields = takes_the_last && self.startable(lane) > 0 && self.has_a_free_worker(caller);
+        (!yields).then_some(first)
+    }
+
+    /// Whether a worker has no task, and is neither `caller` nor blocked, as one may be in a waker.
+    fn has_a_free_worker(&self, caller: Caller) -> bool {
+        let callers = self.waits.iter().map(|wait| wait.caller).chain([caller]);
+        let seems_idle = |it: &Caller| it.is_worker && !self.is_active(*it);
+        self.idle_of(self.world.started) > callers.filter(seems_idle).count()
+    }
+
+    /// Whether a thread is running a task that it took from the dispatcher as a worker.
+    fn is_active(&self, caller: Caller) -> bool {
+        self.turns_of(caller).any(|(.., turn)| turn.is_active)
+    }
+
     /// How many threads hold a turn.
     pub(super) fn holders(&self, level: Level) -> usize {
         match level {
@@ -264,11 +296,8 @@ impl<P: Parts> Dispatcher<P> {
     pub(super) fn holds(&self, caller: Caller, level: Level) -> bool {
         let is_at =
             |flow: Id| [Level::Flow(flow), Level::Lane(self.flows[flow].lane)].contains(&level);
-        let in_a_direct_task = || {
-            caller.is_worker
-                && self.world.direct.tasks > 0
-                && self.turns_of(caller).all(|(.., turn)| !turn.is_active)
-        };
+        let in_a_direct_task =
+            || caller.is_worker && self.world.direct.tasks > 0 && !self.is_active(caller);
         self.turns_of(caller).any(|(_, flow, _)| is_at(flow))
             || (is_at(self.lanes[0].unkeyed) && in_a_direct_task())
     }
@@ -287,7 +316,7 @@ impl<P: Parts> Dispatcher<P> {
     pub(super) fn resume_a_helper(&mut self) -> bool {
         let found = self.waits.iter().enumerate().find_map(|(index, wait)| {
             let Target::Turn(id) = wait.target else { return None };
-            let first = self.startable_for(id, wait.caller);
+            let first = self.startable_by(id, wait.caller);
             (first.is_some() || !self.is_unstarted(id)).then_some((index, first))
         });
         let Some((index, first)) = found else { return false };
@@ -297,7 +326,7 @@ impl<P: Parts> Dispatcher<P> {
         true
     }
 
-    /// Finds the awaited tasks that a worker may start only on a lent turn, and counts all those that the
+    /// Finds the awaited tasks that a worker may start only on a lent turn, and counts the others that the
     /// pool's own threads await and that lack nothing but a worker.
     pub(super) fn lend_turns(&mut self) {
         self.onlookers.retain_mut(Wait::update::<P>);
@@ -306,12 +335,8 @@ impl<P: Parts> Dispatcher<P> {
             let Some(first) = self.startable_for(id, wait.caller) else { continue };
             let flow = self.entries[first].flow;
             let needs_a_loan = !self.has_a_free_turn(flow);
-            if needs_a_loan && self.is_lent_out(flow) {
-                self.to_be_lent.push(first);
-                continue;
-            }
-            self.awaited += usize::from(wait.caller.is_inside());
-            if needs_a_loan && !self.lent.contains(&first) {
+            self.awaited += usize::from(!needs_a_loan && wait.caller.is_inside());
+            if needs_a_loan && !self.is_lent_out(flow) && !self.lent.contains(&first) {
                 self.lent.push(first);
             }
         }

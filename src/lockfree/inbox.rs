@@ -73,4 +73,8 @@ impl Inbox {
     pub(crate) fn subscribe(&self, waker: &Waker) {
         self.owner.replace(Some(Arc::new(waker.clone())));
     }
+
+    pub(crate) fn unsubscribe(&self) {
+        self.owner.replace(None);
+    }
 }

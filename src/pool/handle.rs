@@ -9,7 +9,7 @@ use super::desk::{Visit, place_is_free, report_ends};
 use super::finish::{Resolving, release, remove_tombstone};
 use super::parker::Parker;
 use super::parts::{Awaited, KeyRef, Taken, entry_of};
-use super::role::{Role, caller, caller_is, depends_on_caller, is_own_thread};
+use super::role::{Role, caller, caller_is, depends_on_caller, is_own_thread, must_not_wait};
 use super::turn::Turn;
 use super::watch::retry_monitor;
 use super::{Executor, Pool};
@@ -68,15 +68,17 @@ impl Owner for Pool {
 
     fn wait_for(self: Arc<Self>, task: TaskRef, until: Deadline) -> bool {
         let done = task.done();
-        let is_plain = !caller(&self).is_inside() && !self.may_lend_to(&task);
-        let parker = (!is_plain).then(|| Parker::in_lane(&self, task.lane()));
+        // The dispatcher must know who awaits a task that it has, or may yet hold back under a cap.
+        let may_lend = task.standing().is_some_and(|it| it == Standing::Held || self.has_caps());
+        let is_known = may_lend || caller(&self).is_inside();
+        let parker = is_known.then(|| Parker::in_lane(&self, task.lane()));
         loop {
             let wake = sync::earlier(until, retry_monitor(&self));
             match &parker {
                 None => _ = done.wait(wake),
                 Some((_, waker)) if done.poll(waker) => {}
                 Some((parker, _)) => {
-                    parker.sleep(Awaited::Task(task.clone()), wake, until.is_some())
+                    parker.sleep(wake, until.is_some(), || Awaited::AnyOf(vec![task.clone()]))
                 }
             }
             if done.is_fired() || sync::time_left(until).is_zero() {
@@ -127,8 +129,11 @@ fn run_held(pool: &Arc<Pool>, task: &TaskRef) -> bool {
 /// Runs a task that the dispatcher has not queued. False if it has lost this standing, or has no turn.
 fn run_unheld(pool: &Arc<Pool>, task: &TaskRef, standing: Standing) -> bool {
     let (executor, _resolving) = (Executor::of_lane(pool, task.lane()), Resolving::new(pool));
-    let is_needed = standing == Standing::Placed && depends_on_caller(pool);
-    let turn = if standing == Standing::Deferred || is_needed {
+    // Under a cap, a task that asks for a turn has the ring adopted, and can then wait for a held task. The
+    // monitor and a thread hook do not.
+    let turn = if standing == Standing::Deferred
+        || (standing == Standing::Placed && must_not_wait(pool))
+    {
         Some(Turn::wait_for(&executor))
     } else {
         Turn::take(&executor, None)

@@ -54,7 +54,7 @@ use crate::state::threads::Threads;
 use crate::state::workers::Workers;
 use crate::stats::RunState;
 use crate::sync::{self, Arc, Mutex, Weak, handoff};
-use crate::task::{Header, Job, Standing, Task, Timing, Tombstone};
+use crate::task::{Job, Task, Timing, Tombstone};
 use crate::util::affinity::Placement;
 use desk::Desk;
 use lane::Lane;
@@ -190,20 +190,15 @@ impl Pool {
         self.has_lanes() || self.lanes[0].settings.max_running().is_some()
     }
 
-    /// Whether the dispatcher has the task, or may yet hold it back under a cap, and so must know who awaits it.
-    fn may_lend_to(&self, task: &Header) -> bool {
-        task.standing().is_some_and(|standing| standing == Standing::Held || self.has_caps())
-    }
-
     fn shared(&self) -> Arc<Self> {
         self.upcalls.pool.upgrade().expect("the caller holds the pool")
     }
 
-    /// Whether it is running with fewer than `wanted` threads, and may have more.
+    /// Whether it has fewer than `wanted` threads, and may have more.
     #[inline]
     fn lacks_threads(&self, wanted: usize) -> bool {
         let ctl = self.admission.ctl();
-        ctl.is_running()
+        ctl.may_grow()
             && ctl.threads() < self.limits().max
             && ctl.threads() < self.with_first_tasks(wanted)
     }
@@ -263,6 +258,7 @@ impl Pool {
         let unused = self.board.claims()
             + self.reserved.count()
             + self.queue.tombstones(Tombstone::Lingering);
-        lane.gauges.get().queued == 0 && load.in_flight.saturating_sub(unused) <= load.ctl.started()
+        let (direct, held) = (load.in_flight.saturating_sub(unused), lane.gauges.get());
+        held.queued == 0 && direct + held.active <= load.ctl.started()
     }
 }

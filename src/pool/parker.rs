@@ -29,36 +29,28 @@ impl<'a> Parker<'a> {
         (Self { pool, lane, bell: Arc::clone(&bell) }, bell.into())
     }
 
-    /// Blocks until there has been a wake-up since the last call.
-    pub(crate) fn park(&self) {
-        self.sleep(Awaited::Batch, None, false);
-    }
-
-    /// Like `park`, with a time limit. A `queued` task is lent the caller's turns meanwhile.
-    pub(crate) fn park_until(&self, until: Deadline, queued: Option<TaskRef>) {
-        self.sleep(queued.map_or(Awaited::Batch, Awaited::Task), until, until.is_some());
+    /// Blocks until there has been a wake-up since the last call, or until the deadline. `tasks` names those
+    /// of the caller's batch whose end would wake it. If the first is queued, it may be lent a turn.
+    pub(crate) fn park(&self, until: Deadline, tasks: impl FnOnce() -> Vec<TaskRef>) {
+        if self.pool.has_caps() || caller(self.pool).is_inside() {
+            self.sleep(until, until.is_some(), || Awaited::AnyOf(tasks()));
+        } else {
+            self.bell.wait(until, drop);
+        }
     }
 
     /// Like `park`, until a timer is due. That needs nothing of the pool, and so is part of no deadlock.
-    pub(crate) fn park_for_a_timer(&self, timer: TaskRef) {
-        self.sleep(Awaited::Task(timer), None, true);
+    pub(crate) fn park_for_a_timer(&self, timer: &TaskRef) {
+        self.sleep(None, true, || Awaited::AnyOf(vec![timer.clone()]));
     }
 
     /// `is_timed` says whether the caller will give up in the end, and not only wake at `until`.
-    pub(super) fn sleep(&self, awaited: Awaited, until: Deadline, is_timed: bool) {
+    pub(super) fn sleep(&self, until: Deadline, is_timed: bool, awaited: impl FnOnce() -> Awaited) {
         self.bell.wait(until, |sleep| {
-            let caller = caller(self.pool);
-            let is_of_interest = match &awaited {
-                Awaited::Batch => caller.is_inside(),
-                Awaited::Task(task) => caller.is_inside() || self.pool.may_lend_to(task),
-                Awaited::Turn(..) => true,
-            };
-            if is_of_interest {
-                let sleeper =
-                    Sleeper { bell: Arc::clone(&self.bell), sleep, lane: self.lane, awaited };
-                let target = sleeper.target();
-                report_sleep(self.pool, Wait { sleeper: Some(sleeper), caller, target, is_timed });
-            }
+            let (bell, lane, caller) = (Arc::clone(&self.bell), self.lane, caller(self.pool));
+            let sleeper = Sleeper { bell, sleep, lane, awaited: awaited() };
+            let target = sleeper.target();
+            report_sleep(self.pool, Wait { sleeper: Some(sleeper), caller, target, is_timed });
         });
     }
 }

@@ -5,7 +5,7 @@ use std::task::Waker;
 use crate::dispatch::{self, Id, Started, Target};
 use crate::state::bell::{Bell, Sleep};
 use crate::sync::{Arc, Mutex, Tally};
-use crate::task::{Claimed, Header, Job, Standing, TaskRef, Timing};
+use crate::task::{Claimed, Header, Job, TaskRef, Timing};
 
 pub(crate) struct Parts;
 
@@ -23,6 +23,11 @@ impl dispatch::Parts for Parts {
 
     fn target_of(sleeper: &Sleeper) -> Option<Target> {
         sleeper.bell.is_in(sleeper.sleep).then(|| sleeper.target())
+    }
+
+    fn other_targets_of(sleeper: &Sleeper) -> impl Iterator<Item = Target> {
+        let tasks = if let Awaited::AnyOf(tasks) = &sleeper.awaited { &tasks[..] } else { &[] };
+        tasks.iter().skip(1).map(|task| sleeper.target_for(Some(task)))
     }
 }
 
@@ -42,27 +47,25 @@ pub(crate) struct Sleeper {
     pub(super) awaited: Awaited,
 }
 
-#[derive(Clone)]
 pub(super) enum Awaited {
-    /// Any task of a batch.
-    Batch,
-    Task(TaskRef),
+    /// The end of any of these tasks or, if none is named, of some task of the lane.
+    AnyOf(Vec<TaskRef>),
     /// A turn for this entry, which the dispatcher leaves in the slot.
     Turn(Id, Arc<Mutex<Option<Picked>>>),
 }
 
 impl Sleeper {
-    /// A task may come to the dispatcher, or leave it, while it is awaited.
     pub(super) fn target(&self) -> Target {
         match &self.awaited {
             Awaited::Turn(id, _) => Target::Turn(*id),
-            Awaited::Task(task) => match task.standing() {
-                Some(Standing::Waiting | Standing::Held) => Target::Task(entry_of(task)),
-                None if task.entry.get() != 0 => Target::Task(entry_of(task)),
-                _ => Target::Lane(self.lane.into()),
-            },
-            Awaited::Batch => Target::Lane(self.lane.into()),
+            Awaited::AnyOf(tasks) => self.target_for(tasks.first()),
         }
+    }
+
+    /// A task may come to the dispatcher, or leave it, while it is awaited.
+    fn target_for(&self, task: Option<&TaskRef>) -> Target {
+        let entry = task.map(|task| entry_of(task)).filter(|&id| id != Id::default());
+        entry.map_or(Target::Lane(self.lane.into()), Target::Task)
     }
 }
 

@@ -9,12 +9,14 @@ use crate::task::Tombstone;
 
 /// A lane's part on its handle, and the total on the pool's own.
 pub(crate) fn executor_stats(executor: &Executor) -> Stats {
+    catch_up(&executor.pool);
     match executor.lane {
         Some(_) => lane_stats(&executor.pool, executor.target()),
         None => total_stats(&executor.pool),
     }
 }
 
+/// Unlike [`executor_stats`] it only reads, and so runs no user code.
 pub(crate) fn total_stats(pool: &Pool) -> Stats {
     pool.lanes
         .iter()
@@ -24,8 +26,7 @@ pub(crate) fn total_stats(pool: &Pool) -> Stats {
 }
 
 /// The lane's tasks, and the pool's threads.
-pub(super) fn lane_stats(pool: &Pool, lane: &Lane) -> Stats {
-    catch_up(pool);
+fn lane_stats(pool: &Pool, lane: &Lane) -> Stats {
     let direct = || (pool.admission.load().admitted, pool.admission.completed());
     let counted = lane.metrics.read(|| if lane.id == 0 { direct() } else { (0, 0) });
     let (Load { ctl, in_flight, .. }, held) = (pool.admission.load(), lane.gauges.get());

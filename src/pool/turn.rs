@@ -25,7 +25,7 @@ impl<'a> Turn<'a> {
 
     /// A free or lent turn for a task that has no place, if there is one now.
     pub(super) fn take(executor: &'a Executor, key: Option<&KeyRef>) -> Option<Self> {
-        ask_for(executor, key, caller(&executor.pool)).map(|id| Self::enter(&executor.pool, id))
+        ask_for(executor, key, caller(&executor.pool), |id| Self::enter(&executor.pool, id))
     }
 
     /// A turn for a task that has no place and no key. It waits for one if it must.
@@ -67,7 +67,7 @@ impl<'a> Turn<'a> {
     }
 
     /// If no task `has_run` on it, the turn costs its key and its lane nothing.
-    pub(super) fn end(&mut self, has_run: bool) {
+    pub(crate) fn end(&mut self, has_run: bool) {
         if let Some((id, holding)) = self.held.take() {
             drop(holding);
             Visit::to(self.pool).run(|dispatcher| dispatcher.finish(id, has_run));
@@ -75,27 +75,28 @@ impl<'a> Turn<'a> {
     }
 }
 
-/// A turn that is free, or that `lender` may lend, for a task that has no place. The inner `None` is that no cap
-/// applies to the task.
-pub(super) fn ask_for(
+/// Gets a turn that is free, or that `lender` may lend, for a task that has no place. `take` is given it before
+/// any user code can run, or `None` if no cap applies to the task.
+pub(super) fn ask_for<R>(
     executor: &Executor,
     key: Option<&KeyRef>,
     lender: Caller,
-) -> Option<Option<Id>> {
+    take: impl FnOnce(Option<Id>) -> R,
+) -> Option<R> {
     let (pool, lane) = (&*executor.pool, executor.target().id);
     if key.is_none() && !pool.has_caps() {
-        return Some(None);
+        return Some(take(None));
     }
     Visit::to(pool).managing(key.is_some()).run(|dispatcher| {
         let flow = flow_of(dispatcher, lane, key);
-        dispatcher.try_turn(flow, lender).map(Some)
+        dispatcher.try_turn(flow, lender).map(|id| take(Some(id)))
     })
 }
 
 /// Blocks until the dispatcher has started a task for this thread, or the entry has gone another way.
 fn await_turn(pool: &Pool, lane: u8, entry: Id) -> Option<Picked> {
     let slot = Arc::new(Mutex::new(None));
-    Parker::in_lane(pool, lane).0.sleep(Awaited::Turn(entry, Arc::clone(&slot)), None, false);
+    Parker::in_lane(pool, lane).0.sleep(None, false, || Awaited::Turn(entry, Arc::clone(&slot)));
     slot.lock().take()
 }
 

@@ -39,9 +39,8 @@ struct Claims {
 pub(crate) struct Notice {
     /// Tasks that a worker could start now.
     pub(crate) startable: u16,
-    /// The threads that its tasks need, and how many tasks it has.
+    /// The threads that its tasks need.
     pub(crate) demand: u16,
-    pub(crate) tasks: u16,
     pub(crate) has_waiters: bool,
     /// Whether it must be nudged when a direct place comes free, and when a handle has resolved.
     pub(crate) watches_places: bool,
@@ -55,11 +54,10 @@ impl Notice {
     fn pack(self) -> u64 {
         u64::from(self.startable)
             | (u64::from(self.demand) << 16)
-            | (u64::from(self.tasks) << 32)
-            | (u64::from(self.has_waiters) << 48)
-            | (u64::from(self.watches_places) << 49)
-            | (u64::from(self.watches_handles) << 50)
-            | (u64::from(self.only_jobs_wait) << 51)
+            | (u64::from(self.has_waiters) << 32)
+            | (u64::from(self.watches_places) << 33)
+            | (u64::from(self.watches_handles) << 34)
+            | (u64::from(self.only_jobs_wait) << 35)
     }
 
     #[inline]
@@ -67,11 +65,10 @@ impl Notice {
         Self {
             startable: word as u16,
             demand: (word >> 16) as u16,
-            tasks: (word >> 32) as u16,
-            has_waiters: word & (1 << 48) != 0,
-            watches_places: word & (1 << 49) != 0,
-            watches_handles: word & (1 << 50) != 0,
-            only_jobs_wait: word & (1 << 51) != 0,
+            has_waiters: word & (1 << 32) != 0,
+            watches_places: word & (1 << 33) != 0,
+            watches_handles: word & (1 << 34) != 0,
+            only_jobs_wait: word & (1 << 35) != 0,
         }
     }
 }

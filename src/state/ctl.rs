@@ -164,9 +164,16 @@ impl Snapshot {
         if self.is_running() { Self(state + (self.0 & ((1 << STATE_SHIFT) - 1))) } else { self }
     }
 
-    /// Reserves a thread, if the pool is running and has fewer than `limit`.
+    /// Whether a thread may be added. After a shutdown an accepted task may still need one, but only a
+    /// worker keeps the pool from terminating meanwhile.
+    #[inline]
+    pub(crate) fn may_grow(self) -> bool {
+        self.is_running() || self.started() > 0
+    }
+
+    /// Reserves a thread, if the pool may grow and has fewer than `limit`.
     pub(crate) fn reserve_thread(self, limit: usize) -> Option<Self> {
-        (self.is_running() && self.threads() < limit).then(|| Self(self.0 + (1 << STARTING_SHIFT)))
+        (self.may_grow() && self.threads() < limit).then(|| Self(self.0 + (1 << STARTING_SHIFT)))
     }
 
     /// A reserved thread did not start, or a retired one has run its stop hook.

@@ -1,7 +1,7 @@
 //! The inbox and the wake-up of a pool's monitor thread. `pool::monitor` has its work.
 
 use crate::lockfree::stack::Stack;
-use crate::sync::{self, AtomicUsize, Deadline, OnceArc, SeqCst, Thread, fence};
+use crate::sync::{self, AtomicUsize, Deadline, OnceArc, SeqCst, Thread, Weak, fence};
 use crate::task::TaskRef;
 use crate::util::time::Tick;
 
@@ -20,11 +20,13 @@ pub(crate) enum Watched {
     /// A task that has a deadline, and the time at which it expires even if a start excuses it.
     Task(TaskRef, Tick),
     #[cfg_attr(not(feature = "tower"), expect(dead_code))]
-    Alarm(Tick, OnAlarm),
+    Alarm(Tick, Weak<dyn Alarm>),
 }
 
-/// Is given the time for which it was set, and returns the next, or `NEVER`.
-pub(crate) type OnAlarm = Box<dyn FnMut(Tick) -> Tick + Send>;
+pub(crate) trait Alarm: Send + Sync {
+    /// Is given the time for which it was set, and returns the next, or `NEVER`.
+    fn ring(&self, at: Tick) -> Tick;
+}
 
 #[derive(Default)]
 pub(crate) struct Monitor {

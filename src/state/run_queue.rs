@@ -72,9 +72,9 @@ impl RunQueue {
         self.jobs.warm();
     }
 
-    #[cfg(all(test, not(ringpool_loom)))]
-    pub(crate) fn is_compacting(&self) -> bool {
-        self.jobs.progress().is_compacting()
+    #[cfg(all(test, any(not(ringpool_loom), ringpool_sim)))]
+    pub(crate) fn compactions(&self) -> crate::lockfree::compacting::Progress {
+        self.jobs.progress()
     }
 
     /// Entries that hold a permit. Exact at rest.

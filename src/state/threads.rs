@@ -5,21 +5,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::sync::{self, Condvar, Deadline, JoinHandle, Mutex};
+use crate::sync::{self, AtomicUsize, Condvar, Deadline, JoinHandle, Mutex, Relaxed};
 use crate::util::panic::shielded;
 
 #[derive(Default)]
 pub(crate) struct Threads {
     state: Mutex<State>,
     changed: Condvar,
+    /// Overflow threads with a task to finish. A refusal reads it, and must not wait for the lock.
+    overflow: AtomicUsize,
 }
 
 #[derive(Default)]
 struct State {
     /// Threads that may still run a task or a hook.
     present: usize,
-    /// Overflow threads with a task to finish.
-    overflow: usize,
     last_id: u64,
     /// How many indexes have ever been in use, and those of them that are not now.
     indexes: usize,
@@ -34,18 +34,16 @@ struct State {
 impl Threads {
     /// Counts one more overflow thread, unless there are `limit` already.
     pub(crate) fn add_overflow(&self, limit: usize) -> bool {
-        let mut state = self.state.lock();
-        let has_room = state.overflow < limit;
-        state.overflow += usize::from(has_room);
-        has_room
+        let one_more = |threads| (threads < limit).then_some(threads + 1);
+        self.overflow.fetch_update(Relaxed, Relaxed, one_more).is_ok()
     }
 
     pub(crate) fn remove_overflow(&self) {
-        self.state.lock().overflow -= 1;
+        self.overflow.fetch_sub(1, Relaxed);
     }
 
     pub(crate) fn overflow(&self) -> usize {
-        self.state.lock().overflow
+        self.overflow.load(Relaxed)
     }
 
     /// Counts a thread that is about to be spawned.

@@ -23,7 +23,7 @@ fn tasks_are_accepted_in_turn_and_run_though_nobody_polls_or_keeps_a_handle() {
         drained(&pool);
         assert_eq!(order.take(), [0, 1, 2, 3]);
         for waiter in waiters {
-            assert_eq!(waiter.wakes.get(), 1);
+            settles_on("wake-ups", 1, || waiter.wakes.get());
             waiter.finish().unwrap().join().unwrap();
         }
     }

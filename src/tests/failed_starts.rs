@@ -196,3 +196,33 @@ fn on_panic_may_submit_while_it_is_told_of_a_failed_start() {
         assert_eq!(refusals.take(), [Some(Reason::SpawnFailed)]);
     }
 }
+
+#[test]
+fn an_old_failed_start_is_no_reason_to_refuse_a_wait_for_room() {
+    for builder in plain_and_with_lanes(|| sized(1, 2, 1).policy(Policy::Wait(FOR_EVER))) {
+        let fails = Counter::default();
+        let seen = fails.clone();
+        let (pool, gate) = blocked(failing_starts(builder, move |_| seen.get() == 1));
+        fails.bump();
+        (0..2).for_each(|_| _ = pool.try_execute(|| ()));
+        eventually("a start fails", || pool.stats().spawn_failed > 0);
+        gate.open();
+        drained(&pool);
+        fails.bump();
+        settles_on("starts", 0, || pool.pool.admission.ctl().starting());
+        let own = pool.executor().clone();
+        let feeder = pool.submit(move || (0..3).all(|_| own.execute(|| ()).is_ok()));
+        assert!(feeder.unwrap().join().unwrap());
+    }
+}
+
+#[test]
+fn after_a_failed_start_a_futures_new_thread_still_runs_its_task() {
+    let builder = failing_starts(sized(1, 2, 1), |start| start == 1);
+    let slow_capture = || thread::sleep(A_MOMENT);
+    let (pool, gate) = blocked(builder.propagate(slow_capture, |(), task| task()));
+    pool.execute(gate.task()).unwrap();
+    assert_eq!(refusal(pool.execute(|| ())), Some(Reason::SpawnFailed));
+    assert_is!(block_on(pool.try_run(|| 7)), Ok(7));
+    gate.open();
+}

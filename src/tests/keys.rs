@@ -275,3 +275,18 @@ fn a_cancel_that_frees_no_place_still_lets_its_keys_waiter_in() {
     assert_eq!((before, after), (1, 0));
     waiter.finish().unwrap();
 }
+
+#[test]
+fn a_forced_task_that_its_key_has_no_more_room_for_obeys_its_own_policy() {
+    let (pool, gate) = (sized(4, 4, 1).force_limit(1).build().unwrap(), Gate::default());
+    let keys = Keyed::new(&pool);
+    keys.task(0).execute(gate.task()).unwrap();
+    gate.await_arrivals(1);
+    (0..2).for_each(|_| keys.task(0).force().execute(|| ()).unwrap());
+    assert_eq!(refusal(keys.task(0).force().execute(|| ())), Some(Reason::KeyFull));
+    thread::scope(|s| {
+        s.spawn(|| keys.task(0).force().policy(Policy::Wait(FOR_EVER)).execute(|| ()).unwrap());
+        pool.await_waiters(1);
+        gate.open();
+    });
+}

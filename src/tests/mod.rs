@@ -3,6 +3,7 @@
 pub(crate) mod support;
 
 mod admission;
+mod awaited_batches;
 mod batches;
 mod cancelling;
 mod enqueue;
@@ -17,6 +18,7 @@ mod lifecycle;
 mod local;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod modes;
 mod nested;
 mod permits;
 mod policies;
@@ -78,6 +80,11 @@ fn steps_of(call: impl FnOnce()) -> usize {
     call();
     crate::sync::stepped::remove_hook();
     steps.get()
+}
+
+/// Blocks until the timer thread has put this timer in line.
+fn await_line<T>(timer: &crate::JoinHandle<T>) {
+    settles_on("its standing", Some(crate::task::Standing::Waiting), || timer.header().standing());
 }
 
 fn single() -> ThreadPool {

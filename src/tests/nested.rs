@@ -83,7 +83,7 @@ fn a_worker_frees_its_place_while_another_is_stuck_in_a_compaction() {
     let compactor = move || {
         let watched = own.clone();
         crate::sync::stepped::before_each_step(move |_| {
-            if watched.pool.queue.is_compacting() && steps.bump() == 0 {
+            if watched.pool.queue.compactions().is_compacting() && steps.bump() == 0 {
                 hold.pass();
             }
         });

@@ -22,7 +22,7 @@ fn a_dropped_permit_goes_to_the_next_waiter() {
     let [unwanted, wanted] = [(); 2].map(|()| Polled::pending(pool.reserve()));
     let last = Polled::pending(pool.run(|| 7));
     drop(permit);
-    assert_eq!((unwanted.wakes.get(), wanted.wakes.get()), (1, 0));
+    settles_on("wake-ups", (1, 0), || (unwanted.wakes.get(), wanted.wakes.get()));
     drop(unwanted);
     wanted.finish().unwrap().execute(|| ()).unwrap();
     assert_eq!(last.finish().unwrap(), 7);

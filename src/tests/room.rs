@@ -42,8 +42,7 @@ fn callers_that_retry_get_no_place_before_every_waiter_has_had_one() {
     gates[..10].iter().for_each(|gate| pool.execute(gate.task()).unwrap());
     let mut futures: Vec<_> =
         gates[10..14].iter().map(|it| Polled::pending(pool.run(it.task()))).collect();
-    scheduler.schedule(Duration::ZERO, gates[14].task()).unwrap();
-    pool.await_waiters(5);
+    await_line(&scheduler.schedule(Duration::ZERO, gates[14].task()).unwrap());
     futures.extend(gates[15..].iter().map(|gate| Polled::pending(pool.run(gate.task()))));
     let (intruders, is_over) = (Counter::default(), AtomicBool::new(false));
     thread::scope(|s| {

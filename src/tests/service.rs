@@ -67,16 +67,21 @@ fn services_that_were_shed_and_left_hold_one_place_at_most_and_hold_up_nobody() 
 #[test]
 fn the_place_of_a_ready_service_that_is_dropped_goes_to_a_pending_one_before_any_thread_has_started()
  {
-    let start = Gate::default();
-    let pool = sized(1, 1, 0).on_thread_start(start.start_hook()).build().unwrap();
-    let (mut first, mut second, wakes) = (doubler(&pool), doubler(&pool), Counter::default());
-    assert!(poll_ready(&mut first, &wakes).is_ready());
-    let was_pending = poll_ready(&mut second, &wakes).is_pending();
-    drop(first);
-    let after = (wakes.get(), poll_ready(&mut second, &wakes).is_ready());
-    start.open();
-    assert_eq!(after, (usize::from(was_pending), true));
-    assert_is!(block_on(second.call(21)), Ok(42));
+    // The end of the lease would free the place too, so a round that takes that long shows nothing.
+    eventually("the drop frees the place", || {
+        let (start, began) = (Gate::default(), Instant::now());
+        let pool = sized(1, 1, 0).on_thread_start(start.start_hook()).build().unwrap();
+        let (mut first, mut second, wakes) = (doubler(&pool), doubler(&pool), Counter::default());
+        assert!(poll_ready(&mut first, &wakes).is_ready());
+        let was_pending = poll_ready(&mut second, &wakes).is_pending();
+        drop(first);
+        settles_on("wake-ups", usize::from(was_pending), || wakes.get());
+        let was_prompt = began.elapsed() < crate::dispatch::LEASE;
+        assert!(poll_ready(&mut second, &wakes).is_ready());
+        start.open();
+        assert_is!(block_on(second.call(21)), Ok(42));
+        was_prompt
+    });
 }
 
 #[test]
@@ -86,6 +91,7 @@ fn a_ready_service_lets_its_place_go_and_its_call_then_waits() {
         let mut service = doubler(&pool);
         assert!(poll_ready(&mut service, &Counter::default()).is_ready());
         settles_on("reserved", 0, || pool.stats().reserved);
+        drained(&pool);
         let gate = Gate::occupying(&pool, 1);
         let response = Polled::pending(service.call(21));
         gate.open();
@@ -110,8 +116,9 @@ fn a_service_that_answers_gets_its_turn_among_futures_that_keep_the_pool_full() 
 
 #[test]
 fn a_service_that_has_been_pending_for_the_longest_wait_expires_its_call() {
-    for builder in plain_and_with_lanes(|| sized(1, 1, 0).max_queue_wait(10 * A_MOMENT)) {
+    for builder in plain_and_with_lanes(|| sized(1, 1, 0)) {
         let (pool, gate) = blocked(builder);
+        pool.reconfigure().max_queue_wait(10 * A_MOMENT).apply().unwrap();
         let result = serve(&mut doubler(&pool));
         gate.open();
         assert_is!(result, Err(Error::Join(JoinError::Expired)));
@@ -130,4 +137,15 @@ fn shed_services_do_not_each_take_a_lease_on_the_only_place() {
         settles_on("wake-ups", 10_000, || wakes.get());
         assert_is!(serve(&mut doubler(&pool)), Ok(42));
     }
+}
+
+#[test]
+fn a_service_that_has_waited_longer_than_a_new_limit_is_ready_when_it_next_polls() {
+    let (pool, gate) = blocked(sized(1, 1, 0));
+    let (mut service, wakes) = (doubler(&pool), Counter::default());
+    assert!(poll_ready(&mut service, &wakes).is_pending());
+    thread::sleep(crate::dispatch::FORGETS_AFTER + 10 * A_MOMENT);
+    pool.reconfigure().max_queue_wait(A_MOMENT).apply().unwrap();
+    assert!(poll_ready(&mut service, &wakes).is_ready());
+    gate.open();
 }

@@ -4,20 +4,22 @@ use super::*;
 
 const TARGET: Duration = Duration::from_millis(20);
 
-/// A pool of one thread, which has measured a task that outlasts the target.
-fn measured() -> ThreadPool {
+/// A pool of one thread, which has measured a task that outlasts the target, and is now at its limit.
+fn at_its_limit() -> (ThreadPool, Gate) {
     let pool = sized(1, 1, 100).target_delay(TARGET).build().unwrap();
     assert_eq!(pool.stats().queue_limit, 100);
     pool.execute(|| thread::sleep(TARGET)).unwrap();
     assert_eq!(drained(&pool).queue_limit, 1);
-    pool
+    let gate = Gate::occupying(&pool, 1);
+    pool.execute(|| ()).unwrap();
+    // The measurement may have faded meanwhile. Under a backlog, each step can only lower the limit.
+    settles_on("the limit", 1, || (pool.blocked(), pool.stats().queue_limit).1);
+    (pool, gate)
 }
 
 #[test]
 fn a_pool_at_its_limit_is_full_and_says_when_to_retry() {
-    let pool = measured();
-    let gate = Gate::occupying(&pool, 1);
-    pool.execute(|| ()).unwrap();
+    let (pool, gate) = at_its_limit();
     let refused = pool.execute(|| ()).unwrap_err();
     assert_eq!(refused.reason(), Reason::Full);
     assert!(refused.retry_after().unwrap() >= TARGET, "{:?}", refused.retry_after());
@@ -37,9 +39,7 @@ fn a_late_task_expires_only_if_somebody_would_be_told() {
 
 #[test]
 fn turning_it_off_gives_the_room_to_waiters() {
-    let pool = measured();
-    let gate = Gate::occupying(&pool, 1);
-    pool.execute(|| ()).unwrap();
+    let (pool, gate) = at_its_limit();
     let waiter = Polled::pending(pool.reserve());
     pool.reconfigure().target_delay(Duration::MAX).apply().unwrap();
     drop(waiter.finish().unwrap());

@@ -181,8 +181,15 @@ fn shutdown_now_starts_no_further_item_of_a_shared_task() {
     for order in ORDERS {
         let pool = sized(1, 1, 100).build().unwrap();
         let own = pool.executor().clone();
-        let stop = move |_, since: Option<usize>| since.map(|_| drop(own.shutdown_now()));
-        let map = widened(&pool, order, 50, stop);
+        let stop = move || {
+            // A task that has its place, and is not in the queue yet, would miss the list and run.
+            own.shutdown();
+            settles_on("tasks in the queue", true, || {
+                own.pool.admission.load().in_flight == own.pool.queue.len() + 1
+            });
+            drop(own.shutdown_now());
+        };
+        let map = widened(&pool, order, 50, move |_, since| since.map(|_| stop()));
         let (ran, failed): (Vec<_>, Vec<_>) =
             map.results.filter(|result| !matches!(result, Ok(None))).partition(Result::is_ok);
         // Short items that had been split off their task may be among those that never ran.

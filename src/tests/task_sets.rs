@@ -288,3 +288,15 @@ fn a_large_set_takes_linear_time_from_outside_and_on_a_worker() {
     assert!(in_order.clone()());
     assert!(pool.submit(in_order).unwrap().join().unwrap());
 }
+
+#[test]
+fn a_set_that_is_dropped_lets_go_of_its_waker_though_a_task_is_still_running() {
+    let (pool, gate, drops) = (single(), Gate::default(), Counter::default());
+    let (mut set, token) = (pool.task_set(), drops.token());
+    set.spawn(gate.task()).unwrap();
+    gate.await_arrivals(1);
+    assert!(poll_with(&mut set.join_next_async(), move || _ = &token).is_pending());
+    drop(set);
+    assert_eq!(drops.get(), 1);
+    gate.open();
+}

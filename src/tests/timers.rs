@@ -195,6 +195,7 @@ fn a_shutdown_or_a_drop_cancels_what_is_pending_before_it_returns() {
         let (pool, scheduler) = start(sized(1, 1, 0));
         let gate = Gate::occupying(&pool, 1);
         let handles = [NOW, HOUR, Duration::MAX].map(|delay| scheduler.schedule(delay, || ()));
+        await_line(handles[0].as_ref().unwrap());
         let series = scheduler.at_fixed_rate(HOUR, HOUR, || ()).unwrap();
         let queue = Arc::downgrade(&scheduler.queue);
 

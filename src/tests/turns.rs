@@ -305,19 +305,32 @@ fn a_holder_that_waits_for_a_timer_of_its_own_lane_lends_it_its_turn() {
 }
 
 #[test]
-fn after_shutdown_a_thread_stays_for_a_task_that_may_yet_be_lent_a_turn() {
-    let pool = Builder::fixed(3)
-        .prestart(true)
-        .lane("default", Lane::new().max_running(1))
-        .build()
-        .unwrap();
-    let (own, gate) = (pool.executor().clone(), Gate::default());
-    let hold = gate.task();
-    let parent = pool.submit(move || (own.submit(|| 7).unwrap(), hold()).0.join()).unwrap();
-    gate.await_arrivals(1);
-    pool.shutdown();
-    settles_on("threads", 2, || pool.stats().threads);
-    gate.open();
+fn after_shutdown_a_thread_starts_for_a_task_that_is_lent_a_turn() {
+    for prestart in [false, true] {
+        let capped = Builder::fixed(3).lane("default", Lane::new().max_running(1));
+        let (pool, gate) = (capped.prestart(prestart).build().unwrap(), Gate::default());
+        let (own, hold) = (pool.executor().clone(), gate.task());
+        let parent = pool.submit(move || (own.submit(|| 7).unwrap(), hold()).0.join()).unwrap();
+        gate.await_arrivals(1);
+        pool.shutdown();
+        settles_on("threads", 1, || pool.stats().threads);
+        gate.open();
+        assert_is!(parent.join_timeout(PATIENCE), Ok(Ok(Ok(7))));
+    }
+}
+
+#[test]
+fn after_shutdown_now_a_thread_starts_for_a_task_that_missed_the_list() {
+    let (captures, stalled) = (Counter::default(), Gate::default());
+    let stall = stalled.clone();
+    let capture = move || _ = (captures.bump() == 1).then(|| stall.pass());
+    let capped = Builder::fixed(3).lane("default", Lane::new().max_running(1));
+    let pool = capped.propagate(capture, |(), task| task()).build().unwrap();
+    let own = pool.executor().clone();
+    let parent = pool.submit(move || own.submit(|| 7).unwrap().join()).unwrap();
+    stalled.await_arrivals(1);
+    assert!(pool.shutdown_now().is_empty());
+    stalled.open();
     assert_is!(parent.join_timeout(PATIENCE), Ok(Ok(Ok(7))));
 }
 

@@ -166,7 +166,7 @@ impl TimerQueue {
         let ((key, _), (parker, waker)) = (key_and_ticket(task), Parker::new(&self.executor));
         self.helpers.lock().insert(key, waker.clone());
         while !task.done().poll(&waker) && task.standing() == Some(Standing::Unplaced) {
-            parker.park_for_a_timer(task.clone());
+            parker.park_for_a_timer(task);
         }
         self.helpers.lock().remove(&key);
         self.with_state(|state| state.due.remove(&key));

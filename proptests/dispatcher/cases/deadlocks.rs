@@ -104,8 +104,7 @@ fn a_task_that_an_outsider_awaits_makes_room_on_the_waiter_s_turn() {
         let mut pool = Pool::managed(3, 3, &[LaneRules { cap, ..room(1) }]);
         let flow = if is_keyed { pool.key(0, 2) } else { pool.plain(0) };
         let ([waiter, joiner], [queued]) = ([(); 2].map(|()| pool.run(flow)), pool.add(flow));
-        pool.block(Caller::default(), Target::Task(queued));
-        assert_eq!(pool.dispatcher.blocked(), 0);
+        assert!(pool.block(Caller::default(), Target::Task(queued)).is_calm);
         pool.block(worker_in(joiner), Target::Task(waiter));
         assert!(!pool.deadlocks(worker_in(waiter), flow));
     }
@@ -121,4 +120,52 @@ fn a_keyed_task_that_joins_a_direct_one_is_stuck_only_once_that_one_is() {
     pool.block(worker_in(joiner), Target::Lane(0));
     assert!(!pool.deadlocks(worker_in(waiter), keys[0]));
     assert!(pool.deadlocks(Caller { is_worker: true, ..Caller::default() }, keys[0]));
+}
+
+#[test]
+fn a_helper_needs_no_other_thread_to_end_its_wait() {
+    let mut pool = Pool::managed(2, 2, &[LaneRules { cap: 1, ..LANE }, room(0)]);
+    let (capped, key, plain) = (pool.plain(0), pool.key(0, 2), pool.plain(1));
+    let [helper, waiter] = [(); 2].map(|()| pool.run(plain));
+    pool.with(|it| it.try_turn(key, Caller::default())).unwrap();
+    let [queued] = pool.add(capped);
+    pool.block(worker_in(helper), Target::Turn(queued));
+    assert!(!pool.deadlocks(worker_in(waiter), plain));
+}
+
+#[test]
+fn a_keys_turn_will_be_lent_once_its_lane_has_one() {
+    let lanes = [LaneRules { cap: 3, ..LANE }, LaneRules { cap: 1, ..room(0) }];
+    let mut pool = Pool::managed(8, 8, &lanes);
+    let (plain, key, other) = (pool.plain(1), pool.key(0, 2), pool.plain(0));
+    let [joiner, waiter, _at_work, holder] = [key, key, other, plain].map(|flow| pool.run(flow));
+    let [queued] = pool.add(key);
+    pool.block(worker_in(holder), Target::Task(queued));
+    pool.block(worker_in(joiner), Target::Task(holder));
+    assert!(!pool.deadlocks(worker_in(waiter), plain));
+}
+
+#[test]
+fn waiters_whose_room_takes_the_end_of_several_of_them_are_refused_too() {
+    let lanes = |cap| [LaneRules { cap, ..room(0) }, LANE];
+    let mut pool = Pool::managed(4, 4, &lanes(3));
+    let ([one, other, third, wanted], elsewhere) =
+        ([0, 1, 2, 3].map(|key| pool.key(key, 1)), pool.plain(1));
+    let [first, second, _at_work, behind] =
+        [one, other, third, elsewhere].map(|flow| pool.run(flow));
+    assert!([first, second, behind].iter().all(|&it| !pool.deadlocks(worker_in(it), wanted)));
+    pool.with(|it| it.reconfigure(rules(4, &lanes(1))));
+    assert_eq!(pool.told(), [Refused(5), Refused(4)]);
+}
+
+#[test]
+fn a_chain_of_waiters_that_ends_at_an_unused_permit_is_no_deadlock() {
+    let capped = LaneRules { cap: 1, ..room(0) };
+    let mut pool = Pool::managed(2, 2, &[LANE, capped, capped]);
+    let [plain, middle, last] = [0, 1, 2].map(|lane| pool.plain(lane));
+    pool.ask::<1>(last, Kind::Permit);
+    let [first, second] = [plain, middle].map(|flow| pool.run(flow));
+    assert!(!pool.deadlocks(worker_in(second), last));
+    assert!(!pool.deadlocks(worker_in(first), middle));
+    assert_eq!(pool.figures(2).waiting, 1);
 }

@@ -79,3 +79,20 @@ fn dead_tasks_and_permits_take_places() {
         assert!(pool.try_add(pool.plain(0)).is_err());
     }
 }
+
+#[test]
+fn a_task_that_reaches_the_ring_after_its_adoption_goes_behind_those_that_were_in_it() {
+    let mut pool = Pool::managed(1, 1, &[LaneRules { cap: 1, ..LANE }]);
+    let [held] = pool.add(pool.plain(0));
+    let [early, late] = [7, 8].map(|job| {
+        let mut id = Id::default();
+        pool.with(|it| {
+            it.adopt(|it| {
+                id = it.take_over_direct_place(it.unkeyed(0));
+                it.fill(id, job);
+            })
+        });
+        id
+    });
+    assert_eq!(pool.order(1), [early, held, late]);
+}

@@ -96,3 +96,63 @@ fn while_anybody_waits_for_room_each_new_task_gets_a_thread() {
     pool.add::<1>(pool.plain(0));
     assert_eq!(pool.outlook().wanted, 2);
 }
+
+#[test]
+fn a_task_that_comes_while_an_earlier_one_is_late_gets_a_thread_of_its_own() {
+    let mut pool = Pool::managed(1, 8, &[LaneRules { target: Some(millis(300)), ..LANE }]);
+    let plain = pool.plain(0);
+    let _tasks = (pool.run(plain), pool.add::<1>(plain));
+    pool.pass(10);
+    pool.add::<1>(plain);
+    let outlooks = [89, 1, 99, 1].map(|time| pool.pass(time));
+    assert_eq!(outlooks.map(|it| it.wanted), [1, 2, 2, 3]);
+    assert_eq!(outlooks.map(|it| it.alarm), [at(100), at(200), at(200), Tick::NEVER]);
+}
+
+#[test]
+fn a_key_that_lighter_ones_keep_passing_gets_a_thread_within_half_the_target() {
+    let mut pool = Pool::managed(1, 4, &[LaneRules { target: Some(millis(300)), ..LANE }]);
+    let [heavy, light, other] = [0, 1, 2].map(|key| pool.key(key, 4));
+    let long = pool.run(heavy);
+    pool.pass(90);
+    let _tasks = [light, other].map(|key| pool.add::<1>(key));
+    pool.finish(long);
+    let ([passed], mut running) = (pool.add(heavy), pool.start());
+    let waited = (1..300).find(|round| {
+        pool.pass(1);
+        pool.finish(running);
+        pool.add::<1>([other, light][round % 2]);
+        running = pool.start();
+        assert_ne!(running, passed, "after {round} ms");
+        pool.outlook().wanted > 1
+    });
+    assert!((100..=150).contains(&waited.unwrap()), "{waited:?}");
+}
+
+#[test]
+fn keys_that_have_been_ready_for_too_long_each_get_a_thread_at_once() {
+    let mut pool = Pool::managed(1, 16, &[LaneRules { target: Some(millis(300)), ..LANE }]);
+    let plain = pool.plain(0);
+    let _running = pool.run(plain);
+    for key in 0..4 {
+        let key = pool.key(key, 1);
+        pool.add::<1>(key);
+    }
+    // As if newer tasks had passed them, and ended.
+    let wanted = [(); 2].map(|()| {
+        pool.with(|it| it.count_ends(plain, Ends { ran: 100, ..Ends::default() }));
+        pool.pass(50).wanted
+    });
+    assert_eq!(wanted, [1, 5]);
+}
+
+#[test]
+fn one_turn_to_lend_needs_one_thread_however_many_await_it() {
+    let mut pool = Pool::managed(1, 16, &[LaneRules { cap: 1, ..LANE }, LANE]);
+    let [capped, other] = [0, 1].map(|lane| pool.plain(lane));
+    let (holder, queued) = (pool.run(capped), pool.add::<4>(capped));
+    pool.world.started = 2;
+    let _backlog = (pool.run(other), pool.add::<8>(other));
+    queued.into_iter().for_each(|task| _ = pool.block(Caller::default(), Target::Task(task)));
+    assert_eq!(pool.block(worker_in(holder), Target::Lane(1)).wanted, 3);
+}

@@ -143,19 +143,16 @@ fn a_key_is_held_to_its_own_limit_but_its_follow_ups_are_not() {
 }
 
 #[test]
-fn a_follow_up_passes_its_key_s_waiters_only_under_a_target() {
-    for target in [TIMED.target, None] {
-        let (mut pool, key, task) = slow_key(LaneRules { target, ..room(2) });
-        let [queued, _, waiter] = pool.add(key);
-        let request =
-            Request { caller: worker_in(task), ..call(key, Kind::Task, Patience::Endless) };
-        let ids = [waiter, pool.offer(request).unwrap()];
-        pool.with(|it| it.withdraw(queued));
-        assert_eq!(
-            ids.map(|id| pool.dispatcher.has_place(id)),
-            [target.is_none(), target.is_some()]
-        );
-    }
+fn a_follow_up_in_line_passes_a_waiter_that_its_key_s_own_limit_holds_back() {
+    let (mut pool, key, task) = slow_key(TIMED);
+    let [.., waiter] = pool.add::<5>(key);
+    let permit = call(pool.plain(0), Kind::Permit, Patience::None);
+    let permits: Vec<_> = std::iter::from_fn(|| pool.offer(permit).ok()).collect();
+    let request = Request { caller: worker_in(task), ..call(key, Kind::Task, Patience::Endless) };
+    let ids = [waiter, pool.offer(request).unwrap()];
+    assert_eq!(ids.map(|id| pool.dispatcher.has_place(id)), [false, false]);
+    pool.with(|it| permits.into_iter().for_each(|permit| _ = it.withdraw(permit)));
+    assert_eq!(ids.map(|id| pool.dispatcher.has_place(id)), [false, true]);
 }
 
 #[test]
@@ -181,4 +178,15 @@ fn expiries_set_no_limit_before_any_time_has_been_measured() {
     let mut pool = steady(0, 0);
     pool.with(|it| it.count_ends(it.unkeyed(0), Ends { expired: 9, ..Ends::default() }));
     assert_eq!(pool.figures(0).limit, usize::MAX);
+}
+
+#[test]
+fn no_key_is_heavy_in_a_lane_that_has_had_no_thread_time() {
+    let mut pool = Pool::managed(1, 1, &[TIMED, LANE]);
+    let (_elsewhere, [first, second]) =
+        (pool.run(pool.plain(1)), [0, 1].map(|key| pool.key(key, 2)));
+    pool.add::<1>(first);
+    pool.pass(1000);
+    assert_eq!(pool.figures(0).limit, 1);
+    assert!(pool.try_add(second).is_ok());
 }

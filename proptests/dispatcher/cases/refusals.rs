@@ -133,3 +133,24 @@ fn a_call_that_waited_only_for_a_thread_is_refused_if_that_brings_it_no_room() {
     (pool.world.started, pool.world.direct.tasks) = (2, 2);
     assert_eq!(pool.told(), [Refused(0)]);
 }
+
+#[test]
+fn one_keys_waiters_shut_out_no_other_key_while_the_first_thread_starts() {
+    let mut pool = Pool::managed(0, 4, &[room(4)]);
+    let (busy, new) = (pool.key(0, 1), pool.key(1, 1));
+    pool.add::<8>(busy);
+    assert!(matches!(pool.try_add(new), Err(Declined::NoThread)));
+    assert!(matches!(pool.try_add(busy), Err(Declined::Refused(_))));
+}
+
+#[test]
+fn a_follow_up_does_not_pass_a_waiter_that_lacks_only_a_place() {
+    let mut pool = Pool::managed(2, 2, &[LaneRules { capacity: 1, ..TIMED }]);
+    let (key, plain) = (pool.key(0, 1), pool.plain(0));
+    let ([own, other], _) = ([key, plain].map(|flow| pool.run(flow)), pool.add::<1>(plain));
+    let [waiter] = pool.add(key);
+    let request = Request { caller: worker_in(own), ..call(key, Kind::Task, Patience::Endless) };
+    let follow_up = pool.offer(request).unwrap();
+    pool.finish(other);
+    assert_eq!([waiter, follow_up].map(|id| pool.dispatcher.has_place(id)), [true, false]);
+}

@@ -202,3 +202,53 @@ fn a_lane_owes_at_most_two_of_its_tasks() {
     // Its share was 60 ms, so it stands at 260, and each of the others counts for 25.
     assert_eq!(pool.order::<15>(100).iter().take_while(|id| others.contains(id)).count(), 11);
 }
+
+#[test]
+fn a_caller_leaves_a_caps_last_turn_to_an_older_task_only_if_a_worker_is_free() {
+    let in_a_waker = Caller { is_worker: true, ..Caller::default() };
+    for (cap, concurrency) in [(1, 8), (2, 8), (8, 2), (8, 3)] {
+        for (idle, caller) in [(0, Caller::default()), (1, Caller::default()), (1, in_a_waker)] {
+            let threads = 1 + idle;
+            let mut pool = Pool::managed(threads, threads, &[LaneRules { cap: cap + 1, ..LANE }]);
+            let key = pool.key(0, concurrency);
+            let (_running, [older, newer]) = (pool.run(key), pool.add(key));
+            let yields = (cap == 1 || concurrency == 2) && idle == 1 && !caller.is_worker;
+            assert_eq!(pool.with(|it| it.start_now(newer, caller, false)).is_none(), yields);
+            if yields {
+                assert!(pool.with(|it| it.try_turn(key, caller)).is_none());
+                assert!(pool.with(|it| it.start_now(older, caller, false)).is_some());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_pool_grows_beyond_core_for_a_task_that_an_outsider_has_had_lent_a_turn() {
+    let mut pool = Pool::managed(1, 2, &[LaneRules { cap: 1, ..LANE }, LANE]);
+    let plain = pool.plain(0);
+    let (holder, [queued]) = (pool.run(plain), pool.add(plain));
+    assert_eq!(pool.block(worker_in(holder), Target::Lane(1)).wanted, 1);
+    assert_eq!(pool.block(Caller::default(), Target::Task(queued)).wanted, 2);
+}
+
+#[test]
+fn a_turn_that_is_given_back_unused_does_not_move_a_key_ahead_of_tasks_with_none() {
+    let mut pool = Pool::managed(1, 1, &[LANE]);
+    let (key, plain) = (pool.key(0, 4), pool.plain(0));
+    let (running, [first], _) = (pool.run(key), pool.add(plain), pool.add::<1>(key));
+    let turn = pool.with(|it| it.try_turn(key, Caller::default())).unwrap();
+    pool.with(|it| it.finish(turn, false));
+    pool.finish(running);
+    assert_eq!(pool.start(), first);
+}
+
+#[test]
+fn a_key_is_owed_its_part_of_the_threads_that_its_lane_holds() {
+    let mut pool = Pool::managed(4, 4, &[LANE, LANE]);
+    let (busy, light, other) = (pool.key(0, 4), pool.key(1, 4), pool.plain(1));
+    let [_, _, first, second] = [other, other, busy, busy].map(|flow| pool.run(flow));
+    let ([next], _) = (pool.add(busy), pool.add::<4>(light));
+    pool.pass(2000);
+    let started = [first, second].map(|long| (pool.finish(long), pool.start()).1);
+    assert_eq!(started.map(|task| task == next), [false, true]);
+}

@@ -5,7 +5,7 @@ use std::task::Waker;
 use crate::pool::Pool;
 use crate::pool::submit::Reservation;
 use crate::pool::watch::watch;
-use crate::state::monitor::Watched;
+use crate::state::monitor::{Alarm, Watched};
 use crate::sync::{Arc, Mutex, Slot};
 use crate::util::time::Tick;
 
@@ -39,9 +39,7 @@ impl Lease {
         drop(term);
         drop(replaced);
         if is_sooner {
-            let term = Arc::downgrade(shared);
-            let ring = move |at| term.upgrade().map_or(Tick::NEVER, |term| ring(&term, at));
-            watch(pool, Watched::Alarm(until, Box::new(ring)));
+            watch(pool, Watched::Alarm(until, Arc::<Mutex<Term>>::downgrade(shared)));
         }
     }
 
@@ -61,18 +59,20 @@ impl Drop for Lease {
     }
 }
 
-fn ring(term: &Mutex<Term>, at: Tick) -> Tick {
-    let mut term = term.lock();
-    if term.alarm != at {
-        // A sooner alarm has taken over from this one.
-        return Tick::NEVER;
+impl Alarm for Mutex<Term> {
+    fn ring(&self, at: Tick) -> Tick {
+        let mut term = self.lock();
+        if term.alarm != at {
+            // A sooner alarm has taken over from this one.
+            return Tick::NEVER;
+        }
+        let over = term.held.take_if(|&mut (_, until)| until <= at);
+        let next = term.held.as_ref().map_or(Tick::NEVER, |&(_, until)| until);
+        term.alarm = next;
+        drop(term);
+        if let Some((Leased::Waker(waker), _)) = over {
+            waker.wake();
+        }
+        next
     }
-    let over = term.held.take_if(|&mut (_, until)| until <= at);
-    let next = term.held.as_ref().map_or(Tick::NEVER, |&(_, until)| until);
-    term.alarm = next;
-    drop(term);
-    if let Some((Leased::Waker(waker), _)) = over {
-        waker.wake();
-    }
-    next
 }

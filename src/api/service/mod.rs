@@ -70,8 +70,8 @@ pub struct PoolService<F> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Readiness {
     Unasked,
-    /// It has waited for room since this time.
-    Pending(Tick),
+    /// It has waited for room since the first time, and is to be woken at the second.
+    Pending(Tick, Tick),
     Ready,
     /// It waited from this time until `max_queue_wait` had passed.
     Overdue(Tick),
@@ -90,14 +90,21 @@ impl<F> PoolService<F> {
         Self { executor, shared, readiness: Readiness::Unasked, spot: None, lease }
     }
 
-    /// Asks for a place, for a service that has waited `since` this time, or that begins to `now`.
-    fn ask(&mut self, since: Tick, now: Tick, cx: &mut Context<'_>) -> Result<Readiness, Cause> {
+    /// Asks for a place, for a service that is pending with these times. Both are `now` if it begins to wait.
+    fn ask(
+        &mut self,
+        (since, wake): (Tick, Tick),
+        now: Tick,
+        cx: &mut Context<'_>,
+    ) -> Result<Readiness, Cause> {
         let (executor, pool) = (&self.executor, &self.executor.pool);
         let Some(polled) = submit::poll_service(executor, &mut self.spot, cx.waker()) else {
-            return self.ask(now, now, cx);
+            return self.ask((now, now), now, cx);
         };
         let limit = executor.target().settings.max_queue_wait();
-        Ok(match (polled, limit.map_or(Tick::NEVER, |limit| since.after(limit))) {
+        // The limit may have been lowered, and no answer is late before its wake-up.
+        let due = limit.map_or(Tick::NEVER, |limit| since.after(limit)).max(wake.min(now));
+        Ok(match (polled, due) {
             (Poll::Ready(Ok(place)), _) => {
                 self.lease.hold(pool, &self.shared.spare, Leased::Place(place), now.after(LEASE));
                 Readiness::Ready
@@ -105,15 +112,15 @@ impl<F> PoolService<F> {
             (Poll::Ready(Err(Cause::ShutDown)), _) => return Err(Cause::ShutDown),
             // To tower an error here is final, so it is left for the call to meet.
             (Poll::Ready(Err(_)), _) => Readiness::Ready,
-            (Poll::Pending, Tick::NEVER) => Readiness::Pending(since),
+            (Poll::Pending, Tick::NEVER) => Readiness::Pending(since, due),
             (Poll::Pending, due) if now < due => {
                 self.lease.hold(pool, &self.shared.spare, Leased::Waker(cx.waker().clone()), due);
-                Readiness::Pending(since)
+                Readiness::Pending(since, due)
             }
             (Poll::Pending, due) => {
                 self.spot = None;
                 if now.since(due) > FORGETS_AFTER {
-                    return self.ask(now, now, cx);
+                    return self.ask((now, now), now, cx);
                 }
                 Readiness::Overdue(since)
             }
@@ -132,16 +139,16 @@ where
     type Future = ResponseFuture<T>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        let since = match self.readiness {
+        let pending = match self.readiness {
             Readiness::Unasked => None,
-            Readiness::Pending(since) => Some(since),
+            Readiness::Pending(since, wake) => Some((since, wake)),
             Readiness::Ready | Readiness::Overdue(_) => return Poll::Ready(Ok(())),
         };
         let now = Tick::now();
         self.readiness = Readiness::Unasked;
-        let asked = self.ask(since.unwrap_or(now), now, cx);
+        let asked = self.ask(pending.unwrap_or((now, now)), now, cx);
         self.readiness = asked.map_err(|cause| submit::refuse(&self.executor, None, cause))?;
-        if matches!(self.readiness, Readiness::Pending(_)) {
+        if matches!(self.readiness, Readiness::Pending(..)) {
             Poll::Pending
         } else {
             Poll::Ready(Ok(()))

@@ -3,16 +3,17 @@
 
 use crate::pool::Pool;
 use crate::pool::parts::Dispatcher;
-use crate::pool::role::{Role, caller_is};
+use crate::pool::role::is_in_a_task;
 use crate::task::{Job, Standing, Tombstone};
 
 pub(super) fn adopt_the_ring_if_capped(pool: &Pool, dispatcher: &mut Dispatcher) {
-    if !dispatcher.has_a_cap() || pool.queue.is_empty() || pool.workers.version().has_drain() {
+    if !dispatcher.has_a_cap() || pool.queue.is_empty() {
         return;
     }
-    // A lone worker must not be about to pop one more, which would then be out of its order.
+    // A lone worker must not be about to pop one more, which would then be out of its order. A task
+    // that runs outside has broken that order already.
     let is_alone = pool.admission.ctl().started() == 1;
-    if !is_alone || caller_is(pool, Role::Worker) || dispatcher.has_a_blocked_worker() {
+    if !is_alone || is_in_a_task(pool) || dispatcher.has_a_blocked_worker() {
         dispatcher
             .adopt(|it| pool.queue.take_all().into_iter().for_each(|job| adopt(pool, it, job)));
     }

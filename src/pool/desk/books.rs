@@ -277,9 +277,8 @@ impl Books {
     fn post_notice(&mut self, pool: &Pool, work: Work, notice: Notice) -> usize {
         pool.board.set_could_be_direct(self.dispatcher.could_be_direct());
         let most = if self.dispatcher.is_managed() { pool.limits().max } else { 0 };
-        let [startable, demand, tasks] =
-            [work.startable, work.demand, work.tasks].map(|count| count.min(most) as u16);
-        let new = Notice { startable, demand, tasks, ..notice };
+        let [startable, demand] = [work.startable, work.demand].map(|count| count.min(most) as u16);
+        let new = Notice { startable, demand, ..notice };
         if new != self.notice {
             self.notice = new;
             pool.board.post(new);

@@ -43,12 +43,14 @@ impl NewThread {
 ///
 /// While starts fail it leaves that to the monitor, which pauses between tries.
 pub(super) fn grow(pool: &Arc<Pool>, wanted: usize) {
-    while !pool.retry.starts_fail() {
-        if !start_in_background(pool, wanted) {
+    // After a shutdown, threads that find no task leave as fast as they come.
+    for _ in 0..wanted {
+        if pool.retry.starts_fail() {
+            return ask_for_threads(pool);
+        } else if !start_in_background(pool, wanted) {
             return;
         }
     }
-    ask_for_threads(pool);
 }
 
 /// Starts a worker if the pool has fewer than are `wanted`.
@@ -86,7 +88,7 @@ pub(super) fn start_for_task(pool: &Arc<Pool>) -> Result<Option<NewThread>, Caus
     if pool.admission.ctl().is_running() { Ok(None) } else { Err(Cause::ShutDown) }
 }
 
-/// Starts up to `most` workers, one by one, while the pool has fewer than `limit`. Returns how
+/// Starts up to `most` workers, one by one, while the pool runs with fewer than `limit`. Returns how
 /// many, and the error that cut it short.
 pub(crate) fn prestart(
     pool: &Arc<Pool>,
@@ -94,7 +96,8 @@ pub(crate) fn prestart(
     limit: usize,
 ) -> (usize, Result<(), SpawnError>) {
     let mut count = 0;
-    while count < most && pool.admission.reserve_thread(|| limit) {
+    let limit = || if pool.admission.ctl().is_running() { limit } else { 0 };
+    while count < most && pool.admission.reserve_thread(limit) {
         match spawn_and_wait(new_worker(pool)) {
             Ok(thread) => {
                 confirm(pool, false);
@@ -178,7 +181,7 @@ pub(super) fn overflow(
     accept: impl FnOnce() -> Option<Claimed>,
 ) -> Result<(), Option<Cause>> {
     let (pool, lane) = (&executor.pool, executor.target().id);
-    let turn = ask_for(executor, key, Caller::default()).ok_or(None)?;
+    let turn = ask_for(executor, key, Caller::default(), |turn| turn).ok_or(None)?;
     if !pool.threads.add_overflow(limit) {
         drop(Turn::enter(pool, turn));
         return Err(Some(Cause::limit(Counted::OverflowThreads, limit)));

@@ -170,7 +170,9 @@ pub(super) fn acquire_by<'a>(
     let (capacity, cause) = match ask(limits) {
         Err(NoPlace::Refused(cause @ (Cause::Full(_) | Cause::SpawnFailed(_)))) if is_forced => {
             // It passes the waiters, whose permits are taken but not in use.
-            let in_line = pool.board.claims().saturating_sub(pool.lanes[0].gauges.get().permits);
+            let held = pool.lanes[0].gauges.get();
+            let in_line =
+                pool.board.claims().saturating_sub(held.permits + held.active + held.queued);
             let (extra, is_full) = (pool.options.force_limit, matches!(cause, Cause::Full(_)));
             let cause = if is_full { Cause::limit(Counted::ForcedTasks, extra) } else { cause };
             (pool.limits().capacity + extra + in_line, cause)

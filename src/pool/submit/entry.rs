@@ -100,15 +100,17 @@ fn enter_by<R>(
         }
         Ok(then(dispatcher, Entered { id, standing }))
     });
-    if standing == Standing::Waiting && pool.retry.starts_fail() && kind != Kind::Service {
+    if standing == Standing::Waiting && starter != Starter::Nobody && kind != Kind::Service {
         try_a_start(pool, patience);
     }
     entered
 }
 
 /// While starts fail, a waiter whom the next failure would refuse makes that try at once.
-#[cold]
 fn try_a_start(pool: &Arc<Pool>, patience: Patience) {
+    if !pool.retry.starts_fail() {
+        return;
+    }
     let threads = pool.admission.ctl().threads();
     if patience == Patience::ForAStart || (patience == Patience::WhileThreadsExist && threads == 0)
     {
@@ -131,6 +133,9 @@ pub(super) fn enter_task(
         let entered = enter_by(starter, executor, options, ask, |_, _| None, |_, entered| entered)?;
         let permit = Permit::new(executor, Place::Entry(entered.id));
         permit.send(*options, |timing, _| (accept(timing, entered.standing), ()));
+        if is_direct && entered.standing == Standing::Waiting {
+            try_a_start(&executor.pool, ask.patience);
+        }
         return Ok(entered);
     }
     let (timing, metrics) = (options.timing(executor, true), &executor.target().metrics);

@@ -6,16 +6,16 @@ use std::time::Duration;
 use super::entry::{try_acquire, try_submit};
 use super::job::plain_job;
 use super::options::SubmitOptions;
-use super::permit::{Accept, Permit, Place};
+use super::permit::{Accept, Permit, Place, reuse_direct_place};
 use super::wait::{keep_pace, lacks_room, wait};
 use crate::config::{MAX_THREADS, Policy, RejectionHandler};
 use crate::error::{Cause, JoinError, Reason, Rejected, Report};
-use crate::pool::desk::Visit;
+use crate::pool::desk::{Visit, is_direct};
 use crate::pool::finish::Resolving;
 use crate::pool::handle::compact;
 use crate::pool::parts::{KeyRef, Taken, flow_of};
 use crate::pool::spawn::overflow;
-use crate::pool::stats::lane_stats;
+use crate::pool::stats::executor_stats;
 use crate::pool::turn::Turn;
 use crate::pool::{Executor, Pool};
 use crate::stats::Fate;
@@ -32,7 +32,9 @@ pub(super) fn admit(
     if options.forced {
         return match try_submit(executor, options, accept) {
             // The pool's own policy might drop the task, which its submitter has ruled out.
-            Err(Cause::Limit(..)) if options.policy.is_some() => {
+            Err(Cause::Limit(..) | Cause::Full(_) | Cause::KeyFull(_))
+                if options.policy.is_some() =>
+            {
                 let unforced = SubmitOptions { forced: false, no_shed: true, ..*options };
                 admit(executor, &unforced, accept)
             }
@@ -80,8 +82,8 @@ fn apply(
     match policy {
         Policy::Wait(timeout) => wait(executor, options, *timeout, full)?.accept(options, accept),
         Policy::AbortWithReport if full.reason() != Reason::SpawnFailed => {
-            let (state, stats) =
-                (executor.pool.state(), lane_stats(&executor.pool, executor.target()));
+            let lane = Executor::of_lane(&executor.pool, executor.target().id);
+            let (state, stats) = (executor.pool.state(), executor_stats(&lane));
             return Err(Cause::Report(Box::new(Report { cause: full, state, stats })));
         }
         // Any other would have a task overtake, or leave a gap.
@@ -175,28 +177,23 @@ fn evict(
     why: Reason,
 ) -> Option<(Place, Option<Claimed>)> {
     let (pool, lane) = (&*executor.pool, executor.target().id);
-    let visit = || Visit::to(pool).for_a_place().managing(key.is_some());
-    // Tasks in the ring are older than any that the dispatcher holds.
-    let only_own = why == Reason::KeyFull || !pool.queue.is_empty();
-    if key.is_some() || (!only_own && pool.admission.ctl().is_managed()) {
-        let evicted = visit().run(|dispatcher| {
+    let evict_held = |only_own| {
+        Visit::to(pool).for_a_place().managing(key.is_some()).run(|dispatcher| {
             let flow = flow_of(dispatcher, lane, key);
-            dispatcher.evict(flow, only_own).map(|(id, job)| (id, Taken::from(job).task))
-        });
-        if evicted.is_some() || why == Reason::KeyFull {
-            return evicted.map(|(id, victim)| (Place::Entry(id), Some(victim)));
-        }
+            let (id, job) = dispatcher.evict(flow, only_own)?;
+            Some((Place::Entry(id), Some(Taken::from(job).task)))
+        })
+    };
+    let own = key.and_then(|_| evict_held(true));
+    if own.is_some() || why == Reason::KeyFull {
+        return own;
     }
-    let victim = evict_from_ring(pool)?.ok();
-    // In a managed pool, the ring would put the new task ahead of those that the dispatcher holds.
-    if key.is_none() && !pool.admission.ctl().is_managed() {
-        return Some((Place::Provisional, victim));
+    // Tasks in the ring are older than any that the dispatcher holds.
+    match evict_from_ring(pool) {
+        Some(victim) => Some((reuse_direct_place(executor, key), victim.ok())),
+        None if !pool.queue.is_empty() || (key.is_none() && is_direct(pool)) => None,
+        None => evict_held(false),
     }
-    let id = visit().run(|dispatcher| {
-        let flow = flow_of(dispatcher, lane, key);
-        dispatcher.take_over_direct_place(flow)
-    });
-    Some((Place::Entry(id), victim))
 }
 
 /// Takes the oldest place in the ring. The error is that its task was dead.

@@ -3,8 +3,9 @@
 use super::options::SubmitOptions;
 use crate::dispatch::Id;
 use crate::pool::chores::{Starter, permit_is_back};
-use crate::pool::desk::{Visit, place_is_free};
+use crate::pool::desk::{Visit, is_direct, place_is_free};
 use crate::pool::finish::release;
+use crate::pool::parts::{KeyRef, flow_of};
 use crate::pool::spawn::NewThread;
 use crate::pool::watch::{watch, watch_queue};
 use crate::pool::{Executor, Pool};
@@ -209,7 +210,7 @@ impl Reservation {
     pub(crate) fn redeem<R>(mut self, send: impl FnOnce(&Executor, Option<Permit<'_>>) -> R) -> R {
         let executor = &self.executor.take().expect("it has not been used");
         let place = match self.entry {
-            None => take_reserved(&executor.pool).then_some(Place::Provisional),
+            None => take_reserved(&executor.pool).then(|| reuse_direct_place(executor, None)),
             Some(id) => {
                 let is_valid = Visit::to(&executor.pool).run(|dispatcher| dispatcher.redeem(id));
                 is_valid.then_some(Place::Entry(id))
@@ -223,6 +224,19 @@ impl Reservation {
         }
         result
     }
+}
+
+/// Has a direct place that has been kept, or taken from a task, serve a new task. In a managed pool the ring
+/// would put that ahead of older ones, so the dispatcher takes the place over.
+#[inline]
+pub(super) fn reuse_direct_place(executor: &Executor, key: Option<&KeyRef>) -> Place {
+    if key.is_none() && is_direct(&executor.pool) {
+        return Place::Provisional;
+    }
+    Place::Entry(Visit::to(&executor.pool).managing(key.is_some()).run(|dispatcher| {
+        let flow = flow_of(dispatcher, executor.target().id, key);
+        dispatcher.take_over_direct_place(flow)
+    }))
 }
 
 fn take_reserved(pool: &Pool) -> bool {

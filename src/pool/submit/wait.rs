@@ -14,6 +14,7 @@ use crate::error::{Cause, JoinError};
 use crate::pool::desk::Visit;
 use crate::pool::parts::{Dispatcher, Taken, Waiter};
 use crate::pool::role::{caller, must_not_wait};
+use crate::pool::spawn::start_in_background;
 use crate::pool::{Executor, Pool};
 use crate::state::bell::Bell;
 use crate::state::producers::Producers;
@@ -241,6 +242,10 @@ pub(super) fn wait<'a>(
     }
     if let Some(permit) = options.key.is_none().then(|| acquire_after_pause(executor)).flatten() {
         return Ok(permit);
+    }
+    if pool.retry.starts_fail() && pool.admission.ctl().is_managed() && caller(pool).is_inside() {
+        // An old failure must not have it refused for a deadlock that a thread could end.
+        start_in_background(pool, pool.admission.ctl().threads() + 1);
     }
     match wait_in_line(executor, options, until) {
         // While starts fail, it is refused only if it cannot start the thread that it needs.

@@ -195,13 +195,9 @@ impl Worker<'_> {
 
     fn retire(&self, why: impl Fn() -> Leave) -> Result<(), Stay> {
         let pool = self.pool;
-        // One of a managed pool's permits stands for all that the dispatcher has. After shutdown no thread
-        // can start, so one stays for each task, whether or not it could run yet.
+        // One of a managed pool's permits stands for all that the dispatcher has.
         let needed = |in_flight: usize| {
-            let notice = pool.board.notice();
-            let held =
-                if self.is_running { notice.demand } else { notice.demand.max(notice.tasks) };
-            if in_flight == 0 { 0 } else { in_flight.max(held.into()) }
+            if in_flight == 0 { 0 } else { in_flight.max(pool.board.notice().demand.into()) }
         };
         pool.admission.retire(why, needed)
     }
@@ -220,7 +216,7 @@ impl Worker<'_> {
             }
         }
         self.before_waiting();
-        if self.wait() == Woken::ForWork {
+        if self.wait() == Woken::ForWork || self.pool.workers.version() != self.version {
             self.keep_alive.reconsider();
             return false;
         }
