@@ -169,3 +169,28 @@ fn a_chain_of_waiters_that_ends_at_an_unused_permit_is_no_deadlock() {
     assert!(!pool.deadlocks(worker_in(first), middle));
     assert_eq!(pool.figures(2).waiting, 1);
 }
+
+#[test]
+fn a_task_that_no_lane_has_may_be_the_one_that_an_outside_waiter_is_running() {
+    for (has_a_turn, is_worker) in [(false, false), (true, false), (false, true)] {
+        let mut pool = Pool::managed(2, 2, &[LaneRules { cap: 1, ..room(0) }, LANE, LANE]);
+        let (key, plain, elsewhere) = (pool.key(0, 1), pool.plain(0), pool.plain(1));
+        let joiner = pool.run(key);
+        let turn = has_a_turn.then(|| pool.with(|it| it.try_turn(elsewhere, Caller::default())));
+        pool.world.resolving = 1;
+        pool.block(worker_in(joiner), Target::Lane(2));
+        let waiter = Caller { is_worker, turn: turn.flatten(), resolving: 1 };
+        assert_eq!(pool.deadlocks(waiter, plain), !has_a_turn && !is_worker);
+    }
+}
+
+#[test]
+fn an_awaited_task_of_an_ordered_key_makes_room_only_if_its_key_is_not_running() {
+    for is_running in [false, true] {
+        let mut pool = Pool::managed(2, 2, &[LaneRules { cap: 1, ..room(1) }]);
+        let (key, plain) = (pool.key(0, 1), pool.plain(0));
+        let (waiter, [queued]) = (pool.run(if is_running { key } else { plain }), pool.add(key));
+        pool.block(Caller::default(), Target::Task(queued));
+        assert_eq!(pool.deadlocks(worker_in(waiter), plain), is_running);
+    }
+}

@@ -156,3 +156,44 @@ fn one_turn_to_lend_needs_one_thread_however_many_await_it() {
     queued.into_iter().for_each(|task| _ = pool.block(Caller::default(), Target::Task(task)));
     assert_eq!(pool.block(worker_in(holder), Target::Lane(1)).wanted, 3);
 }
+
+#[test]
+fn after_a_shutdown_only_a_managed_pool_goes_on_growing_to_core() {
+    for (mut pool, wanted) in [(Pool::direct(1, 4, &[LANE]), 1), (Pool::managed(1, 4, &[LANE]), 3)]
+    {
+        pool.with(|it| it.reconfigure(Rules { core: 4, ..rules(4, &[LANE]) }));
+        pool.world.direct.tasks = 3;
+        assert_eq!(pool.outlook().wanted, 3);
+        pool.world.is_running = false;
+        assert_eq!(pool.outlook().wanted, wanted);
+    }
+}
+
+#[test]
+fn a_queued_task_gets_a_thread_beyond_core_if_a_task_awaits_it() {
+    let mut pool = Pool::managed(1, 4, &[LANE]);
+    let plain = pool.plain(0);
+    let (joiner, [first, second, _]) = (pool.run(plain), pool.add(plain));
+    pool.block(Caller::default(), Target::Task(first));
+    assert_eq!(pool.block(worker_in(joiner), Target::Task(second)).wanted, 2);
+}
+
+#[test]
+fn keys_that_were_passed_over_get_no_more_threads_than_their_lane_can_use() {
+    let timed = LaneRules { cap: 3, target: Some(millis(300)), ..LANE };
+    for (keys, started, wanted) in [(1, 2, 3), (4, 2, 4), (4, 3, 2)] {
+        let mut pool = Pool::managed(started, 16, &[timed, LANE]);
+        let [plain, other] = [0, 1].map(|lane| pool.plain(lane));
+        let _running = [plain, other].map(|flow| pool.run(flow));
+        let elsewhere = pool.with(|it| it.keyed(Id::default(), (1, 8), || 9));
+        let _queued = (pool.add::<8>(elsewhere), pool.add::<1>(plain));
+        for key in 0..keys {
+            let key = pool.key(key, 1);
+            pool.add::<1>(key);
+        }
+        pool.with(|it| it.count_ends(plain, Ends { ran: 100, ..Ends::default() }));
+        pool.pass(50);
+        pool.with(|it| it.count_ends(plain, Ends { ran: 100, ..Ends::default() }));
+        assert_eq!(pool.pass(50).wanted, wanted, "{keys} keys, {started} threads");
+    }
+}

@@ -252,3 +252,27 @@ fn a_key_is_owed_its_part_of_the_threads_that_its_lane_holds() {
     let started = [first, second].map(|long| (pool.finish(long), pool.start()).1);
     assert_eq!(started.map(|task| task == next), [false, true]);
 }
+
+#[test]
+fn a_guest_leaves_the_last_turn_to_the_newest_task_but_takes_a_lent_one() {
+    let mut pool = Pool::managed(2, 2, &[LaneRules { cap: 1, ..LANE }]);
+    let plain = pool.plain(0);
+    pool.add::<1>(plain);
+    assert!(pool.with(|it| it.try_turn(plain, Caller::default())).is_none());
+    let (holder, key) = (pool.start(), pool.key(0, 2));
+    let other = pool.with(|it| it.try_turn(key, worker_in(holder))).unwrap();
+    let ([_, newer], lender) = (pool.add(key), worker_in(holder));
+    pool.block(worker_in(other), Target::Lane(0));
+    assert!(pool.with(|it| it.start_now(newer, lender, false)).is_some());
+}
+
+#[test]
+fn a_blocked_thread_is_not_always_a_blocked_worker() {
+    let mut pool = Pool::managed(1, 1, &[LANE]);
+    let task = pool.run(pool.plain(0));
+    pool.block(Caller { is_worker: false, ..worker_in(task) }, Target::Lane(0));
+    assert!(!pool.dispatcher.has_a_blocked_worker());
+    pool.block(worker_in(task), Target::Lane(0));
+    pool.block(Caller::default(), Target::Lane(0));
+    assert_eq!((pool.dispatcher.has_a_blocked_worker(), pool.dispatcher.blocked()), (true, 3));
+}
