@@ -129,3 +129,30 @@ fn news_for_one_worker_and_a_worker_that_is_going_to_sleep() {
         seat.sleep(None, || workers.version() != seen)
     });
 }
+
+/// The outcome is whether the first round saw the second wake-up.
+#[test]
+fn whoever_finds_the_monitor_asleep_finds_its_thread() {
+    model(4, 3).reaches([true, false], || {
+        let monitor = share(Monitor::default());
+        assert!(monitor.wake().is_some());
+        race();
+        let thread = spawn(&monitor, |monitor| drop(monitor.begin_round(false)));
+        assert!(monitor.wake().is_none());
+        thread.join();
+        !monitor.begin_round(false).1
+    });
+}
+
+#[test]
+fn a_worker_that_sees_a_new_version_sees_the_settings_behind_it() {
+    model(4, 3).reaches([None, Some(1)], || {
+        let (workers, settings) = (share(Workers::new()), Plain::new());
+        let (before, change) = (workers.version(), settings.task());
+        race();
+        let changer = spawn(&workers, |workers| (change(), workers.notify_all()).1);
+        let seen = (workers.version() != before).then(|| settings.get());
+        changer.join();
+        seen
+    });
+}
