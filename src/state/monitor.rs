@@ -19,7 +19,7 @@ const ASLEEP: usize = 4;
 pub(crate) enum Watched {
     /// A task that has a deadline, and the time at which it expires even if a start excuses it.
     Task(TaskRef, Tick),
-    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
+    #[cfg_attr(not(feature = "tower"), allow(dead_code))]
     Alarm(Tick, Weak<dyn Alarm>),
 }
 
