@@ -107,10 +107,15 @@ fn a_thread_that_was_started_for_a_future_runs_its_task() {
 
 #[test]
 fn a_future_whose_start_fails_is_refused_unless_it_can_wait_for_another_thread() {
-    let pool = failing_starts(sized(0, 2, 0), |start| start != 2).build().unwrap();
+    // The monitor may try a start beside the caller's, so the one that works cannot be told by its number.
+    let (may_work, worked) = (Counter::default(), Counter::default());
+    let seen = may_work.clone();
+    let fails = move |_| seen.get() == 0 || worked.bump() > 0;
+    let pool = failing_starts(sized(0, 2, 0), fails).build().unwrap();
     let refused = |result: Result<u8, Error>| result.unwrap_err().reason();
     assert_eq!(refused(block_on(pool.run(|| 7))), Some(Reason::SpawnFailed));
     assert_eq!(refused(block_on(pool.try_run(|| 7))), Some(Reason::SpawnFailed));
+    may_work.bump();
     let gate = Gate::occupying(&pool, 1);
     assert_eq!(refused(block_on(pool.try_run(|| 7))), Some(Reason::SpawnFailed));
     let patient = Polled::pending(pool.run(|| 7));
