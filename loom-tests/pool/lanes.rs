@@ -87,17 +87,21 @@ fn a_worker_that_waits_for_a_turn_learns_that_its_task_has_run() {
     });
 }
 
+/// The new thread is held in its task. If it left at once, the monitor might start one more than loom allows.
 #[test]
 fn a_task_that_is_lent_a_turn_during_a_shutdown_gets_a_thread() {
     model(1, 0).reaches([1], || {
         let pool = asleep(sized(1, 2, 2).lane("capped", Lane::new().max_running(1)));
         let (lane, work, (gate, wait)) = (pool.lane("capped").unwrap(), Plain::new(), gated());
-        let (own, task) = (lane.clone(), work.task());
+        let (own, count, (last_gate, stay)) = (lane.clone(), work.task(), gated());
+        let task = || (count(), stay()).0;
         lane.execute(move || (own.submit(task).unwrap(), wait()).0.join().unwrap()).unwrap();
         rest();
         race();
         drop(gate);
         pool.shutdown();
+        rest();
+        drop(last_gate);
         rest();
         work.get()
     });
